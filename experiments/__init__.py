@@ -1,0 +1,1 @@
+"""One launcher for each table or benchmark: `python -m experiments.NAME`."""

@@ -1,0 +1,49 @@
+"""What the launchers share: their flags, the data folder, and the result files."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from fieldjax.io._atomic import replacing
+
+DATA_DIR = flags.DEFINE_string(
+    "data_dir", os.environ.get("FIELDJAX_DATA"), "Folder of data sets. Default: $FIELDJAX_DATA."
+)
+OUT_DIR = flags.DEFINE_string("out_dir", "results", "Folder for the results and for caches.")
+SEED = flags.DEFINE_integer("seed", 0, "Seed of every random choice.")
+QUICK = flags.DEFINE_bool("quick", False, "Run a small version, to check that everything works.")
+
+
+def data_path(name: str, source: str) -> Path:
+    """The folder `name` in the data folder, or an exit that says how to get it from `source`."""
+    path = Path(DATA_DIR.value or "DATA_DIR") / name
+    if not (DATA_DIR.value and path.exists()):
+        raise SystemExit(
+            f"{path} is missing. Get {source}, put it there, "
+            "and name its parent folder with --data_dir or FIELDJAX_DATA."
+        )
+    return path
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """A Markdown table, with two decimals for each float and an empty cell for None."""
+
+    def cell(value: Any) -> str:
+        return "" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
+
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join("| " + " | ".join(map(cell, line)) + " |\n" for line in lines)
+
+
+def write_results(name: str, results: Any, markdown: str) -> None:
+    """Writes NAME.json and NAME.md to the output folder, and prints the Markdown."""
+    folder = Path(OUT_DIR.value)
+    folder.mkdir(parents=True, exist_ok=True)
+    for suffix, text in (("json", json.dumps(results, indent=1, default=float)), ("md", markdown)):
+        with replacing(folder / f"{name}.{suffix}") as file:
+            file.write(text.encode())
+    print(markdown)

@@ -1,0 +1,57 @@
+"""Small numerical tools that the whole core shares."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def full_precision(function: Callable[P, R]) -> Callable[P, R]:
+    """Pins the matrix products in `function`: GPUs default to TF32, and TPUs to bfloat16."""
+
+    @functools.wraps(function)
+    def pinned(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return pinned
+
+
+def as_float(x: ArrayLike) -> Array:
+    """`x` as float32, or as float64 where it has that type and the user has enabled it."""
+    x = jnp.asarray(x)
+    return x if x.dtype == jnp.float64 else x.astype(jnp.float32)
+
+
+def map_chunks(function: Callable[[Any], R], rows: Any, size: int) -> R:
+    """Applies `function` to at most `size` rows at a time, so that its temporaries stay small.
+
+    `rows` and the result are pytrees of arrays with one leading axis. The last chunk is filled
+    with zeros, because `lax.map` would trace `function` a second time for a remainder.
+    """
+    n = len(jax.tree.leaves(rows)[0])
+    if n <= size:
+        return function(rows)
+    count = -(-n // max(size, 1))
+    size = -(-n // count)
+
+    def split(a: Array) -> Array:
+        filled = jnp.pad(a, [(0, count * size - n)] + [(0, 0)] * (a.ndim - 1))
+        return filled.reshape(count, size, *a.shape[1:])
+
+    chunks = lax.map(function, jax.tree.map(split, rows))
+    return jax.tree.map(lambda a: a.reshape(count * size, *a.shape[2:])[:n], chunks)
+
+
+def argmax(scores: Array) -> Array:
+    """`jnp.argmax` over the last axis, as two plain reductions, which XLA vectorises on CPU."""
+    index = jnp.arange(scores.shape[-1], dtype=jnp.float32)
+    is_best = scores >= scores.max(-1, keepdims=True)
+    return jnp.where(is_best, index, index[-1]).min(-1).astype(jnp.int32)

@@ -1,0 +1,24 @@
+"""Frozen dataclasses that JAX can trace and model files can hold."""
+
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+
+T = TypeVar("T")
+
+# The only classes that a model file may name. A saved class's name and fields are part of the format.
+PYTREES: dict[str, type] = {}
+
+
+def static(**options: Any) -> Any:
+    """A field that is part of the tree's structure, so that a new value means a new compilation."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    """Makes `cls` a frozen dataclass and registers it as a pytree."""
+    cls = jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+    PYTREES[cls.__name__] = cls
+    return cls

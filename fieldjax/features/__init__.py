@@ -1,0 +1,1 @@
+"""Features as pure JAX functions. The public names are in `fieldjax`."""

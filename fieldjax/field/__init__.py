@@ -1,0 +1,1 @@
+"""Field classification as pure JAX functions. The public names are in `fieldjax`."""

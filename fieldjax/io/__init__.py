@@ -1,0 +1,1 @@
+"""Tables, image folders and model files. Private: no mathematics lives here."""
