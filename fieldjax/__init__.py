@@ -1,1 +1,29 @@
-"""Classify rows that come in groups, and adapt to each new source without labels."""
+"""Classify rows that come in groups, and adapt to each new source without labels.
+
+This is the functional core. The estimators are in `fieldjax.sklearn`.
+"""
+
+from fieldjax._status import Info, Status
+from fieldjax.field._class_model import ClassModel, NearestMean
+from fieldjax.field._fbm import fit_fbm
+from fieldjax.field._mqdf import Mqdf
+from fieldjax.field._rules import bdr, tbr, vdr
+from fieldjax.field._snt import Style, solve_snt
+from fieldjax.io._model_file import load, save
+
+__version__ = "0.1.0"
+__all__ = [
+    "ClassModel",
+    "Info",
+    "Mqdf",
+    "NearestMean",
+    "Status",
+    "Style",
+    "bdr",
+    "fit_fbm",
+    "load",
+    "save",
+    "solve_snt",
+    "tbr",
+    "vdr",
+]

@@ -12,6 +12,8 @@ from jax.typing import ArrayLike
 P = ParamSpec("P")
 R = TypeVar("R")
 
+CHUNK = 2**20  # numbers in one temporary array: enough for fast products, few enough for cache
+
 
 def full_precision(function: Callable[P, R]) -> Callable[P, R]:
     """Pins the matrix products in `function`: GPUs default to TF32, and TPUs to bfloat16."""
@@ -36,10 +38,10 @@ def map_chunks(function: Callable[[Any], R], rows: Any, size: int) -> R:
     `rows` and the result are pytrees of arrays with one leading axis. The last chunk is filled
     with zeros, because `lax.map` would trace `function` a second time for a remainder.
     """
-    n = len(jax.tree.leaves(rows)[0])
+    n, size = len(jax.tree.leaves(rows)[0]), max(size, 1)
     if n <= size:
         return function(rows)
-    count = -(-n // max(size, 1))
+    count = -(-n // size)
     size = -(-n // count)
 
     def split(a: Array) -> Array:

@@ -7,7 +7,7 @@ import jax
 
 T = TypeVar("T")
 
-# The only classes that a model file may name. A saved class's name and fields are part of the format.
+# The only classes that a model file may name. Their names and fields are part of its format.
 PYTREES: dict[str, type] = {}
 
 

@@ -1,0 +1,115 @@
+"""What each command does."""
+
+import json
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import fieldjax
+from fieldjax.cli._flags import FLAGS
+from fieldjax.cli._inputs import read_labelled, read_unlabelled
+from fieldjax.cli._main import tell
+from fieldjax.io._output import write_table
+from fieldjax.io._table import listed
+from fieldjax.sklearn import FieldNCM, FieldQDF
+
+_MODELS = {"ncm": FieldNCM, "qdf": FieldQDF}
+
+
+def _estimator() -> Any:
+    return _MODELS[FLAGS.model or "ncm"]()
+
+
+def _check_output(path: str | None, *inputs: str) -> None:
+    """Refuses before the work, rather than after it."""
+    if path is None:
+        return
+    target = Path(path)
+    if target.is_dir() or not target.resolve().parent.is_dir():
+        raise ValueError(f"Cannot write {path!r}: it must be a file in a folder that exists.")
+    if target.is_file() and any(map(target.samefile, inputs)):
+        raise ValueError(f"Writing to {path} would overwrite an input.")
+
+
+def fit(train: str) -> None:
+    if FLAGS.out is None:
+        raise ValueError("Say where to save the model with --out=FILE.")
+    _check_output(FLAGS.out, train)
+    data, model = read_labelled(train), _estimator()
+    model.fit(data.x, data.y, groups=data.groups)
+    model._source = data.source
+    fieldjax.save(model, FLAGS.out)
+    fields = "" if data.groups is None else f", {len(pd.unique(data.groups))} fields"
+    tell(f"Used {data.x.shape[1]} feature columns: {listed(list(data.x), most=100)}.")
+    tell(
+        f"Saved a {type(model).__name__} of {len(data.x)} rows{fields} "
+        f"and {len(model.classes_)} classes to {FLAGS.out}."
+    )
+
+
+def _load(path: str) -> Any:
+    model = fieldjax.load(path)
+    if not hasattr(model, "fit"):
+        raise ValueError(f"{path} holds a stream, which only Python can resume.")
+    return model
+
+
+def predict(model_path: str, path: str) -> None:
+    _check_output(FLAGS.out, model_path, path)
+    model = _load(model_path)
+    rows = read_unlabelled(path, model)
+    results = pd.DataFrame({"prediction": model.predict(rows.x, **rows.options)})
+    if FLAGS.proba:
+        names = [f"p_{label}" for label in model.classes_]
+        results = results.join(
+            pd.DataFrame(model.predict_proba(rows.x, **rows.options), None, names)
+        )
+    write_table(rows.ids.reset_index(drop=True).join(results, lsuffix="_input"), FLAGS.out)
+
+
+def transform(model_path: str, path: str) -> None:
+    _check_output(FLAGS.out, model_path, path)
+    model = _load(model_path)
+    if not hasattr(model, "transform"):
+        raise ValueError(f"transform needs a field model, and this is a {type(model).__name__}.")
+    rows = read_unlabelled(path, model)
+    cells = rows.table.cells.copy()
+    features = list(map(rows.table.find, model.get_feature_names_out()))
+    cells[features] = model.transform(rows.x, **rows.options)
+    write_table(cells, FLAGS.out)
+
+
+def evaluate(path: str) -> None:
+    from fieldjax.cli import _evaluation
+
+    data = read_labelled(path)
+    study = _evaluation.cross_validate(_estimator(), data, FLAGS.folds)
+    figures = _evaluation.summarise(study)
+    print(json.dumps(figures, indent=1) if FLAGS.json else _evaluation.as_text(figures))
+
+
+def demo() -> None:
+    with (resources.files("fieldjax") / "data" / "vowel.csv").open() as file:
+        table = pd.read_csv(file)
+    x, y, speaker = table.filter(regex=r"f\d"), table.vowel, table.speaker
+    old, new = speaker < 8, speaker >= 8
+    methods = {
+        "single rows (NCM)": FieldNCM(rule="bdr", max_iter=0),
+        "the paper's TBR": FieldNCM(),
+    }
+    errors = pd.DataFrame(
+        {
+            name: model.fit(x[old], y[old], speaker[old]).predict(x[new], speaker[new]) != y[new]
+            for name, model in methods.items()
+        }
+    )
+    by_speaker = errors.groupby(speaker[new].map("speaker {:2}".format)).mean()
+    by_speaker.loc["all"] = errors.mean()
+    print("Deterding's 11 vowels. Trained on speakers 0-7, and tested on 7 new speakers.")
+    print(f"Percent of their {np.count_nonzero(new)} rows that are wrong:\n")
+    print(
+        (100 * by_speaker).rename_axis(None).to_string(float_format="{:.2f}".format, col_space=20)
+    )

@@ -1,0 +1,101 @@
+"""Turns files and flags into an estimator's arguments."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fieldjax.cli._flags import FLAGS
+from fieldjax.io._table import Table, listed, read_table
+
+
+@dataclasses.dataclass(frozen=True)
+class Labelled:
+    """Training data."""
+
+    x: pd.DataFrame
+    y: np.ndarray
+    groups: np.ndarray | None
+    source: dict[str, Any]  # how it was read. A model keeps this, so `predict` needs no flags.
+
+
+@dataclasses.dataclass(frozen=True)
+class Unlabelled:
+    """Rows for a fitted model."""
+
+    x: Any
+    options: dict[str, Any]  # groups= and known=, where there are any
+    ids: pd.DataFrame  # the columns that say what each row is, to write beside the results
+    table: Table
+
+
+def _split(flag: str | None) -> list[str]:
+    return [name.strip() for name in flag.split(",")] if flag else []
+
+
+def _columns(table: Table, flag: str | None) -> list[str]:
+    """The columns that a flag lists. One whose name has a comma may be given alone."""
+    return [table.find(name) for name in ([flag] if flag and table.matches(flag) else _split(flag))]
+
+
+def _groups(table: Table, columns: list[str]) -> np.ndarray | None:
+    values = [table.values(column).to_numpy() for column in columns]
+    if len(values) > 1:
+        return np.fromiter(zip(*values, strict=True), dtype=object)
+    return values[0] if values else None
+
+
+def read_labelled(path: str) -> Labelled:
+    """The features, labels and fields that the flags name."""
+    table = read_table(path, [FLAGS.label or "", *_split(FLAGS.field), *_split(FLAGS.ignore)])
+    if not FLAGS.label:
+        raise ValueError(f"Name the column of classes with --label: {listed(table.names)}.")
+    label, field = table.find(FLAGS.label), _columns(table, FLAGS.field)
+    if label in field:
+        raise ValueError(f"--label and --field both name {label!r}.")
+    others = {label, *field, *_columns(table, FLAGS.ignore)}
+    features = [name for name in table.names if name not in others]
+    if not features:
+        raise ValueError(f"{path} has no column left for features.")
+    y, groups = table.values(label).to_numpy(), _groups(table, field)
+    x = table.numbers(features, " If the column is no feature, leave it out with --ignore.")
+    for name in x.columns[(len(x) > 10) & (np.diff(x, axis=0) == 1).all(0)]:
+        warnings.warn(f"Column {name!r} counts the rows. Drop it with --ignore.", stacklevel=1)
+    return Labelled(x, y, groups, {"label": label, "field": field})
+
+
+def read_unlabelled(path: str, model: Any) -> Unlabelled:
+    """The columns that `model` was trained on, matched by name."""
+    if not hasattr(model, "feature_names_in_"):
+        raise ValueError("This model has no column names. Fit it on a DataFrame or a table file.")
+    names, at = list(model.feature_names_in_), getattr(model, "_field_at", None)
+    inside = [] if at is None else [names.pop(at)]
+    field = inside or getattr(model, "_source", {}).get("field", [])
+    table = read_table(path, [*names, *field, *_split(FLAGS.field)])
+    x = table.numbers(names)
+    if FLAGS.field is None and not all(map(table.matches, field)):
+        raise ValueError(
+            f"{path} has no column {listed([name for name in field if not table.matches(name)])}. "
+            "Name its fields with --field=COLUMN, or give --field= if all rows have one source."
+        )
+    field = list(map(table.find, field)) if FLAGS.field is None else _columns(table, FLAGS.field)
+    groups = _groups(table, field) if FLAGS.field != "" else np.zeros(len(x), int)
+    options = {}
+    if inside:
+        x.insert(at, inside[0], groups)
+    elif hasattr(model, "field_column"):
+        options["groups"] = groups
+    if FLAGS.known:
+        if not hasattr(model, "field_column"):
+            raise ValueError(f"--known needs a field model, and this is a {type(model).__name__}.")
+        options["known"] = _as_classes(table.values(FLAGS.known, complete=False), model.classes_)
+    return Unlabelled(x, options, table.cells[field], table)
+
+
+def _as_classes(labels: pd.Series, classes: np.ndarray) -> pd.Series:
+    """Matches text to classes that are numbers and back, and 3.0 to 3: gaps make floats of ints."""
+    by_text = {str(label): label for label in classes.tolist()}
+    by_text = {f"{text}.0": label for text, label in by_text.items() if text.isdigit()} | by_text
+    return labels.astype(object).map(lambda v: by_text.get(str(v), v), na_action="ignore")

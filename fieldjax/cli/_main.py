@@ -1,0 +1,77 @@
+"""The entry point: help, exit codes, and one line for each warning or refusal."""
+
+import contextlib
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import platformdirs
+from absl import flags
+
+import fieldjax
+from fieldjax._progress import showing_progress
+from fieldjax.cli._flags import help_text, parse
+
+
+def tell(message: object) -> None:
+    """Prints one line on standard error."""
+    print("fieldjax:", " ".join(str(message).splitlines()), file=sys.stderr)
+
+
+def run(argv: Sequence[str]) -> int:
+    """Runs one command, and returns its exit code."""
+    if not argv or argv[0] == "help" or {"-h", "--help", "--helpfull"} & set(argv):
+        print(help_text(next((word for word in argv if word != "help"), None)))
+        return 0
+    if "--version" in argv:
+        print("fieldjax", fieldjax.__version__)
+        return 0
+    told = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in told:  # every fold would say it again
+            told.add(str(message))
+            tell(f"note: {message}")
+
+    try:
+        command, arguments = parse(argv)
+        from fieldjax.cli import _commands  # after the flags, because scikit-learn loads slowly
+
+        with warnings.catch_warnings(), showing_progress():
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = show
+            getattr(_commands, command)(*arguments)
+    except flags.Error as error:
+        tell(f"{str(error).rstrip('.')}. See fieldjax --help.")
+        return 2
+    except BrokenPipeError:  # as in `fieldjax predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        tell(f"{error.filename}: {error.strerror}." if error.filename else error)
+        return 1
+    except (ValueError, MemoryError) as error:
+        tell(error)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _cache_compilations() -> None:
+    """Keeps compiled programs between runs, unless the user has a cache or the folder is locked."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        with contextlib.suppress(OSError):
+            folder = platformdirs.user_cache_dir("fieldjax", ensure_exists=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            jax.config.update("jax_compilation_cache_dir", folder)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def main() -> None:
+    _cache_compilations()
+    sys.exit(run(sys.argv[1:]))

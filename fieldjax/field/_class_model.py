@@ -1,0 +1,73 @@
+"""What the alternations ask of a class model, and the simplest one."""
+
+from typing import Any, Protocol, Self
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fieldjax._numerics import as_float, full_precision
+from fieldjax._pytree import pytree
+from fieldjax.field._snt import row_weights
+
+
+class ClassModel(Protocol):
+    """p(z | y) in the style-free space. Any pytree with these four methods will do."""
+
+    def log_density(self, z: Array) -> Array:
+        """log p(z | y) as [rows, classes], up to one constant."""
+
+    def targets(self, x: Array, y: Array) -> Array:
+        """Where the SNT should bring each row of class y: s of eq. 22, as [rows, features]."""
+
+    def sums(self, z: Array, y: Array, weights: Array) -> Any:
+        """Sufficient statistics: a pytree of arrays that add up over any split of the rows."""
+
+    def refit(self, sums: Any) -> Self:
+        """The model of the rows that gave `sums`."""
+
+
+@pytree
+class NearestMean:
+    """Gaussians with identity covariance: the nearest class mean (NCM) classifier of eq. 17."""
+
+    means: Array  # [classes, features]
+    counts: Array  # [classes]. A class without rows is never predicted.
+
+    @classmethod
+    def fit(
+        cls, x: ArrayLike, y: ArrayLike, n_classes: int, weights: ArrayLike | None = None
+    ) -> "NearestMean":
+        """The model of rows x [rows, features] with labels y [rows] in range(n_classes)."""
+        x, y = as_float(x), jnp.asarray(y)
+        chex.assert_rank([x, y], [2, 1])
+        chex.assert_equal_shape_prefix([x, y], 1)
+        weights = row_weights(x, weights)
+        start = jnp.broadcast_to(x[weights.argmax()], (n_classes, x.shape[1]))
+        model = cls(start, jnp.zeros(n_classes, x.dtype))
+        return model.refit(model.sums(x, y, weights))
+
+    @full_precision
+    def log_density(self, z: Array) -> Array:
+        centre = self.counts @ self.means / self.counts.sum()  # or an offset cancels in float32
+        z, means = z - centre, self.means - centre
+        bias = jnp.where(self.counts > 0, -(means**2).sum(1) / 2, -jnp.inf)
+        return z @ means.T + bias - (z**2).sum(1, keepdims=True) / 2
+
+    def targets(self, x: Array, y: Array) -> Array:
+        return jnp.asarray(self.means)[y]
+
+    def deviations(self, z: Array, y: Array, weights: Array) -> Array:
+        """Each row less its class's mean, or zero for padding."""
+        return jnp.where(weights[:, None] > 0, z - self.targets(z, y), 0)
+
+    def sums(self, z: Array, y: Array, weights: Array) -> tuple[Array, Array]:
+        moves = weights[:, None] * self.deviations(z, y, weights)
+        classes = len(self.means)
+        return jax.ops.segment_sum(weights, y, classes), jax.ops.segment_sum(moves, y, classes)
+
+    def refit(self, sums: tuple[Array, Array]) -> "NearestMean":
+        counts, moves = sums
+        return NearestMean(self.means + moves / jnp.where(counts > 0, counts, 1)[:, None], counts)

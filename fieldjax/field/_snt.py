@@ -1,0 +1,158 @@
+"""The Style Normalized Transformation (SNT) of one field, eq. 22-25.
+
+With A = I + D, eq. 22 is a ridge regression of the residuals s - x on the rows x. Its solution is
+linear in the targets s, so the alternations factor each field once and then only multiply.
+"""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
+
+from fieldjax._numerics import as_float, full_precision
+from fieldjax._pytree import pytree
+from fieldjax._status import Status
+
+
+@pytree
+class Style:
+    """The map z = x @ matrix + shift. It is the identity unless `status` is `Status.OK`."""
+
+    matrix: Array  # [features, features]
+    shift: Array  # [features]
+    status: Array
+
+    @full_precision
+    def __call__(self, x: ArrayLike) -> Array:
+        return jnp.asarray(x) @ self.matrix + self.shift
+
+
+@pytree
+class FactoredField:
+    """All of eq. 23 that does not depend on the targets."""
+
+    x: Array  # [rows, features]
+    weights: Array  # [rows]
+    mean: Array  # [features]
+    gain: Array  # [features, rows]: D = gain @ centred residuals + outer(pull, mean residual)
+    pull: Array  # [features]
+    freedom: Array  # 1 / (1 + γ̃): the share of the shift that its penalty lets through
+    status: Array
+
+    def _residuals(self, targets: Array) -> tuple[Array, Array]:
+        residuals = jnp.where(self.weights[:, None] > 0, targets - self.x, 0)
+        mean = _mean(residuals, self.weights)
+        return residuals - mean, mean
+
+    def style(self, targets: Array) -> Style:
+        """The SNT that brings the rows nearest to `targets`."""
+        centred, mean = self._residuals(targets)
+        identity = jnp.eye(len(mean), dtype=mean.dtype)
+        matrix = identity + self.gain @ centred + jnp.outer(self.pull, mean)
+        # From the rounded matrix, so that its rounding cancels on rows far from the origin.
+        shift = self.freedom * (mean - self.mean @ (matrix - identity))
+        finite = jnp.isfinite(matrix).all() & jnp.isfinite(shift).all()
+        status = jnp.where(finite, self.status, Status.NOT_FINITE).astype(jnp.int32)
+        return Style(jnp.where(finite, matrix, identity), jnp.where(finite, shift, 0), status)
+
+    def normalize(self, targets: Array) -> tuple[Array, Array]:
+        """The rows under that SNT, and the value of eq. 22. Few rows need no d × d matrix."""
+        centred, mean = self._residuals(targets)
+        x = self.x - self.freedom * self.mean
+        shift = (x @ self.pull + self.freedom)[:, None] * mean
+        z = self.x + jnp.linalg.multi_dot([x, self.gain, centred]) + shift
+        # At a ridge regression's optimum, loss plus penalty is this inner product.
+        return z, self.weights @ ((centred + mean) * (targets - z)).sum(1) / 2
+
+
+def _mean(rows: Array, weights: Array) -> Array:
+    total = weights.sum()
+    return (weights[:, None] * rows).sum(0) / jnp.where(total > 0, total, 1)
+
+
+def _whiten(a: Array, ridge: Array, by_qr: bool) -> tuple[Array, Array, Array]:
+    """Returns a @ t, and t, where t @ t.T inverts a.T @ a + ridge I; and whether it has an inverse.
+
+    Cholesky is several times faster than QR, but squares the condition number.
+    """
+    identity = jnp.eye(a.shape[1], dtype=a.dtype)
+    if by_qr:
+        q, root = jnp.linalg.qr(jnp.concatenate([a, jnp.sqrt(ridge) * identity]))
+    else:
+        root = jax.lax.linalg.cholesky(a.T @ a + ridge * identity, symmetrize_input=False).T
+    t = solve_triangular(root, identity)
+    rounding = jnp.finfo(a.dtype).eps * (100 if by_qr else 4)
+    pivots = jnp.diagonal(root) ** 2 / ((a**2).sum(0) + ridge)
+    regular = (pivots > (rounding**2 if by_qr else rounding)).all()
+    return q[: len(a)] if by_qr else a @ t, t, regular
+
+
+def factor_field(
+    x: Array, weights: Array, beta: ArrayLike, gamma: ArrayLike, by_qr: bool = False
+) -> FactoredField:
+    """Factors P of eq. 24, or its rows × rows twin where that is smaller."""
+    rows, features = x.shape
+    x = jnp.where(weights[:, None] > 0, x, 0)
+    mean, root_weights = _mean(x, weights), jnp.sqrt(weights)
+    centred = root_weights[:, None] * (x - mean)  # eq. 24 as printed cancels badly in float32
+    energy = weights @ (x**2).sum(1) / features
+    ridge = jnp.minimum(beta * jnp.where(energy > 0, energy, 1), 1e37)  # 2β of eq. 25
+
+    if rows > features:
+        white, t, regular = _whiten(centred, ridge, by_qr)
+        gain, solved_mean = t @ white.T, t @ (mean @ t)
+    else:
+        white, t, regular = _whiten(centred.T, ridge, by_qr)
+        gain, solved_mean = white @ t.T, (mean - white @ (mean @ white)) / ridge
+        regular &= ridge > 0
+    gain *= root_weights
+
+    # The shift's penalty adds κ outer(mean, mean) to P. Sherman-Morrison applies it apart.
+    freedom = 1 / (1 + jnp.asarray(gamma, x.dtype))
+    kappa = weights.sum() * (1 - freedom)
+    pull = kappa * solved_mean / (1 + kappa * mean @ solved_mean)
+    gain -= jnp.outer(pull, mean @ gain)
+
+    status = jnp.where(regular | (weights.sum() == 0), Status.OK, Status.SINGULAR)
+    status = jnp.where(jnp.isfinite(energy + root_weights.sum()), status, Status.NOT_FINITE)
+    gain, pull, freedom = (jnp.where(regular, part, 0) for part in (gain, pull, freedom))
+    return FactoredField(x, weights, mean, gain, pull, freedom, status.astype(jnp.int32))
+
+
+def row_weights(x: Array, weights: ArrayLike | None) -> Array:
+    """A weight for each row of `x`: the given ones, or 1."""
+    weights = jnp.ones(x.shape[:-1], x.dtype) if weights is None else jnp.asarray(weights, x.dtype)
+    chex.assert_shape(weights, x.shape[:-1])
+    return weights
+
+
+@jax.jit
+@full_precision
+def solve_snt(
+    x: ArrayLike,
+    targets: ArrayLike,
+    beta: ArrayLike = 0.1,
+    gamma: ArrayLike = 0.0,
+    weights: ArrayLike | None = None,
+) -> Style:
+    """The affine map that brings a field's rows nearest to their targets (eq. 22-25).
+
+    Args:
+      x: [rows, features].
+      targets: [rows, features].
+      beta: β̃ of eq. 25, which holds the matrix near the identity.
+      gamma: γ̃ of eq. 25, which holds the shift near zero.
+      weights: [rows], weighing every sum, n included. Weight 0 is padding.
+
+    >>> x = jnp.array([[0.0], [1.0], [2.0]])
+    >>> style = solve_snt(x, 2 * x + 1, beta=0.0)
+    >>> [round(z, 3) for z in style(x)[:, 0].tolist()]
+    [1.0, 3.0, 5.0]
+    """
+    x = as_float(x)
+    targets = jnp.asarray(targets, x.dtype)
+    chex.assert_rank(x, 2)
+    chex.assert_equal_shape([x, targets])
+    return factor_field(x, row_weights(x, weights), beta, gamma, by_qr=True).style(targets)

@@ -1,0 +1,98 @@
+"""Chooses the paper's unset hyperparameters on held-out training fields."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from fieldjax._numerics import CHUNK
+from fieldjax._progress import progress
+from fieldjax.field._mqdf import Mqdf
+from fieldjax.field._sweep import Folds, errors_by_axes, fold_models, held_out_errors
+from fieldjax.sklearn._batches import Fields
+
+# Among equals the first wins, so each grid starts with the value that adapts least.
+GRIDS = {
+    "beta": (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001),
+    "gamma": (0.0, 0.1, 1.0, 3.0),
+    "delta": (1.0, 0.0, 0.5, 2.0),
+}
+ROUNDS = (0, 1, 2, 3, 5)
+UNVALIDATED = {"beta": 1.0, "gamma": 0.0, "delta": 1.0, "max_iter": 0}  # nothing to hold out
+_MOST_FOLDS = 8
+_MOST_ROWS = 8192
+_WORK = 2e9  # multiplications in one pass over the sample, summed over folds
+
+
+@functools.cache
+def class_model_fitter(model: Any, **sizes: int) -> Callable[..., Any]:
+    """One function object for each size of model, so that its compilations are reused."""
+    return jax.jit(functools.partial(model.fit, **sizes))
+
+
+def make_folds(
+    x: np.ndarray, y: np.ndarray, fields: Fields, cost: int, known_fields: bool
+) -> Folds:
+    """A bounded sample of the fields, in folds that hold out whole fields.
+
+    Args:
+      x, y, fields: the training data.
+      cost: multiplications to classify one row.
+      known_fields: hold out a third of each field's rows instead, as FDR needs.
+    """
+    random = np.random.default_rng(0)
+    shuffle = random.permutation(len(x))
+    shuffled = Fields(fields.ids, fields.of_row[shuffle])
+    size = int(min(fields.sizes.max(), 2 * fields.sizes.mean(), _MOST_ROWS // 4))
+    chosen = random.permutation(len(fields.ids))[: _MOST_ROWS // size]
+    index, real = shuffled.padded(chosen, size)
+    count, affordable = len(chosen), max(int(_WORK / (real.size * cost)), 2)
+
+    if known_fields:
+        held = (np.arange(size) % 3 == np.arange(3)[:, None, None])[:affordable]
+        test_fields = np.tile(np.arange(count), (len(held), 1))
+        train, test = real & ~held, real & held
+    else:
+        n_folds = min(count, _MOST_FOLDS)
+        slots = np.arange(-(-count // n_folds) * n_folds).reshape(-1, n_folds).T[:affordable]
+        test_fields = slots % count
+        train = real & (np.arange(count) % n_folds != slots[:, :1])[..., None]
+        test = real[test_fields] & (slots < count)[..., None]
+    rows = shuffle[index]
+    arrays = x[rows], y[rows], train.astype(x.dtype), test_fields, test.astype(x.dtype)
+    return Folds(*jax.device_put(arrays))
+
+
+def choose(
+    fit: Callable[..., Any], folds: Folds, given: dict[str, Any], rule: str, classes: int
+) -> dict[str, Any]:
+    """`given`, with each None replaced: beta with the rounds first, then the others in turn."""
+    chosen = {
+        name: GRIDS[name][0] if v is None and name in GRIDS else v for name, v in given.items()
+    }
+    rounds = np.array(ROUNDS if given["max_iter"] is None else [given["max_iter"]])
+    models = fold_models(fit, folds)
+    features = folds.x.shape[2]
+    batch = 4 * CHUNK // (folds.y.size * (features + classes) + classes * features**2)
+    for name in progress(
+        [name for name in GRIDS if given.get(name, 0) is None] or ["beta"], "Tuning"
+    ):
+        values = GRIDS[name] if given[name] is None else (given[name],)
+        errors = []
+        for start in range(0, len(values), 4):  # one shape for all grids, so one compilation
+            some = {k: np.full(4, v, np.float32) for k, v in chosen.items() if k in GRIDS}
+            some[name] = np.resize(np.array(values[start : start + 4], np.float32), 4)
+            errors.append(held_out_errors(models, folds, some, rounds, rule, batch))
+        total = np.concatenate(errors)[: len(values)].sum(1)
+        best, best_rounds = np.unravel_index(total.argmin(), total.shape)
+        chosen |= {name: values[best], "max_iter": int(rounds[best_rounds])}
+    return chosen
+
+
+def choose_axes(folds: Folds, classes: int) -> int:
+    """The number of axes with which plain MQDF errs least on the held-out rows."""
+    grid = [t for t in (0, 1, 2, 3, 5, 8, 12, 20, 32, 50) if t < folds.x.shape[2]]
+    models = fold_models(class_model_fitter(Mqdf, n_classes=classes, n_axes=grid[-1]), folds)
+    return grid[np.argmin(errors_by_axes(models, folds, np.array(grid, np.float32)))]

@@ -1,0 +1,119 @@
+"""Users' features, labels and ids as plain arrays, or an error that says where the fault is."""
+
+import inspect
+import numbers
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_array, column_or_1d
+
+LARGEST = 1e15  # sums of squares of larger values overflow float32
+
+
+def warn(message: str) -> None:
+    """Warns from the first frame outside this package, so that each of a user's calls is told."""
+    package, frame, level = str(Path(__file__).parents[1]) + os.sep, inspect.currentframe(), 1
+    while frame and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def _row(values: Any, position: int) -> str:
+    """A row as the user knows it: by its index in pandas, and otherwise by its position."""
+    return f"row {values.index[position] if hasattr(values, 'iloc') else position}"
+
+
+def as_features(estimator: Any, X: Any, largest: float = LARGEST) -> np.ndarray:
+    """`X` as finite float32 or float64 [rows, features]."""
+    if isinstance(X, pd.DataFrame):
+        for name, column in X.select_dtypes(exclude=["number", "bool"]).items():
+            text = column.notna() & pd.to_numeric(column.astype(object), errors="coerce").isna()
+            if text.any():
+                at = int(text.to_numpy().argmax())
+                raise ValueError(
+                    f"Column {name!r} is not numeric: {_row(X, at)} holds {column.iloc[at]!r}. "
+                    "Drop or encode it, or name it as field_column if it says who made each row."
+                )
+    x = check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False, estimator=estimator)
+    if not -largest <= float(x.min()) <= float(x.max()) <= largest:
+        row, column = np.argwhere(~(np.abs(x) <= np.float64(largest)))[0]
+        value, name = x[row, column], X.columns[column] if hasattr(X, "columns") else int(column)
+        what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}"
+        advice = f"within ±{largest:g}: rescale it" if np.isfinite(value) else "finite"
+        raise ValueError(
+            f"X has {what} in {_row(X, row)}, column {name!r}. Features must be {advice}."
+        )
+    return x
+
+
+def as_column(values: Any, rows: int, name: str) -> np.ndarray:
+    """One value for each row, with every value's type kept."""
+    if isinstance(values, list | tuple) and len({type(value) for value in values} - {list}) > 1:
+        column = np.fromiter(values, dtype=object)  # NumPy would turn 1 into "1" beside a string
+    elif isinstance(values, list) and values and isinstance(values[0], tuple):
+        column = np.fromiter(values, dtype=object)
+    else:
+        column = np.asarray(values)
+    if column.ndim != 1:
+        column = column_or_1d(column, warn=True)
+    if len(column) != rows:
+        raise ValueError(
+            f"Inconsistent numbers of samples: X has {rows} rows, but {name} has {len(column)}."
+        )
+    return column
+
+
+def encode(values: Any, rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in sorted order, and each row's number among them."""
+    column = as_column(values, rows, name)
+    codes, distinct = pd.factorize(column)
+    if codes.min() < 0:
+        source = f"column {values.name!r}" if getattr(values, "name", None) is not None else name
+        raise ValueError(f"{name} is missing (NaN) in {_row(values, codes.argmin())} of {source}.")
+    try:
+        order = np.argsort(distinct)
+    except TypeError:  # mixed types
+        order = np.argsort([repr(value) for value in distinct])
+    return np.asarray(distinct, column.dtype)[order], np.argsort(order).astype(np.int32)[codes]
+
+
+def encode_labels(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """`classes_`, and each row's class number."""
+    if y is None:
+        raise ValueError("This classifier requires y to be passed, but the target y is None.")
+    classes, codes = encode(y, rows, "y")
+    if classes.dtype.kind == "f" and not np.isfinite(classes).all():
+        raise ValueError(f"y has infinity in {_row(y, np.isinf(classes)[codes].argmax())}.")
+    if classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > rows / 2:
+        raise ValueError("Unknown label type: continuous. y must hold classes, not measurements.")
+    if len(classes) < 2:
+        raise ValueError(f"y holds one class only, {classes.tolist()[0]!r}. Two are needed.")
+    return classes, codes
+
+
+def encode_known(known: Any, rows: int, classes: np.ndarray) -> np.ndarray:
+    """The class number of each row whose label is given, and -1 where it is None or NaN."""
+    if known is None:
+        return np.full(rows, -1, np.int32)
+    codes, distinct = pd.factorize(as_column(known, rows, "known").astype(object))
+    number = {label: k for k, label in enumerate(classes.astype(object))}
+    for code, label in enumerate(distinct):
+        if label not in number:
+            raise ValueError(
+                f"known has {label!r} in {_row(known, (codes == code).argmax())}, which is not a "
+                f"class of this model. Its classes start {classes[:5].tolist()}."
+            )
+    return np.array([*(number[label] for label in distinct), -1], np.int32)[codes]
+
+
+def check_number(name: str, value: Any, kind: type = numbers.Real) -> None:
+    """A hyperparameter is None, for "choose it", or a number that is not negative."""
+    if value is not None and not (
+        isinstance(value, numbers.Real) and isinstance(value, kind) and float(value) >= 0
+    ):
+        what = "a whole number" if kind is numbers.Integral else "a number"
+        raise ValueError(f"{name} must be None or {what} of at least 0, not {value!r}.")

@@ -1,0 +1,159 @@
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fieldjax
+from fieldjax.cli._main import run
+from fieldjax.sklearn import FieldNCM
+
+COLUMNS = ["--label=vowel", "--field=speaker", "--model=ncm"]
+
+
+@pytest.fixture(scope="module")
+def folder(vowel, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+    vowel.train.table.to_csv(folder / "train.csv", index=False)
+    vowel.test.table.to_csv(folder / "test.csv", index=False)
+    assert run(["fit", str(folder / "train.csv"), *COLUMNS, f"--out={folder / 'model'}"]) == 0
+    return folder
+
+
+@pytest.fixture
+def output(folder, capsys, monkeypatch):
+    monkeypatch.chdir(folder)
+
+    def output(*argv):
+        assert run(argv) == 0
+        return capsys.readouterr().out
+
+    return output
+
+
+def frame(text):
+    return pd.read_csv(io.StringIO(text))
+
+
+def test_fit_then_predict(output, vowel):
+    labels = frame(output("predict", "model", "test.csv", "--proba"))
+    assert (labels.prediction.to_numpy() != vowel.test.y).mean() <= 0.37
+    assert (labels.filter(like="p_").idxmax(axis=1) == "p_" + labels.prediction.astype(str)).all()
+
+
+def test_columns_are_matched_by_name(output, vowel):
+    table = vowel.test.table.iloc[:, ::-1].drop(columns="vowel").assign(note="text")
+    table.rename(columns=str.upper).to_csv("other.tsv", sep="\t", decimal=",", index=False)
+    table.to_parquet("other.parquet")
+    expected = frame(output("predict", "model", "test.csv")).prediction
+    assert frame(output("predict", "model", "other.tsv")).prediction.equals(expected)
+    output("predict", "model", "other.parquet", "--out=labels.parquet")
+    assert pd.read_parquet("labels.parquet").prediction.astype(int).equals(expected)
+
+
+def test_fields_can_be_joined_or_declared_one(output, vowel):
+    table, expected = vowel.test.table, frame(output("predict", "model", "test.csv")).prediction
+    table.assign(a=table.speaker // 3, b=table.speaker % 3).to_csv("joined.csv")
+    assert frame(output("predict", "model", "joined.csv", "--field=a,b")).prediction.equals(
+        expected
+    )
+    table[:66].drop(columns="speaker").to_csv("one.csv")
+    assert frame(output("predict", "model", "one.csv", "--field=")).prediction.equals(expected[:66])
+
+
+def test_known_labels_and_transform(output, vowel):
+    table = vowel.test.table.assign(given=vowel.test.table.vowel[::5])  # gaps make them 3.0
+    table.to_csv("partly.csv", index=False)
+    labels = frame(output("predict", "model", "partly.csv", "--known=given")).prediction
+    np.testing.assert_array_equal(labels[::5], vowel.test.y[::5])
+    cleaned = frame(output("transform", "model", "test.csv"))
+    assert list(cleaned) == list(vowel.test.table)
+    expected = fieldjax.load("model").transform(table.filter(regex=r"f\d"), vowel.test.g)
+    np.testing.assert_allclose(cleaned.filter(regex=r"f\d"), expected, atol=1e-6)
+
+
+def test_a_model_from_python(output, vowel):
+    train, test = (part.table.drop(columns="vowel") for part in (vowel.train, vowel.test))
+    model = FieldNCM(0.03, 0.0, 2, field_column="speaker").fit(train, vowel.train.y)
+    fieldjax.save(model, "python")
+    labels = frame(output("predict", "python", "test.csv")).prediction
+    np.testing.assert_array_equal(labels, model.predict(test))
+
+
+def test_fit_says_which_columns_it_used(output, vowel, capsys):
+    vowel.train.table.drop(columns="f9").assign(note="x").to_csv("indexed.csv")
+    assert run(["fit", "indexed.csv", *COLUMNS, "--ignore=note", "--out=other"]) == 0
+    said = capsys.readouterr().err
+    assert "'Unnamed: 0' counts the rows" in said
+    assert "Used 10 feature columns: 'Unnamed: 0', 'f0'" in said
+
+
+def test_evaluate_holds_out_whole_fields(output, vowel):
+    figures = json.loads(output("evaluate", "train.csv", *COLUMNS, "--folds=8", "--json"))
+    x, y, g = vowel.train.x, vowel.train.y, vowel.train.g
+    plain = FieldNCM(rule="bdr", max_iter=0).fit(x[g != 2], y[g != 2])
+    assert [row["field"] for row in figures["fields"]] == list("01234567")
+    error = figures["fields"][2]["error"]["without_adaptation"]
+    assert error == pytest.approx(1 - plain.score(x[g == 2], y[g == 2]))
+    overall = figures["error"]["with_adaptation"]
+    assert figures["balanced_accuracy"]["with_adaptation"] == pytest.approx(1 - overall)
+    assert f"{overall:.2%}" in output("evaluate", "train.csv", *COLUMNS, "--folds=8")
+
+
+def test_demo(output):
+    assert output("demo").split()[-2:] == ["49.35", "30.95"]
+
+
+def test_help_is_short_and_our_own(output):
+    text = output("--help")
+    assert "--label" in text
+    assert "absl" not in text
+    assert len(text.splitlines()) < 30
+    assert "--label" not in output("predict", "--help")
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        ("train", "must be one of"),
+        ("fit", "Usage: fieldjax fit TRAIN"),
+        ("fit train.csv --lable=vowel", "lable"),
+        ("fit train.csv --label=vowel", "--out"),
+        ("fit train.csv --out=m", "--label"),
+        ("fit train.csv --label=word --out=m", "no column 'word'"),
+        ("fit train.csv --label=vowel --out=train.csv", "overwrite"),
+        ("fit train.csv --label=vowel --out=no/m", "folder that exists"),
+        ("fit absent.csv --label=vowel --out=m", "absent.csv"),
+        ("fit noted.csv --label=vowel --out=m", "'note' has 'x'.*--ignore"),
+        ("predict model noted.csv", "no column 'f4'"),
+        ("predict model test.csv --label=vowel", "does not apply"),
+        ("predict model test.csv --known=speaker", "'11' in row 200"),
+        ("predict test.csv model", "not a fieldjax model"),
+        ("evaluate train.csv --label=vowel", "--field"),
+    ],
+)
+def test_a_refusal_is_one_line(output, vowel, capsys, argv, message):
+    vowel.train.table.drop(columns="f4").assign(note="x").to_csv("noted.csv", index=False)
+    assert run(argv.split()) != 0
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert re.search(message, err)
+
+
+@pytest.mark.parametrize("writable", [True, False])
+def test_the_compilation_cache_is_optional(folder, tmp_path, output, writable):
+    if not writable:
+        (tmp_path / "cache").touch()
+    argv = "predict", str(folder / "model"), str(folder / "test.csv")
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    done = subprocess.run(
+        [sys.executable, "-m", "fieldjax", *argv], env=environment, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr, done.stdout) == (0, "", output(*argv))
+    assert any((tmp_path / "cache").glob("fieldjax/*")) == writable

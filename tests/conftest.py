@@ -1,0 +1,26 @@
+from importlib import resources
+from types import SimpleNamespace
+
+import hypothesis
+import pandas as pd
+import pytest
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=15, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def vowel():
+    """The shipped table with the paper's split."""
+    with (resources.files("fieldjax") / "data" / "vowel.csv").open() as file:
+        table = pd.read_csv(file)
+
+    def part(rows):
+        x = rows.filter(regex=r"f\d").to_numpy()
+        return SimpleNamespace(table=rows, x=x, y=rows.vowel.to_numpy(), g=rows.speaker.to_numpy())
+
+    return SimpleNamespace(
+        train=part(table[table.speaker < 8]), test=part(table[table.speaker >= 8])
+    )
