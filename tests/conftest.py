@@ -1,9 +1,16 @@
-from importlib import resources
+import os
+from importlib import metadata, resources
 from types import SimpleNamespace
 
 import hypothesis
 import pandas as pd
 import pytest
+
+# The tests' arrays are small, so nearly all their time is compilation. These flags cut it sixfold.
+_FLAGS = ["--xla_backend_optimization_level=0"]
+if metadata.version("jaxlib").startswith("0.10."):
+    _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=15, database=None

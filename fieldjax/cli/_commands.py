@@ -67,7 +67,8 @@ def predict(model_path: str, path: str) -> None:
         results = results.join(
             pd.DataFrame(model.predict_proba(rows.x, **rows.options), None, names)
         )
-    write_table(rows.ids.reset_index(drop=True).join(results, lsuffix="_input"), FLAGS.out)
+    ids = rows.ids.rename(columns={name: f"input_{name}" for name in results})
+    write_table(ids.reset_index(drop=True).join(results), FLAGS.out)
 
 
 def transform(model_path: str, path: str) -> None:

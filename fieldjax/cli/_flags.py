@@ -57,9 +57,8 @@ def help_text(command: str | None) -> str:
         flag = FLAGS[name]
         value, _, text = flag.help.split(">: ")[-1].rpartition(": ")
         choices = "|".join(getattr(flag.parser, "enum_values", ()))
-        lines.append(
-            f"  --{name + ('=' if value else '') + (choices or value):31}{text[0].upper()}{text[1:]}"
-        )
+        usage = f"--{name}={choices or value}" if value else f"--{name}"
+        lines.append(f"  {usage:33}{text[0].upper()}{text[1:]}")
     return "\n".join([*lines, "", "Tables are CSV, TSV or Parquet files with a header row."])
 
 

@@ -77,7 +77,7 @@ def tbr(
       weights: [rows]. Weight 0 is padding.
       beta, gamma: the penalties of `solve_snt`.
       known: [rows] class numbers to hold fixed, and -1 elsewhere.
-      max_steps: the most SNTs to solve.
+      max_steps: the most SNTs to solve, and one at least.
 
     Returns:
       The `.labels`, normalised `.rows` and `.style`, and an `Info` whose objective is eq. 22.
@@ -102,10 +102,12 @@ def tbr(
 
     first = label(field.x)
     end = lax.while_loop(
-        lambda state: moving(state) & (state[2] < max_steps), step, (first - 1, first, jnp.int32(0))
+        lambda state: moving(state) & (state[2] < jnp.maximum(max_steps, 1)),
+        step,
+        (first - 1, first, jnp.int32(0)),
     )
     before, labels, steps = end
-    targets = jnp.where(steps > 0, model.targets(field.x, before), field.x)
+    targets = model.targets(field.x, before)
     z, objective = field.normalize(targets)
     status = jnp.maximum(field.status, jnp.where(moving(end), Status.STEP_LIMIT, Status.OK))
     return Transfer(labels, z, field.style(targets)), Info(steps, objective, status)

@@ -124,7 +124,8 @@ class _PaperEstimator(FieldEstimator):
         trained = _train(model, tuple(buckets), settings, keep_styles)
         self.model_, self.styles_, info = jax.device_get(trained)
         self.fields_ = fields.ids[np.concatenate(members)] if keep_styles else None
-        self.n_iter_, self.objective_ = int(info.steps), float(info.objective)
+        self.n_iter_ = int(info.steps) + 1  # estimates of the class model, the raw one included
+        self.objective_ = float(info.objective)
         if info.status == Status.NOT_FINITE:
             raise ValueError("Training overflowed float32. Rescale the features.")
         if info.status == Status.SINGULAR:
