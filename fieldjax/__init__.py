@@ -4,12 +4,15 @@ This is the functional core. The estimators are in `fieldjax.sklearn`.
 """
 
 from fieldjax._status import Info, Status
+from fieldjax.features._strokes import stroke_features
+from fieldjax.features._subspace import fit_fda, fit_pca
 from fieldjax.field._class_model import ClassModel, NearestMean
 from fieldjax.field._fbm import fit_fbm
 from fieldjax.field._mqdf import Mqdf
 from fieldjax.field._rules import bdr, tbr, vdr
 from fieldjax.field._snt import Style, solve_snt
 from fieldjax.io._model_file import load, save
+from fieldjax.io._pot import read_pot
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,9 +24,13 @@ __all__ = [
     "Style",
     "bdr",
     "fit_fbm",
+    "fit_fda",
+    "fit_pca",
     "load",
+    "read_pot",
     "save",
     "solve_snt",
+    "stroke_features",
     "tbr",
     "vdr",
 ]

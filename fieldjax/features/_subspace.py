@@ -1,0 +1,82 @@
+"""Linear reductions: principal components, and Fisher's discriminant analysis."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fieldjax._numerics import as_float, full_precision
+from fieldjax._pytree import pytree
+
+
+@pytree
+class Subspace:
+    """Axes through a centre, the most telling first. Call it to project rows on them."""
+
+    centre: Array  # [features]
+    axes: Array  # [features, components]
+
+    @full_precision
+    def __call__(self, x: ArrayLike) -> Array:
+        return (as_float(x) - self.centre) @ self.axes
+
+
+@functools.partial(jax.jit, static_argnames="n_components")
+@full_precision
+def fit_pca(x: ArrayLike, n_components: int) -> Subspace:
+    """The orthonormal axes along which the rows `x` vary most."""
+    x = as_float(x)
+    chex.assert_rank(x, 2)
+    _check_components(n_components, min(x.shape), "rows and features")
+    centre = x.mean(0)
+    x = x - centre
+    if len(x) > x.shape[1]:
+        return Subspace(centre, _leading_axes(x.T @ x, n_components))
+    return Subspace(centre, jnp.linalg.svd(x, full_matrices=False)[2][:n_components].T)
+
+
+@functools.partial(jax.jit, static_argnames=("n_classes", "n_components"))
+@full_precision
+def fit_fda(
+    x: ArrayLike, y: ArrayLike, n_classes: int, n_components: int, shrinkage: float = 1e-4
+) -> Subspace:
+    """The axes that best separate the classes, scaled to unit variance within a class.
+
+    Args:
+        x: Rows, `[n, features]`.
+        y: Their classes, as integers below `n_classes`.
+        n_classes: The number of classes.
+        n_components: The number of axes: fewer than the classes, and at most the features.
+        shrinkage: This share of each feature's variance within classes is added to it, so that
+            collinear features do no harm.
+    """
+    x, y = as_float(x), jnp.asarray(y)
+    chex.assert_rank(x, 2)
+    chex.assert_shape(y, (len(x),))
+    _check_components(n_components, min(n_classes - 1, x.shape[1]), "classes and features")
+    centre = x[0] + (x - x[0]).mean(0)  # exact for a constant column, whose scale must be 0
+    x = x - centre
+    counts = jnp.bincount(y, length=n_classes).astype(x.dtype)[:, None]
+    means = jax.ops.segment_sum(x, y, n_classes) / jnp.maximum(counts, 1)
+    residuals = x - means[y]
+    within = residuals.T @ residuals / len(x)
+    between = (counts * means).T @ means / len(x)
+
+    # Work with correlations, so that the units of the features change nothing.
+    variance = jnp.diag(within) + 1e-6 * jnp.diag(between)
+    scale = jnp.where(variance > 0, jax.lax.rsqrt(variance), 0)
+    spread, basis = jnp.linalg.eigh(scale[:, None] * within * scale)
+    whiten = scale[:, None] * basis * jax.lax.rsqrt(jnp.maximum(spread, 0) + shrinkage)
+    return Subspace(centre, whiten @ _leading_axes(whiten.T @ between @ whiten, n_components))
+
+
+def _leading_axes(scatter: Array, count: int) -> Array:
+    return jnp.linalg.eigh(scatter).eigenvectors[:, ::-1][:, :count]
+
+
+def _check_components(count: int, limit: int, cause: str) -> None:
+    if not 1 <= count <= limit:
+        raise ValueError(f"n_components is {count}, but these {cause} allow 1 to {limit}.")
