@@ -1,5 +1,6 @@
 """The scikit-learn estimators."""
 
+from fieldjax.sklearn._baselines import BilinearModel, Fisherface, StyleMixture
 from fieldjax.sklearn._paper import FieldNCM, FieldQDF
 
-__all__ = ["FieldNCM", "FieldQDF"]
+__all__ = ["BilinearModel", "FieldNCM", "FieldQDF", "Fisherface", "StyleMixture"]

@@ -1,0 +1,106 @@
+"""The asymmetric bilinear model of Tenenbaum and Freeman: a mean is content[class] @ style."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from fieldjax._numerics import argmax, as_float, full_precision
+from fieldjax._pytree import pytree
+from fieldjax._status import Info, Status
+from fieldjax.field._class_model import NearestMean
+from fieldjax.field._snt import row_weights
+
+
+@pytree
+class Bilinear:
+    """What the training fields share, and the singlet classifier that starts each new field."""
+
+    content: Array  # [classes, dims], with orthonormal columns
+    pooled: NearestMean
+
+
+@functools.partial(jax.jit, static_argnames=("n_classes", "n_fields", "n_dims"))
+@full_precision
+def fit_bilinear(
+    x: ArrayLike, y: ArrayLike, field: ArrayLike, *, n_classes: int, n_fields: int, n_dims: int
+) -> Bilinear:
+    """The content vectors, from an SVD of every field's class means, stacked.
+
+    A class that a field lacks gets its pooled mean, moved by the field's mean residual.
+    """
+    x, y, field = as_float(x), jnp.asarray(y), jnp.asarray(field)
+    chex.assert_rank(x, 2)
+    chex.assert_shape([y, field], (len(x),))
+    pooled = NearestMean.fit(x, y, n_classes)
+    sums = jnp.zeros((n_classes, n_fields, x.shape[1]), x.dtype)
+    sums = sums.at[y, field].add(x - pooled.means[y])
+    counts = jnp.zeros_like(sums[..., :1]).at[y, field].add(1)
+    shifts = sums.sum(0) / jnp.maximum(counts.sum(0), 1)
+    means = pooled.means[:, None] + jnp.where(counts > 0, sums / jnp.maximum(counts, 1), shifts)
+    content = jnp.linalg.svd(means.reshape(n_classes, -1), full_matrices=False)[0][:, :n_dims]
+    return Bilinear(content, pooled)
+
+
+@jax.jit
+@full_precision
+def adapt_bilinear(
+    model: Bilinear,
+    x: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    variance: ArrayLike,
+    known: ArrayLike | None = None,
+    max_steps: ArrayLike = 100,
+) -> tuple[tuple[Array, Array], Info]:
+    """Fits a new field's style by EM, from the labels of the nearest pooled mean.
+
+    Args:
+      model: from `fit_bilinear`.
+      x: [rows, features].
+      weights: [rows]. Weight 0 is padding.
+      variance: σ² of the rows around their class's mean in this style.
+      known: [rows] class numbers to hold fixed, and -1 elsewhere.
+      max_steps: the most rounds of EM.
+
+    Returns:
+      (probabilities [rows, classes], the field's class means), and an `Info` whose objective is
+      the negative log-likelihood, up to a constant.
+    """
+    x = as_float(x)
+    chex.assert_rank(x, 2)
+    weights = row_weights(x, weights)[:, None]
+    x = jnp.where(weights > 0, x, 0)
+    given = jnp.full(len(x), -1) if known is None else jnp.asarray(known)
+    content, pooled = model.content, model.pooled
+    possible = (given[:, None] < 0) | (given[:, None] == jnp.arange(len(content)))
+    usual_means = content @ (content.T @ pooled.means)
+
+    def step(state: tuple) -> tuple:
+        before, _, _, _, steps = state
+        counts = (weights * before).sum(0)[:, None]
+        moves = (weights * before).T @ x - counts * usual_means
+        # Where the field's classes leave part of the style open, that part stays as usual.
+        gram = content.T @ (counts * content)
+        gram += 1e-4 * (counts.max() + 1) * jnp.eye(len(gram), dtype=x.dtype)
+        means = usual_means + content @ jnp.linalg.solve(gram, content.T @ moves)
+        scores = NearestMean(means, pooled.counts).log_density(x) / variance
+        scores = jnp.where(possible, scores, -jnp.inf)
+        after = jax.nn.softmax(scores)
+        change = jnp.where(weights > 0, jnp.abs(after - before), 0).max()
+        return after, means, change, -weights[:, 0] @ jax.nn.logsumexp(scores, 1), steps + 1
+
+    labels = jnp.where(given < 0, argmax(pooled.log_density(x)), given)
+    first = jax.nn.one_hot(labels, len(content), dtype=x.dtype)
+    unknown = jnp.array(jnp.inf, x.dtype)
+    probabilities, means, change, objective, steps = lax.while_loop(
+        lambda state: (state[2] > 1e-3) & (state[4] < max_steps),
+        step,
+        (first, pooled.means, unknown, unknown, jnp.int32(0)),
+    )
+    status = jnp.where(change > 1e-3, Status.STEP_LIMIT, Status.OK)
+    status = jnp.where(jnp.isfinite(means).all(), status, Status.NOT_FINITE)
+    return (probabilities, means), Info(steps, objective, status)

@@ -1,0 +1,227 @@
+"""Estimators for the models that the field paper compares itself with."""
+
+import functools
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from fieldjax._status import Status
+from fieldjax.baselines._bilinear import Bilinear, adapt_bilinear, fit_bilinear
+from fieldjax.baselines._fisherface import fit_fisherface
+from fieldjax.baselines._style_mixture import Mixture, fit_mixture
+from fieldjax.features._subspace import Subspace
+from fieldjax.field._class_model import NearestMean
+from fieldjax.sklearn._base import FieldEstimator, Output, report_statuses
+from fieldjax.sklearn._batches import Fields, map_fields, map_rows
+from fieldjax.sklearn._validation import warn
+
+_MOST_CELL_NUMBERS = 10**8
+
+
+def _check_positive(name: str, value: Any, kind: type = numbers.Integral) -> None:
+    if not (isinstance(value, kind) and 0 < value < np.inf):  # type: ignore[operator]
+        what = "a whole number" if kind is numbers.Integral else "a number"
+        raise ValueError(f"{name} must be {what} above 0, not {value!r}.")
+
+
+def _as_asked(probabilities: Array, output: Output) -> Array:
+    return probabilities.argmax(-1) if output == "labels" else probabilities
+
+
+def _warn_if_known(known: np.ndarray) -> None:
+    if (known >= 0).any():
+        warn("Rows are classified one by one, so known labels tell nothing about the other rows.")
+
+
+@jax.jit
+def _evidence(mixture: Mixture, rows: tuple[Array, Array]) -> Array:
+    return mixture.evidence(*rows)
+
+
+@functools.partial(jax.jit, static_argnames="output")
+def _mixture_rule(mixture: Mixture, output: Output, rows: tuple[Array, Array]) -> Array:
+    return _as_asked(mixture.posterior(*rows), output)
+
+
+class StyleMixture(FieldEstimator):
+    """The style mixture of Sarkar and Nagy: each field has one of a few fixed styles.
+
+    Every covariance is the identity, so results depend on the unit of the features. `transform`
+    removes the mean shift of a field's likeliest style.
+
+    Args:
+      n_styles: K, the number of styles.
+      rule: "field" infers the style from all of a field's rows, "singlet" from each row alone.
+      random_state: the seed of the first grouping of the training fields.
+      field_column: the name or position of a column of X that holds the field ids.
+    """
+
+    def __init__(
+        self,
+        n_styles: int = 2,
+        rule: str = "field",
+        random_state: int = 0,
+        field_column: str | int | None = None,
+    ) -> None:
+        self.n_styles, self.rule = n_styles, rule
+        self.random_state, self.field_column = random_state, field_column
+
+    def _uses_fields(self, training: bool) -> bool:
+        return training or self.rule == "field"
+
+    def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
+        _check_positive("n_styles", self.n_styles)
+        if self.rule not in ("field", "singlet"):
+            raise ValueError(f"rule must be 'field' or 'singlet', not {self.rule!r}.")
+        mixture, info = fit_mixture(
+            jax.random.key(self.random_state),
+            *(x, y, fields.of_row),
+            n_classes=len(self.classes_),
+            n_fields=len(fields.ids),
+            n_styles=min(self.n_styles, len(fields.ids)),
+        )
+        if info.status == Status.NOT_FINITE:
+            raise ValueError("Training overflowed float32. Rescale the features.")
+        self.model_, self.n_iter_ = jax.device_get(mixture), int(info.steps)
+
+    def _apply(
+        self, x: np.ndarray, fields: Fields | None, known: np.ndarray, output: Output
+    ) -> np.ndarray:
+        mixture, means = jax.device_put(self.model_), self.model_.means
+        width = max(x.shape[1], means[..., 0].size)
+        own = whole = np.zeros((len(x), len(means)))
+        if fields and self.rule == "field":
+            own = map_rows(functools.partial(_evidence, mixture), (x, known), width).astype(float)
+            own -= own.max(1, keepdims=True)
+            whole = np.stack([np.bincount(fields.of_row, e) for e in own.T], 1)[fields.of_row]
+            if output == "rows":
+                shifts = means.mean(1) - np.exp(self.model_.log_shares) @ means.mean(1)
+                return x - shifts[(whole + self.model_.log_shares).argmax(1)]
+        else:
+            _warn_if_known(known)
+            if output == "rows":
+                return x.copy()
+        context = whole - own
+        context -= context.max(1, keepdims=True)  # in float64, since a long field's sums are huge
+        return map_rows(functools.partial(_mixture_rule, mixture, output), (x, context), width)
+
+
+@functools.partial(jax.jit, static_argnames="output")
+def _bilinear_rule(
+    model: Bilinear, settings: Any, output: Output, rows: tuple[Array, Array], weights: Array
+) -> tuple[Array, Array]:
+    def one_field(x: Array, known: Array, weights: Array) -> tuple[Array, Array]:
+        (probabilities, means), info = adapt_bilinear(model, x, weights, known=known, **settings)
+        if output == "rows":
+            return x - (means - model.pooled.means).mean(0), info.status
+        return _as_asked(probabilities, output), info.status
+
+    return jax.vmap(one_field)(*rows, weights)
+
+
+@functools.partial(jax.jit, static_argnames="output")
+def _nearest_mean(
+    subspace: Subspace | None, model: NearestMean, variance: Array, output: Output, x: Array
+) -> Array:
+    scores = model.log_density(x if subspace is None else subspace(x))
+    return _as_asked(jax.nn.softmax(scores / variance), output)
+
+
+class BilinearModel(FieldEstimator):
+    """The asymmetric bilinear model of Tenenbaum and Freeman, fitted to each new field by EM.
+
+    It needs many rows in a field. Without fields it is the nearest class mean. `transform` removes
+    the mean shift of a field's class means.
+
+    Args:
+      n_dims: J, the length of a class's content vector.
+      variance: σ² of rows around their class's mean, in the features' own unit. None takes it
+        from the training rows. Read back as `variance_`.
+      max_steps: the most rounds of EM for a new field. Stopping early is part of the method.
+      field_column: the name or position of a column of X that holds the field ids.
+    """
+
+    def __init__(
+        self,
+        n_dims: int = 4,
+        variance: float | None = None,
+        max_steps: int = 50,
+        field_column: str | int | None = None,
+    ) -> None:
+        self.n_dims, self.variance, self.max_steps = n_dims, variance, max_steps
+        self.field_column = field_column
+
+    def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
+        _check_positive("n_dims", self.n_dims)
+        _check_positive("max_steps", self.max_steps)
+        if self.variance is not None:
+            _check_positive("variance", self.variance, numbers.Real)
+        sizes = {"n_classes": len(self.classes_), "n_fields": len(fields.ids)}
+        if (size := len(self.classes_) * len(fields.ids) * x.shape[1]) > _MOST_CELL_NUMBERS:
+            raise ValueError(
+                f"Classes × fields × features is {size:,}, and the bilinear model's SVD takes at "
+                f"most {_MOST_CELL_NUMBERS:,}. Use fewer fields or features."
+            )
+        self.model_ = jax.device_get(fit_bilinear(x, y, fields.of_row, n_dims=self.n_dims, **sizes))
+        spread = float(np.mean((x - self.model_.pooled.means[y]) ** 2))
+        self.variance_ = self.variance or spread or 1.0
+
+    def _apply(
+        self, x: np.ndarray, fields: Fields | None, known: np.ndarray, output: Output
+    ) -> np.ndarray:
+        model, width = jax.device_put(self.model_), max(x.shape[1], len(self.classes_))
+        if not fields:
+            rule = functools.partial(_nearest_mean, None, model.pooled, self.variance_, output)
+            return x.copy() if output == "rows" else map_rows(rule, x, width)
+        settings = {"variance": self.variance_, "max_steps": self.max_steps}
+        rule = functools.partial(_bilinear_rule, model, settings, output)
+        result, statuses = map_fields(rule, fields, (x, known), width)
+        report_statuses(np.where(statuses == Status.STEP_LIMIT, Status.OK, statuses), fields.ids)
+        return result
+
+
+class Fisherface(FieldEstimator):
+    """PCA, Fisher's discriminant analysis, and the nearest class mean. It ignores fields.
+
+    `subspace_` projects rows on the discriminant axes. `transform` has no style to remove.
+
+    Args:
+      n_components: the discriminant axes to keep. None keeps all: one fewer than the classes.
+      n_principal: the principal components to keep first. None keeps rows less classes, the most
+        for which the scatter within classes has an inverse.
+      field_column: the name or position of a column of X to leave out.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        n_principal: int | None = None,
+        field_column: str | int | None = None,
+    ) -> None:
+        self.n_components, self.n_principal = n_components, n_principal
+        self.field_column = field_column
+
+    def _uses_fields(self, training: bool) -> bool:
+        return False
+
+    def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
+        for name in "n_components", "n_principal":
+            if getattr(self, name) is not None:
+                _check_positive(name, getattr(self, name))
+        classes = len(self.classes_)
+        principal = self.n_principal or min(max(len(x) - classes, 1), x.shape[1])
+        components = self.n_components or min(classes - 1, principal)
+        self.subspace_, self.model_ = jax.device_get(
+            fit_fisherface(x, y, n_classes=classes, n_principal=principal, n_components=components)
+        )
+
+    def _apply(
+        self, x: np.ndarray, fields: Fields | None, known: np.ndarray, output: Output
+    ) -> np.ndarray:
+        _warn_if_known(known)
+        rule = functools.partial(_nearest_mean, self.subspace_, self.model_, 1.0, output)
+        width = max(x.shape[1], len(self.classes_))
+        return x.copy() if output == "rows" else map_rows(rule, x, width)
