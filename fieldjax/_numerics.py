@@ -54,6 +54,26 @@ def map_chunks(function: Callable[[Any], R], rows: Any, size: int) -> R:
 
 def argmax(scores: Array) -> Array:
     """`jnp.argmax` over the last axis, as two plain reductions, which XLA vectorises on CPU."""
+    if scores.shape[-1] < 64:  # too short for vectors to pay
+        return scores.argmax(-1).astype(jnp.int32)
     index = jnp.arange(scores.shape[-1], dtype=jnp.float32)
     is_best = scores >= scores.max(-1, keepdims=True)
     return jnp.where(is_best, index, index[-1]).min(-1).astype(jnp.int32)
+
+
+def one_by_one_on_cpu(function: Callable[..., R]) -> Callable[..., R]:
+    """Makes `vmap` loop over a function that calls LAPACK, where it runs on a CPU.
+
+    A batched LAPACK call blocks one of XLA's threads while it waits for the others, so two such
+    calls at once can hang a machine with two cores for ever.
+    """
+    looped = jax.custom_batching.sequential_vmap(function)
+    return lambda *args: lax.platform_dependent(*args, cpu=looped, default=function)
+
+
+@one_by_one_on_cpu
+def inverse_root(matrix: Array) -> Array:
+    """The upper triangular t for which t @ t.T inverts `matrix`. NaN if it is not positive."""
+    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True).T

@@ -11,7 +11,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import as_float, full_precision
+from fieldjax._numerics import as_float, full_precision, inverse_root
 from fieldjax._pytree import pytree
 from fieldjax._status import Status
 
@@ -69,7 +69,7 @@ class FactoredField:
 
 def _mean(rows: Array, weights: Array) -> Array:
     total = weights.sum()
-    return (weights[:, None] * rows).sum(0) / jnp.where(total > 0, total, 1)
+    return weights @ rows / jnp.where(total > 0, total, 1)
 
 
 def _whiten(a: Array, ridge: Array, by_qr: bool) -> tuple[Array, Array, Array]:
@@ -77,16 +77,16 @@ def _whiten(a: Array, ridge: Array, by_qr: bool) -> tuple[Array, Array, Array]:
 
     Cholesky is several times faster than QR, but squares the condition number.
     """
-    identity = jnp.eye(a.shape[1], dtype=a.dtype)
+    identity, eps = jnp.eye(a.shape[1], dtype=a.dtype), jnp.finfo(a.dtype).eps
     if by_qr:
         q, root = jnp.linalg.qr(jnp.concatenate([a, jnp.sqrt(ridge) * identity]))
+        white, t = q[: len(a)], solve_triangular(root, identity)
+        diagonal, rounding = (root**2).sum(0), (100 * eps) ** 2
     else:
-        root = jax.lax.linalg.cholesky(a.T @ a + ridge * identity, symmetrize_input=False).T
-    t = solve_triangular(root, identity)
-    rounding = jnp.finfo(a.dtype).eps * (100 if by_qr else 4)
-    pivots = jnp.diagonal(root) ** 2 / ((a**2).sum(0) + ridge)
-    regular = (pivots > (rounding**2 if by_qr else rounding)).all()
-    return q[: len(a)] if by_qr else a @ t, t, regular
+        gram = a.T @ a + ridge * identity
+        t = inverse_root(gram)
+        white, diagonal, rounding = a @ t, jnp.diagonal(gram), 4 * eps
+    return white, t, (rounding * diagonal * jnp.diagonal(t) ** 2 < 1).all()
 
 
 def factor_field(

@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -69,22 +71,17 @@ def map_fields(
         batch = min(_power_of_two(len(members)), max(CHUNK // 8 // _power_of_two(size * width), 1))
         batches += [(members[i : i + batch], batch, size) for i in range(0, len(members), batch)]
 
-    def launch(members: np.ndarray, batch: int, size: int) -> tuple[Any, ...]:
+    def run(members: np.ndarray, batch: int, size: int) -> tuple[Any, ...]:
         index, real = fields.padded(np.resize(members, batch), size)
         result = function(jax.tree.map(lambda a: a.take(index, 0), rows), real.astype(np.float32))
+        of_rows, of_fields = jax.device_get(result)
         real[len(members) :] = False
-        return members, index[real], real, result
+        return (index[real], jax.tree.map(lambda a: a[real], of_rows)), (members, of_fields)
 
     by_row = by_field = None
-    for members, index, real, result in _one_ahead(launch(*b) for b in progress(batches, "Fields")):
-        of_rows, of_fields = jax.tree.map(np.asarray, result)
-        if by_row is None:
-            by_row = jax.tree.map(lambda a: _room(len(fields.of_row), a[0]), of_rows)
-            by_field = jax.tree.map(lambda a: _room(len(fields.ids), a), of_fields)
-        for whole, part in zip(*map(jax.tree.leaves, (by_row, of_rows)), strict=True):
-            whole[index] = part[real]
-        for whole, part in zip(*map(jax.tree.leaves, (by_field, of_fields)), strict=True):
-            whole[members] = part[: len(members)]
+    for of_rows, of_fields in _two_at_a_time(run, batches):
+        by_row = _place(by_row, len(fields.of_row), *of_rows)
+        by_field = _place(by_field, len(fields.ids), *of_fields)
     return by_row, by_field
 
 
@@ -93,23 +90,41 @@ def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
     n = len(jax.tree.leaves(rows)[0])
     size = min(_power_of_two(max(n, 8)), max(CHUNK // _power_of_two(width), 256))
 
-    def launch(start: int) -> Any:
-        index = np.arange(start, start + size).clip(max=n - 1)
-        return function(jax.tree.map(lambda a: a.take(index, 0), rows))
+    def run(start: int) -> tuple[np.ndarray, Any]:
+        index = np.arange(start, min(start + size, n))
+        chunk = jax.tree.map(lambda a: a.take(np.resize(index, size), 0), rows)
+        return index, jax.device_get(function(chunk))
 
-    starts = progress(range(0, n, size), "Rows")
-    parts = [jax.tree.map(np.asarray, part) for part in _one_ahead(map(launch, starts))]
-    return jax.tree.map(lambda *part: np.concatenate(part)[:n], *parts)
-
-
-def _room(count: int, like: np.ndarray) -> np.ndarray:
-    return np.empty((count, *like.shape[1:]), like.dtype)
+    whole = None
+    for part in _two_at_a_time(run, [(start,) for start in range(0, n, size)]):
+        whole = _place(whole, n, *part)
+    return whole
 
 
-def _one_ahead(launches: Iterator[Any]) -> Iterator[Any]:
-    """Starts each batch before the last is fetched, so that the host packs while JAX computes."""
-    running = next(launches)
-    for following in launches:
-        yield running
-        running = following
-    yield running
+def _place(whole: Any, length: int, index: np.ndarray, part: Any) -> Any:
+    """Writes the first rows of the pytree `part` into `whole`, which is made on first use."""
+    if whole is None:
+        whole = jax.tree.map(lambda a: np.empty((length, *a.shape[1:]), a.dtype), part)
+    for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
+        target[index] = source[: len(index)]
+    return whole
+
+
+def _two_at_a_time(run: Callable[..., Any], jobs: list[Any]) -> Iterator[Any]:
+    """Yields each run(*job). XLA gives a small batch one core, so a second thread helps."""
+    if len(jobs) == 1:
+        yield run(*jobs[0])
+        return
+    x64, device = jax.enable_x64.value, jax.default_device.value
+
+    def run_as_caller(job: Any) -> Any:
+        with jax.enable_x64(x64), jax.default_device(device):  # these settings are per thread
+            return run(*job)
+
+    with ThreadPoolExecutor(2) as pool:
+        running: deque[Future[Any]] = deque()
+        for job in progress(jobs, "Batches"):
+            running.append(pool.submit(run_as_caller, job))
+            if len(running) > 3:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
