@@ -52,6 +52,21 @@ def map_chunks(function: Callable[[Any], R], rows: Any, size: int) -> R:
     return jax.tree.map(lambda a: a.reshape(count * size, *a.shape[2:])[:n], chunks)
 
 
+def sum_chunks(function: Callable[..., R], rows: Any, weights: Array, size: int) -> R:
+    """Adds up `function(*rows, weights)` over chunks of rows, without copying the whole of them."""
+    n = len(weights)
+    if n <= size:
+        return function(*rows, weights)
+
+    def chunk(k: Any) -> R:
+        first = jnp.minimum(k * size, n - size)  # the last chunk overlaps the one before
+        *some, w = (lax.dynamic_slice_in_dim(a, first, size) for a in (*rows, weights))
+        return function(*some, w * (first + jnp.arange(size) >= k * size))
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk, 0))
+    return lax.fori_loop(0, -(-n // size), lambda k, t: jax.tree.map(jnp.add, t, chunk(k)), zeros)
+
+
 def argmax(scores: Array) -> Array:
     """`jnp.argmax` over the last axis, as two plain reductions, which XLA vectorises on CPU."""
     if scores.shape[-1] < 64:  # too short for vectors to pay

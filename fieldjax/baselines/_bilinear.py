@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import argmax, as_float, full_precision
+from fieldjax._numerics import argmax, as_float, full_precision, inverse_root
 from fieldjax._pytree import pytree
 from fieldjax._status import Info, Status
 from fieldjax.field._class_model import NearestMean
@@ -86,7 +86,8 @@ def adapt_bilinear(
         # Where the field's classes leave part of the style open, that part stays as usual.
         gram = content.T @ (counts * content)
         gram += 1e-4 * (counts.max() + 1) * jnp.eye(len(gram), dtype=x.dtype)
-        means = usual_means + content @ jnp.linalg.solve(gram, content.T @ moves)
+        basis = content @ inverse_root(gram)
+        means = usual_means + basis @ (basis.T @ moves)
         scores = NearestMean(means, pooled.counts).log_density(x) / variance
         scores = jnp.where(possible, scores, -jnp.inf)
         after = jax.nn.softmax(scores)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import as_float, full_precision
+from fieldjax._numerics import CHUNK, as_float, full_precision, sum_chunks
 from fieldjax._pytree import pytree
 
 
@@ -57,20 +57,29 @@ def fit_fda(
     chex.assert_rank(x, 2)
     chex.assert_shape(y, (len(x),))
     _check_components(n_components, min(n_classes - 1, x.shape[1]), "classes and features")
-    centre = x[0] + (x - x[0]).mean(0)  # exact for a constant column, whose scale must be 0
-    x = x - centre
-    counts = jnp.bincount(y, length=n_classes).astype(x.dtype)[:, None]
-    means = jax.ops.segment_sum(x, y, n_classes) / jnp.maximum(counts, 1)
-    residuals = x - means[y]
-    within = residuals.T @ residuals / len(x)
-    between = (counts * means).T @ means / len(x)
+    ones, size = jnp.ones(len(x), x.dtype), max(4 * CHUNK // x.shape[1], n_classes)
+
+    def class_sums(rows: Array, y: Array, weights: Array) -> Array:
+        # From the first row, so that a constant column has exactly no variance.
+        return jax.ops.segment_sum(weights[:, None] * (rows - x[0]), y, n_classes)
+
+    def scatter(rows: Array, y: Array, weights: Array) -> Array:
+        residuals = weights[:, None] * (rows - x[0] - means[y])
+        return residuals.T @ residuals
+
+    counts = jnp.bincount(y, length=n_classes).astype(x.dtype)
+    means = sum_chunks(class_sums, (x, y), ones, size) / jnp.maximum(counts, 1)[:, None]
+    centre = counts @ means / len(x)
+    within = sum_chunks(scatter, (x, y), ones, size) / len(x)
+    between = (means - centre).T * counts @ (means - centre) / len(x)
 
     # Work with correlations, so that the units of the features change nothing.
     variance = jnp.diag(within) + 1e-6 * jnp.diag(between)
     scale = jnp.where(variance > 0, jax.lax.rsqrt(variance), 0)
     spread, basis = jnp.linalg.eigh(scale[:, None] * within * scale)
     whiten = scale[:, None] * basis * jax.lax.rsqrt(jnp.maximum(spread, 0) + shrinkage)
-    return Subspace(centre, whiten @ _leading_axes(whiten.T @ between @ whiten, n_components))
+    axes = whiten @ _leading_axes(whiten.T @ between @ whiten, n_components)
+    return Subspace(x[0] + centre, axes)
 
 
 def _leading_axes(scatter: Array, count: int) -> Array:

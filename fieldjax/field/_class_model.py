@@ -5,12 +5,12 @@ from typing import Any, Protocol, Self
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import as_float, full_precision
+from fieldjax._numerics import CHUNK, as_float, full_precision, map_chunks, sum_chunks
 from fieldjax._pytree import pytree
-from fieldjax.field._snt import row_weights
+from fieldjax.field._snt import FactoredField, row_weights
 
 
 class ClassModel(Protocol):
@@ -27,6 +27,12 @@ class ClassModel(Protocol):
 
     def refit(self, sums: Any) -> Self:
         """The model of the rows that gave `sums`."""
+
+
+def field_targets(model: ClassModel, field: FactoredField, y: Array) -> Array:
+    """The model's targets for a field. One whose targets depend on the whole field has a method."""
+    whole = getattr(model, "field_targets", None)
+    return whole(field, y) if whole else model.targets(field.x, y)
 
 
 @pytree
@@ -47,7 +53,8 @@ class NearestMean:
         weights = row_weights(x, weights)
         start = jnp.broadcast_to(x[weights.argmax()], (n_classes, x.shape[1]))
         model = cls(start, jnp.zeros(n_classes, x.dtype))
-        return model.refit(model.sums(x, y, weights))
+        size = max(CHUNK // x.shape[1], n_classes)
+        return model.refit(sum_chunks(model.sums, (x, y), weights, size))
 
     @full_precision
     def log_density(self, z: Array) -> Array:
@@ -55,6 +62,25 @@ class NearestMean:
         z, means = z - centre, self.means - centre
         bias = jnp.where(self.counts > 0, -(means**2).sum(1) / 2, -jnp.inf)
         return z @ means.T + bias - (z**2).sum(1, keepdims=True) / 2
+
+    def likeliest(self, z: Array, count: int) -> tuple[Array, Array]:
+        """Log densities and class numbers, each [rows, count], the likeliest first."""
+
+        def best(z: Array) -> tuple[Array, Array]:
+            scores, classes = lax.top_k(self.log_density(z), min(count, len(self.means)))
+            return scores, classes
+
+        return map_chunks(best, z, max(CHUNK // len(self.means), 64))
+
+    def log_density_among(self, z: Array, classes: Array) -> Array:
+        """Of z [rows, versions, features] in classes [rows, k], as [rows, versions, k]."""
+
+        def score(rows: tuple[Array, Array]) -> Array:
+            z, classes = rows
+            squares = ((z[:, :, None] - jnp.asarray(self.means)[classes][:, None]) ** 2).sum(3)
+            return jnp.where(jnp.asarray(self.counts)[classes][:, None] > 0, -squares / 2, -jnp.inf)
+
+        return map_chunks(score, (z, classes), CHUNK // (z[0].size * classes.shape[1]))
 
     def targets(self, x: Array, y: Array) -> Array:
         return jnp.asarray(self.means)[y]

@@ -11,8 +11,10 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fieldjax._numerics import CHUNK, as_float, full_precision, map_chunks
+from fieldjax._pytree import pytree
 from fieldjax._status import Info, Status
-from fieldjax.field._class_model import ClassModel
+from fieldjax.field._class_model import ClassModel, NearestMean, field_targets
+from fieldjax.field._class_sums import sum_field
 from fieldjax.field._snt import FactoredField, Style, factor_field, row_weights
 
 Model = TypeVar("Model", bound=ClassModel)
@@ -26,6 +28,48 @@ def _each_field(function: Callable[..., Any], like: Array, *fields: Any) -> Any:
 
 def _add(parts: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *terms: functools.reduce(jnp.add, terms), *parts)
+
+
+@pytree
+class _LabelledFields:
+    """Stacked fields for any class model. `SummedFields` has the same methods, for NCM alone."""
+
+    fields: FactoredField
+    y: Array
+
+    @property
+    def status(self) -> Array:
+        return self.fields.status
+
+    def _each(self, function: Callable[[FactoredField, Array], Any]) -> Any:
+        return _each_field(function, self.fields.x, self.fields, self.y)
+
+    def raw_loss(self, model: ClassModel) -> Array:
+        def loss(field: FactoredField, y: Array) -> Array:
+            return field.weights @ ((model.targets(field.x, y) - field.x) ** 2).sum(1) / 2
+
+        return self._each(loss).sum()
+
+    def normalized(self, model: ClassModel) -> tuple[Any, Array]:
+        z, losses = self._each(lambda field, y: field.normalize(field_targets(model, field, y)))
+        sums = model.sums(z.reshape(-1, z.shape[2]), self.y.ravel(), self.fields.weights.ravel())
+        return sums, losses.sum()
+
+    def styles(self, model: ClassModel, moved: Array) -> Style:
+        def style(field: FactoredField, y: Array) -> Style:
+            return field.style(jnp.where(moved, field_targets(model, field, y), field.x))
+
+        return self._each(style)
+
+
+def _prepare(model: ClassModel, x: Array, y: Array, weights: Array, **penalties: Any) -> Any:
+    """All that the rounds need of one bucket."""
+    _, rows, features = x.shape
+    if type(model) is NearestMean and features < rows and len(model.means) <= 2 * rows:
+        summed = functools.partial(sum_field, classes=len(model.means), **penalties)
+        return _each_field(summed, x, x, y, weights)
+    factor = functools.partial(factor_field, **penalties)
+    return _LabelledFields(_each_field(factor, x, x, weights), y)
 
 
 @jax.jit
@@ -62,33 +106,27 @@ def fit_fbm(
     for bucket, labels in zip(xs, ys, strict=True):
         chex.assert_rank(bucket, 3)
         chex.assert_shape(labels, bucket.shape[:2])
-    factor = functools.partial(factor_field, beta=beta, gamma=gamma)
-    buckets = [(_each_field(factor, x, x, w), y) for x, y, w in zip(xs, ys, ws, strict=True)]
-
-    def each_bucket(function: Callable[[FactoredField, Array], Any]) -> list[Any]:
-        return [_each_field(function, fields.x, fields, y) for fields, y in buckets]
+    buckets = [
+        _prepare(model, *bucket, beta=beta, gamma=gamma) for bucket in zip(xs, ys, ws, strict=True)
+    ]
 
     def one_round(state: tuple[Model, Model, Array, Array]) -> tuple[Model, Model, Array, Array]:
         _, model, rounds, _ = state
-        zs, losses = zip(*each_bucket(lambda f, y: f.normalize(model.targets(f.x, y))), strict=True)
-        sums = [
-            model.sums(z.reshape(-1, z.shape[2]), y.ravel(), w.ravel())
-            for z, y, w in zip(zs, ys, ws, strict=True)
-        ]
-        return model, model.refit(_add(sums)), rounds + 1, jnp.concatenate(losses).sum()
+        sums, objective = _add([bucket.normalized(model) for bucket in buckets])
+        return model, model.refit(sums), rounds + 1, objective
 
-    def loss_of_raw_rows(field: FactoredField, y: Array) -> Array:
-        return field.weights @ ((model.targets(field.x, y) - field.x) ** 2).sum(1) / 2
-
-    start = model, model, jnp.int32(0), jnp.concatenate(each_bucket(loss_of_raw_rows)).sum()
-    previous, fitted, rounds, objective = lax.while_loop(
-        lambda state: (state[2] < max_iter) & jnp.isfinite(state[3]), one_round, start
+    raw_loss = lax.cond(
+        jnp.asarray(max_iter) > 0,
+        lambda: jnp.zeros((), xs[0].dtype),  # the first round replaces it
+        lambda: _add([bucket.raw_loss(model) for bucket in buckets]),
     )
-
-    def last_style(field: FactoredField, y: Array) -> Style:
-        return field.style(jnp.where(rounds > 0, previous.targets(field.x, y), field.x))
-
-    styles = jax.tree.map(lambda *parts: jnp.concatenate(parts), *each_bucket(last_style))
-    worst = jnp.concatenate([fields.status for fields, _ in buckets]).max()
+    previous, fitted, rounds, objective = lax.while_loop(
+        lambda state: (state[2] < max_iter) & jnp.isfinite(state[3]),
+        one_round,
+        (model, model, jnp.int32(0), raw_loss),
+    )
+    each_styles = [bucket.styles(previous, rounds > 0) for bucket in buckets]
+    styles = jax.tree.map(lambda *parts: jnp.concatenate(parts), *each_styles)
+    worst = jnp.concatenate([bucket.status for bucket in buckets]).max()
     status = jnp.where(jnp.isfinite(objective), worst * (rounds > 0), Status.NOT_FINITE)
     return (fitted, styles), Info(rounds, objective, status.astype(jnp.int32))

@@ -1,12 +1,17 @@
 """Kimura's modified quadratic discriminant function (MQDF), with the targets of eq. 18-21."""
 
+import dataclasses
+from collections.abc import Callable
+from typing import Self
+
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import CHUNK, as_float, full_precision, map_chunks
+from fieldjax._numerics import CHUNK, as_float, full_precision, map_chunks, one_by_one_on_cpu
 from fieldjax._pytree import pytree
 from fieldjax.field._class_model import NearestMean
+from fieldjax.field._shortlist import SCREENED, map_by_class
 from fieldjax.field._snt import row_weights
 
 
@@ -20,6 +25,7 @@ class Mqdf:
     traces: Array  # [classes]: the sum of all of a class's eigenvalues
     n_axes: Array  # how many of the T axes are used. It is traced, so that it can be swept.
     delta: Array  # how many standard deviations a target may lie from its mean (eq. 20)
+    smoothing: Array  # σ² over its estimate. Axes from few rows are noisy, which more makes up for.
 
     @classmethod
     def fit(
@@ -30,48 +36,96 @@ class Mqdf:
         n_axes: int,
         delta: ArrayLike = 1.0,
         weights: ArrayLike | None = None,
-    ) -> "Mqdf":
+        smoothing: ArrayLike = 1.0,
+    ) -> Self:
         """The model of rows x [rows, features] with labels y [rows] in range(n_classes)."""
         x, y = as_float(x), jnp.asarray(y)
         centres = NearestMean.fit(x, y, n_classes, weights)
         axes = jnp.zeros((n_classes, min(n_axes, x.shape[1]), x.shape[1]), x.dtype)
-        kept, delta = jnp.asarray(axes.shape[1], x.dtype), jnp.asarray(delta, x.dtype)
-        model = cls(centres, axes, axes[..., 0], centres.counts, kept, delta)
+        settings = (jnp.asarray(value, x.dtype) for value in (axes.shape[1], delta, smoothing))
+        model = cls(centres, axes, axes[..., 0], centres.counts, *settings)
         return model.refit(model.sums(x, y, row_weights(x, weights)))
 
     @full_precision
     def log_density(self, z: Array) -> Array:
-        classes, n_axes, features = self.axes.shape
-        centre = self.centres.means.mean(0)
-        means_along = jnp.einsum("ctd,cd->ct", self.axes, self.centres.means - centre)
-        variances, minor = self._spectrum()
-        relief = 1 / minor - 1 / variances
-        log_det = jnp.log(variances).sum(1) + (features - n_axes) * jnp.log(minor)
+        centre = self.centres.means.mean(0)  # or an offset cancels in float32
+        stretch, log_det, minor = self._terms()
+        size = max(CHUNK // max(len(z) * self.axes.shape[1], 1), 1)
 
-        def score(z: Array) -> Array:
-            along = jnp.einsum("nd,ctd->nct", z - centre, self.axes) - means_along
-            spherical = self.centres.log_density(z) / minor
-            return spherical + ((relief * along**2).sum(2) - log_det) / 2
+        def squares(some: tuple[Array, Array, Array]) -> Array:
+            stretch, axes, means = some
+            axes = stretch[..., None] * axes
+            along = jnp.einsum("ctd,nd->ctn", axes, z - centre)
+            return ((along - jnp.einsum("ctd,cd->ct", axes, means)[..., None]) ** 2).sum(1)
 
-        return map_chunks(score, z, max(CHUNK // (classes * max(n_axes, 1)), 64))
+        relief = map_chunks(squares, (stretch, self.axes, self.centres.means - centre), size).T
+        return self.centres.log_density(z) / minor + (relief - log_det) / 2
 
     @full_precision
-    def targets(self, x: Array, y: Array) -> Array:
-        def project(rows: tuple[Array, Array]) -> Array:
-            x, y = rows
-            mean, axes = self.centres.targets(x, y), jnp.asarray(self.axes)[y]
-            reach = self.delta * jnp.sqrt(jnp.maximum(jnp.asarray(self.variances)[y], 0))
-            alpha = jnp.clip((axes * (x - mean)[:, None]).sum(2), -reach, reach)
-            return mean + (alpha[..., None] * axes).sum(1)
+    def likeliest(self, z: Array, count: int) -> tuple[Array, Array]:
+        """Log densities and class numbers, each [rows, count], from the classes of nearest mean."""
+        axes, means = jnp.asarray(self.axes), jnp.asarray(self.centres.means)
+        stretch, log_det, minor = self._terms()
 
-        return map_chunks(project, (x, y), CHUNK // max(self.axes[0].size, 1))
+        def best(z: Array) -> tuple[Array, Array]:
+            def squares(rows: Array, c: Array) -> Array:
+                along = jnp.einsum("bnd,btd->bnt", z[rows] - means[c, None], axes[c])
+                return ((stretch[c, None] * along) ** 2).sum(2)
+
+            spherical, classes = self.centres.likeliest(z, SCREENED)
+            relief = map_by_class(squares, classes, len(axes), z.shape[1])
+            scores = spherical / minor + (relief - log_det[classes]) / 2
+            scores, places = lax.top_k(scores, min(count, scores.shape[1]))
+            return scores, jnp.take_along_axis(classes, places, 1)
+
+        return map_chunks(best, z, CHUNK // SCREENED)
+
+    @full_precision
+    def log_density_among(self, z: Array, classes: Array) -> Array:
+        """Of z [rows, versions, features] in classes [rows, k], as [rows, versions, k]."""
+        stretch, log_det, minor = self._terms()
+
+        def squares(rows: tuple[Array, Array]) -> Array:
+            z, c = rows
+            axes, means = jnp.asarray(self.axes)[c], jnp.asarray(self.centres.means)[c]
+            along = jnp.einsum("nktd,nkd->nkt", axes, z[:, :1] - means)[:, None]
+            if z.shape[1] > 1:
+                along += jnp.einsum("nvd,nktd->nvkt", z - z[:, :1], axes)
+            return ((stretch[c][:, None] * along) ** 2).sum(3)
+
+        size = CHUNK // max(self.axes[0].size * classes.shape[1], 1)
+        relief = map_chunks(squares, (z, classes), size)
+        spherical = self.centres.log_density_among(z, classes)
+        return spherical / minor + (relief - log_det[classes][:, None]) / 2
+
+    def targets(self, x: Array, y: Array) -> Array:
+        means = self.centres.targets(x, y)
+
+        def clip(along: Array, y: Array) -> Array:
+            reach = self.delta * jnp.sqrt(jnp.maximum(jnp.asarray(self.variances)[y], 0))
+            return jnp.clip(along, -reach, reach)
+
+        return lax.cond(
+            self.delta > 0, lambda: means + self._on_axes(clip, x - means, y), lambda: means
+        )
+
+    @full_precision
+    def _on_axes(self, change: Callable[[Array, Array], Array], v: Array, y: Array) -> Array:
+        """Projects each vector on the axes of its class y, with its coordinates changed."""
+
+        def project(rows: tuple[Array, Array]) -> Array:
+            v, y = rows
+            axes = jnp.asarray(self.axes)[y]
+            return jnp.einsum("nt,ntd->nd", change(jnp.einsum("ntd,nd->nt", axes, v), y), axes)
+
+        return map_chunks(project, (v, y), CHUNK // max(self.axes[0].size, 1))
 
     @full_precision
     def sums(self, z: Array, y: Array, weights: Array) -> tuple[tuple[Array, Array], Array]:
         deviations = jnp.sqrt(weights)[:, None] * self.centres.deviations(z, y, weights)
         return self.centres.sums(z, y, weights), class_scatter(deviations, y, len(self.axes))
 
-    def refit(self, sums: tuple[tuple[Array, Array], Array]) -> "Mqdf":
+    def refit(self, sums: tuple[tuple[Array, Array], Array]) -> Self:
         (counts, moves), scatter = sums
         n_axes = self.axes.shape[1]
         safe_counts = jnp.where(counts > 0, counts, 1)
@@ -79,19 +133,26 @@ class Mqdf:
         def main_axes(one: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             count, move, scatter = one
             scatter -= jnp.outer(move, move) / count
-            values, vectors = jnp.linalg.eigh(scatter)
+            values, vectors = one_by_one_on_cpu(lambda a: jnp.linalg.eigh(a))(scatter)
             return values[::-1][:n_axes], vectors.T[::-1][:n_axes], jnp.trace(scatter)
 
         major, axes, total = lax.map(main_axes, (safe_counts, moves, scatter))
         centres = self.centres.refit((counts, moves))
-        return Mqdf(
-            centres,
-            axes,
-            major / safe_counts[:, None],
-            total / safe_counts,
-            self.n_axes,
-            self.delta,
+        variances, traces = major / safe_counts[:, None], total / safe_counts
+        return dataclasses.replace(
+            self, centres=centres, axes=axes, variances=variances, traces=traces
         )
+
+    def _terms(self) -> tuple[Array, Array, Array]:
+        """√(1/σ² - 1/λ) as [classes, T], each class's log det Σ, and σ².
+
+        Callers square it with the coordinates, because jaxlib 0.10 on CPU miscompiles a large
+        sum of products with a broadcast factor, if anything is added to that sum.
+        """
+        _, n_axes, features = self.axes.shape
+        variances, minor = self._spectrum()
+        log_det = jnp.log(variances).sum(1) + (features - n_axes) * jnp.log(minor)
+        return jnp.sqrt((variances - minor) / variances / minor), log_det, minor
 
     def _spectrum(self) -> tuple[Array, Array]:
         """λ [classes, T], where an axis that is not kept has σ²; and σ²."""
@@ -105,7 +166,7 @@ class Mqdf:
         off_axes = counts @ jnp.maximum(self.traces - kept.sum(1), 0)
         freedom = (features - self.n_axes) * jnp.maximum(counts - 1 - self.n_axes, 0).sum()
         minor = jnp.where(self.n_axes < features, (off_axes + average) / (freedom + 1), 0)
-        minor = jnp.maximum(minor, 1e-4 * jnp.where(average > 0, average, 1))
+        minor = jnp.maximum(self.smoothing * minor, 1e-4 * jnp.where(average > 0, average, 1))
         return jnp.maximum(kept, minor), minor
 
 

@@ -3,7 +3,9 @@
 FDR is `bdr(model, style(x))`, and FDR+TBR is `tbr(model, style(x))`, for a training field's style.
 """
 
+import functools
 from collections.abc import Callable
+from typing import cast
 
 import chex
 import jax
@@ -14,7 +16,8 @@ from jax.typing import ArrayLike
 from fieldjax._numerics import CHUNK, argmax, as_float, full_precision, map_chunks
 from fieldjax._pytree import pytree
 from fieldjax._status import Info, Status
-from fieldjax.field._class_model import ClassModel
+from fieldjax.field._class_model import ClassModel, field_targets
+from fieldjax.field._shortlist import SCREENED, TRACKED, VOTED, Shortlisting
 from fieldjax.field._snt import Style, factor_field, row_weights
 
 
@@ -29,13 +32,22 @@ class Transfer:
 
 def _best_class(score: Callable[[Array], Array], x: Array) -> Array:
     classes = jax.eval_shape(score, x[:1]).shape[1]
-    return map_chunks(lambda rows: argmax(score(rows)), x, max(CHUNK // classes, 64))
+    return map_chunks(lambda rows: argmax(score(rows)), x, max(CHUNK // classes, 256))
 
 
-@jax.jit
-def bdr(model: ClassModel, x: ArrayLike) -> Array:
-    """The Bayes Decision Rule (eq. 9): the class of each row of x [rows, features]."""
+def _best_among(scores: Array, classes: Array) -> Array:
+    return jnp.take_along_axis(classes, scores.argmax(1, keepdims=True), 1)[:, 0]
+
+
+@functools.partial(jax.jit, static_argnames="shortlist")
+def bdr(model: ClassModel, x: ArrayLike, *, shortlist: bool = False) -> Array:
+    """The Bayes Decision Rule (eq. 9): the class of each row of x [rows, features].
+
+    With `shortlist`, `Mqdf` scores only the 128 classes of nearest mean.
+    """
     chex.assert_rank(x, 2)
+    if shortlist:
+        return cast(Shortlisting, model).likeliest(as_float(x), 1)[1][:, 0]
     return _best_class(model.log_density, as_float(x))
 
 
@@ -48,14 +60,36 @@ def voted_log_density(model: ClassModel, styles: Style, x: Array) -> Array:
     return lax.scan(vote, jnp.full_like(model.log_density(x), -jnp.inf), styles)[0]
 
 
-@jax.jit
-def vdr(model: ClassModel, styles: Style, x: ArrayLike) -> Array:
-    """The Voted Decision Rule (eq. 10): each row is tried in every one of the stacked styles."""
+@full_precision
+def shortlisted(model: ClassModel, styles: Style | None, x: Array) -> tuple[Array, Array]:
+    """Log densities and numbers of each row's likeliest classes, by VDR if there are styles."""
+    model = cast(Shortlisting, model)
+    if styles is None:
+        return model.likeliest(x, SCREENED)
+    _, classes = model.likeliest(x @ styles.matrix.mean(0) + styles.shift.mean(0), VOTED)
+    matrices = styles.matrix.swapaxes(0, 1).reshape(x.shape[1], -1)
+
+    def vote(rows: tuple[Array, Array]) -> Array:
+        x, classes = rows
+        z = (x @ matrices).reshape(len(x), *styles.shift.shape) + styles.shift
+        return jax.nn.logsumexp(model.log_density_among(z, classes), 1)
+
+    return map_chunks(vote, (x, classes), 4 * CHUNK // styles.shift.size), classes
+
+
+@functools.partial(jax.jit, static_argnames="shortlist")
+def vdr(model: ClassModel, styles: Style, x: ArrayLike, *, shortlist: bool = False) -> Array:
+    """The Voted Decision Rule (eq. 10): each row is tried in every one of the stacked styles.
+
+    With `shortlist`, they vote only on the 16 classes that are likeliest in their mean style.
+    """
     chex.assert_rank([x, styles.matrix], [2, 3])
+    if shortlist:
+        return _best_among(*shortlisted(model, styles, as_float(x)))
     return _best_class(lambda rows: voted_log_density(model, styles, rows), as_float(x))
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames="shortlist")
 @full_precision
 def tbr(
     model: ClassModel,
@@ -66,6 +100,7 @@ def tbr(
     gamma: ArrayLike = 0.0,
     known: ArrayLike | None = None,
     max_steps: ArrayLike = 100,
+    shortlist: bool = False,
 ) -> tuple[Transfer, Info]:
     """The Transfer Bayesian Rule (eq. 13): labels and style of one new field, by self-training.
 
@@ -78,6 +113,8 @@ def tbr(
       beta, gamma: the penalties of `solve_snt`.
       known: [rows] class numbers to hold fixed, and -1 elsewhere.
       max_steps: the most SNTs to solve, and one at least.
+      shortlist: for thousands of classes. After the first step, each row moves among its 8
+        likeliest classes only. The lists are made again if a row ends in the lower half of its own.
 
     Returns:
       The `.labels`, normalised `.rows` and `.style`, and an `Info` whose objective is eq. 22.
@@ -88,26 +125,45 @@ def tbr(
     given = jnp.full(len(x), -1) if known is None else jnp.asarray(known)
     chex.assert_shape(given, (len(x),))
 
-    def label(z: Array) -> Array:
-        return jnp.where(field.weights > 0, jnp.where(given < 0, bdr(model, z), given), 0)
+    State = tuple[Array, Array, Array]  # the labels before and after a step, and the steps taken
 
-    def moving(state: tuple[Array, Array, Array]) -> Array:
-        before, labels, _ = state
-        return (before != labels).any()
+    def held(labels: Array) -> Array:
+        return jnp.where(field.weights > 0, jnp.where(given < 0, labels, given), 0)
 
-    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def moving(state: State) -> Array:
+        return (state[0] != state[1]).any()
+
+    def going(state: State) -> Array:
+        return moving(state) & (state[2] < jnp.maximum(max_steps, 1))
+
+    def normalized(labels: Array) -> Array:
+        return field.normalize(field_targets(model, field, labels))[0]
+
+    def step(state: State) -> State:
         _, labels, steps = state
-        z, _ = field.normalize(model.targets(field.x, labels))
-        return labels, label(z), steps + 1
+        return labels, held(bdr(model, normalized(labels))), steps + 1
 
-    first = label(field.x)
-    end = lax.while_loop(
-        lambda state: moving(state) & (state[2] < jnp.maximum(max_steps, 1)),
-        step,
-        (first - 1, first, jnp.int32(0)),
-    )
+    def step_and_settle(state: State) -> State:
+        """One step among all classes, and then steps among the likeliest until they settle."""
+        (_, labels, steps), listing = state, cast(Shortlisting, model)
+        _, classes = listing.likeliest(normalized(labels), TRACKED)
+
+        def short_step(state: State) -> State:
+            _, labels, steps = state
+            scores = listing.log_density_among(normalized(labels)[:, None], classes)[:, 0]
+            return labels, held(_best_among(scores, classes)), steps + 1
+
+        state = labels, held(classes[:, 0]), steps + 1
+        before, labels, steps = lax.while_loop(going, short_step, state)
+        free = (field.weights > 0) & (given < 0)
+        outgrown = (free[:, None] & (classes[:, TRACKED // 2 :] == labels[:, None])).any()
+        return jnp.where(outgrown & (steps < max_steps), labels - 1, before), labels, steps
+
+    first = held(bdr(model, field.x, shortlist=shortlist))
+    start = first - 1, first, jnp.int32(0)
+    end = lax.while_loop(going, step_and_settle if shortlist else step, start)
     before, labels, steps = end
-    targets = model.targets(field.x, before)
+    targets = field_targets(model, field, before)
     z, objective = field.normalize(targets)
     status = jnp.maximum(field.status, jnp.where(moving(end), Status.STEP_LIMIT, Status.OK))
     return Transfer(labels, z, field.style(targets)), Info(steps, objective, status)

@@ -40,6 +40,7 @@ class FactoredField:
     pull: Array  # [features]
     freedom: Array  # 1 / (1 + γ̃): the share of the shift that its penalty lets through
     status: Array
+    inverse: Array | None  # [features, features]: P⁻¹, where the rows outnumber the features
 
     def _residuals(self, targets: Array) -> tuple[Array, Array]:
         residuals = jnp.where(self.weights[:, None] > 0, targets - self.x, 0)
@@ -49,13 +50,8 @@ class FactoredField:
     def style(self, targets: Array) -> Style:
         """The SNT that brings the rows nearest to `targets`."""
         centred, mean = self._residuals(targets)
-        identity = jnp.eye(len(mean), dtype=mean.dtype)
-        matrix = identity + self.gain @ centred + jnp.outer(self.pull, mean)
-        # From the rounded matrix, so that its rounding cancels on rows far from the origin.
-        shift = self.freedom * (mean - self.mean @ (matrix - identity))
-        finite = jnp.isfinite(matrix).all() & jnp.isfinite(shift).all()
-        status = jnp.where(finite, self.status, Status.NOT_FINITE).astype(jnp.int32)
-        return Style(jnp.where(finite, matrix, identity), jnp.where(finite, shift, 0), status)
+        change = self.gain @ centred + jnp.outer(self.pull, mean)
+        return style_of(change, self.mean, mean, self.freedom, self.status)
 
     def normalize(self, targets: Array) -> tuple[Array, Array]:
         """The rows under that SNT, and the value of eq. 22. Few rows need no d × d matrix."""
@@ -65,6 +61,17 @@ class FactoredField:
         z = self.x + jnp.linalg.multi_dot([x, self.gain, centred]) + shift
         # At a ridge regression's optimum, loss plus penalty is this inner product.
         return z, self.weights @ ((centred + mean) * (targets - z)).sum(1) / 2
+
+
+def style_of(change: Array, mean: Array, residual: Array, freedom: Array, status: Array) -> Style:
+    """The SNT with A = I + change, for rows of that mean and mean residual."""
+    identity = jnp.eye(len(mean), dtype=mean.dtype)
+    matrix = identity + change
+    # From the rounded matrix, so that its rounding cancels on rows far from the origin.
+    shift = freedom * (residual - mean @ (matrix - identity))
+    finite = jnp.isfinite(matrix).all() & jnp.isfinite(shift).all()
+    status = jnp.where(finite, status, Status.NOT_FINITE).astype(jnp.int32)
+    return Style(jnp.where(finite, matrix, identity), jnp.where(finite, shift, 0), status)
 
 
 def _mean(rows: Array, weights: Array) -> Array:
@@ -118,7 +125,10 @@ def factor_field(
     status = jnp.where(regular | (weights.sum() == 0), Status.OK, Status.SINGULAR)
     status = jnp.where(jnp.isfinite(energy + root_weights.sum()), status, Status.NOT_FINITE)
     gain, pull, freedom = (jnp.where(regular, part, 0) for part in (gain, pull, freedom))
-    return FactoredField(x, weights, mean, gain, pull, freedom, status.astype(jnp.int32))
+    inverse = None
+    if rows > features:
+        inverse = jnp.where(regular, t @ t.T - jnp.outer(pull, solved_mean), 0)
+    return FactoredField(x, weights, mean, gain, pull, freedom, status.astype(jnp.int32), inverse)
 
 
 def row_weights(x: Array, weights: ArrayLike | None) -> Array:

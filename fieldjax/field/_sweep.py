@@ -86,13 +86,13 @@ def fold_models(fit: Callable[..., ClassModel], folds: Folds) -> ClassModel:
 
 
 @jax.jit
-def errors_by_axes(models: Mqdf, folds: Folds, grid: Array) -> Array:
-    """Counts of wrong rows under each fold's plain MQDF, for each number of axes in `grid`."""
+def errors_by_shape(models: Mqdf, folds: Folds, grid: dict[str, Array]) -> Array:
+    """Counts of wrong rows under each fold's plain MQDF, for each `n_axes` and `smoothing`."""
 
     def one_fold(fold: tuple[Mqdf, Array, Array]) -> Array:
         model, tested, test = fold
         x, y = folds.x[tested].reshape(test.size, -1), folds.y[tested].ravel()
-        labels = lax.map(lambda n_axes: bdr(dataclasses.replace(model, n_axes=n_axes), x), grid)
+        labels = lax.map(lambda shape: bdr(dataclasses.replace(model, **shape), x), grid)
         return ((labels != y) * test.ravel()).sum(1)
 
     return lax.map(one_fold, (models, folds.test_fields, folds.test)).sum(0)

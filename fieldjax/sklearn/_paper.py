@@ -1,8 +1,10 @@
 """The field paper's two estimators."""
 
+import copy
 import dataclasses
 import functools
 import numbers
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,23 +16,36 @@ from jax import Array
 from fieldjax._status import Status
 from fieldjax.field._class_model import ClassModel, NearestMean
 from fieldjax.field._fbm import fit_fbm
+from fieldjax.field._mahalanobis import MahalanobisMqdf
 from fieldjax.field._mqdf import Mqdf
-from fieldjax.field._rules import bdr, tbr, vdr, voted_log_density
+from fieldjax.field._rules import bdr, shortlisted, tbr, vdr, voted_log_density
+from fieldjax.field._shortlist import SCREENED, spread
 from fieldjax.field._snt import Style
 from fieldjax.field._sweep import Folds
 from fieldjax.sklearn._base import FieldEstimator, Output, report_statuses
 from fieldjax.sklearn._batches import Fields, map_fields, map_rows
 from fieldjax.sklearn._calibration import fit_temperature
+from fieldjax.sklearn._descent import descend, hold_out
+from fieldjax.sklearn._labelled import Labelled
 from fieldjax.sklearn._selection import (
+    GRIDS,
+    ROUNDS,
+    SHAPES,
     UNVALIDATED,
     choose,
-    choose_axes,
+    choose_shape,
     class_model_fitter,
     make_folds,
+    shape_grids,
 )
 from fieldjax.sklearn._validation import check_number, warn
 
 RULES = "bdr", "vdr", "fdr", "tbr", "fdr+tbr"
+SNTS = {"projection": Mqdf, "mahalanobis": MahalanobisMqdf}
+_SHORTLIST_FROM = 8 * SCREENED  # classes
+_MOST_SWEPT_CLASSES = 256  # with more, a sweep's sample has too few rows of each
+_MOST_SWEPT_WORK = 3e8  # classes × features³, for MQDF's eigenvectors
+_DESCENT_START = {"beta": 0.3, "max_iter": 1, "gamma": 0.0, "delta": 0.0}
 
 
 @functools.partial(jax.jit, static_argnames="keep_styles")
@@ -39,26 +54,47 @@ def _train(model: ClassModel, buckets: Any, settings: dict[str, Any], keep_style
     return model, styles if keep_styles else None, info
 
 
-@functools.partial(jax.jit, static_argnames="output")
+@functools.partial(jax.jit, static_argnames=("output", "shortlist"))
 def _single_rows(
-    model: ClassModel, voters: Style | None, temperature: Array, output: str, x: Array
+    model: ClassModel,
+    voters: Style | None,
+    temperature: Array,
+    output: str,
+    shortlist: bool,
+    x: Array,
 ) -> Array:
     if output == "labels":
-        return bdr(model, x) if voters is None else vdr(model, voters, x)
-    scores = model.log_density(x) if voters is None else voted_log_density(model, voters, x)
+        if voters is None:
+            return bdr(model, x, shortlist=shortlist)
+        return vdr(model, voters, x, shortlist=shortlist)
+    if shortlist:
+        scores = spread(
+            *shortlisted(model, voters, x), jax.eval_shape(model.log_density, x).shape[1]
+        )
+    else:
+        scores = model.log_density(x) if voters is None else voted_log_density(model, voters, x)
     return scores if output == "scores" else jax.nn.softmax(scores / temperature)
 
 
-@functools.partial(jax.jit, static_argnames="output")
+@functools.partial(jax.jit, static_argnames=("output", "shortlist"))
 def _transfer(
-    model: ClassModel, settings: Array, output: Output, rows: tuple[Array, Array], weights: Array
+    model: ClassModel,
+    settings: Array,
+    output: Output,
+    shortlist: bool,
+    rows: tuple[Array, Array],
+    weights: Array,
 ) -> tuple[Array, Array]:
     beta, gamma, temperature = settings
 
     def one_field(x: Array, known: Array, weights: Array) -> tuple[Array, Array]:
-        found, info = tbr(model, x, weights, beta=beta, gamma=gamma, known=known)
+        found, info = tbr(
+            model, x, weights, beta=beta, gamma=gamma, known=known, shortlist=shortlist
+        )
         if output == "probabilities":
-            return _single_rows(model, None, temperature, output, found.rows), info.status
+            return _single_rows(
+                model, None, temperature, output, shortlist, found.rows
+            ), info.status
         return getattr(found, output), info.status
 
     return jax.vmap(one_field)(*rows, weights)
@@ -75,8 +111,21 @@ class _PaperEstimator(FieldEstimator):
     def _given(self) -> dict[str, Any]:
         return {"beta": self.beta, "gamma": self.gamma, "max_iter": self.max_iter}
 
-    def _class_model(self, folds: Callable[[], Folds | None]) -> Callable[..., Any]:
-        """A function that fits the plain class model."""
+    def _plain_model(self, data: Labelled, settings: dict[str, Any]) -> Any:
+        """The class model of the raw rows."""
+        raise NotImplementedError
+
+    def _can_sweep(self, features: int) -> bool:
+        return len(self.classes_) <= _MOST_SWEPT_CLASSES
+
+    def _sweep(self, folds: Folds, given: dict[str, Any], adapts: bool) -> dict[str, Any]:
+        """The settings that a search of whole grids chooses. Styles' ones only if it `adapts`."""
+        raise NotImplementedError
+
+    def _descend(
+        self, train: Labelled, test: Labelled, given: dict[str, Any], adapts: bool
+    ) -> dict[str, Any]:
+        """As `_sweep`, by steps from a usual setting."""
         raise NotImplementedError
 
     def _uses_fields(self, training: bool) -> bool:
@@ -87,43 +136,68 @@ class _PaperEstimator(FieldEstimator):
     def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
         if self.rule not in RULES:
             raise ValueError(f"rule must be one of {', '.join(RULES)}, not {self.rule!r}.")
-        settings = self._given()
-        for name, value in settings.items():
-            check_number(name, value, numbers.Integral if name == "max_iter" else numbers.Real)
-        x, classes = _as_computed(x), len(self.classes_)
+        given = self._given()
+        for name, value in given.items():
+            whole = name in ("max_iter", "n_axes")
+            check_number(name, value, numbers.Integral if whole else numbers.Real)
+        x = _as_computed(x)
+        chosen = given | self._choose(x, y, fields, given)
+        settings = {k: UNVALIDATED[k] if v is None else v for k, v in chosen.items()}
+        data = Labelled(x, y, fields)
+        self._fit_as(settings, self._plain_model(data, settings), data)
 
-        @functools.cache
-        def folds() -> Folds | None:
-            cost = x.shape[1] * (classes + x.shape[1])
-            by_rows = "fdr" in self.rule or len(fields.ids) == 1
-            return make_folds(x, y, fields, cost, by_rows) if fields.sizes.max() > 2 else None
+        sample = np.random.default_rng(0).permutation(len(x))[:1024]
+        scores, labels = self._rows(x[sample], "scores"), y[sample]
+        if scores.shape[1] > SCREENED:  # the likeliest few hold nearly all the probability
+            right = scores[np.arange(len(labels)), labels]
+            scores[np.arange(len(labels)), labels] = -np.inf
+            scores, labels = np.c_[right, np.partition(scores, -32)[:, -32:]], 0 * labels
+        self._temperature = fit_temperature(scores, labels)
 
-        fit = self._class_model(folds)
-        if None in settings.values():
-            if len(fields.ids) > 1 and self._uses_fields(training=True) and (data := folds()):
-                settings = choose(fit, data, settings, self.rule, classes)
-            settings = {k: UNVALIDATED[k] if v is None else v for k, v in settings.items()}
+    def _choose(
+        self, x: np.ndarray, y: np.ndarray, fields: Fields, given: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The unset hyperparameters that held-out rows can decide."""
+        adapts = len(fields.ids) > 1 and self._uses_fields(training=True)
+        unset = [name for name, value in given.items() if value is None]
+        adapts &= any(name not in SHAPES for name in unset)
+        if fields.sizes.max() <= 2 or not (adapts or any(name in SHAPES for name in unset)):
+            return {}
+        by_rows = "fdr" in self.rule or len(fields.ids) == 1
+        if self._can_sweep(x.shape[1]):
+            cost = x.shape[1] * (len(self.classes_) + x.shape[1])
+            return self._sweep(make_folds(x, y, fields, cost, by_rows), given, adapts)
+        return self._descend(*hold_out(x, y, fields, by_rows), given, adapts)
+
+    def _descend_styles(
+        self, model: Any, train: Labelled, test: Labelled, start: dict[str, Any], names: list[str]
+    ) -> dict[str, Any]:
+        """`start`, with the settings in `names` moved to where the rule errs least on `test`."""
+
+        def errors(**settings: Any) -> int:
+            trial, unknown = copy.copy(self), np.full(len(test.y), -1, np.int32)
+            with warnings.catch_warnings(action="ignore"):  # about a model that nobody will use
+                trial._fit_as(settings, model, train)
+                return int((trial._apply(test.x, test.fields, unknown, "labels") != test.y).sum())
+
+        grids: dict[str, Any] = GRIDS | {"max_iter": ROUNDS}
+        return descend(errors, start, {name: grids[name] for name in names})
+
+    def _fit_as(self, settings: dict[str, Any], model: Any, data: Labelled) -> None:
+        """Trains from the plain class `model`, with nothing left to choose."""
         for name, value in settings.items():
             setattr(self, f"{name}_", value)
+        if isinstance(model, Mqdf):
+            model = dataclasses.replace(model, delta=data.x.dtype.type(settings["delta"]))
+        self.shortlist_, self._temperature = _can_shortlist(model, data.x), 1.0
+        rounds = {name: settings[name] for name in ("beta", "gamma", "max_iter")}
+        self._train(model, data, rounds)
 
-        model = fit(x, y)
-        if "delta" in settings:
-            model = dataclasses.replace(model, delta=x.dtype.type(settings.pop("delta")))
-        self._train(model, x, y, fields, settings)
-        sample = np.random.default_rng(0).permutation(len(x))[:1024]
-        self._temperature = 1.0
-        self._temperature = fit_temperature(self._rows(x[sample], "scores"), y[sample])
-
-    def _train(
-        self, model: Any, x: np.ndarray, y: np.ndarray, fields: Fields, settings: dict[str, Any]
-    ) -> None:
-        members = list(fields.buckets())
-        padded = [fields.padded(some, fields.sizes[some[0]]) for some in members]
-        buckets = zip(*((x[i], y[i], real.astype(x.dtype)) for i, real in padded), strict=True)
+    def _train(self, model: Any, data: Labelled, settings: dict[str, Any]) -> None:
         keep_styles = self.rule not in ("bdr", "tbr")  # d² numbers for each field
-        trained = _train(model, tuple(buckets), settings, keep_styles)
+        trained = _train(model, data.buckets, settings, keep_styles)
         self.model_, self.styles_, info = jax.device_get(trained)
-        self.fields_ = fields.ids[np.concatenate(members)] if keep_styles else None
+        self.fields_ = data.fields.ids[np.concatenate(data.members)] if keep_styles else None
         self.n_iter_ = int(info.steps) + 1  # estimates of the class model, the raw one included
         self.objective_ = float(info.objective)
         if info.status == Status.NOT_FINITE:
@@ -143,7 +217,8 @@ class _PaperEstimator(FieldEstimator):
                 warn("Without a field and TBR, known labels tell nothing about the other rows.")
             return x.copy() if output == "rows" else self._rows(_as_computed(x), output)
         settings = np.array([self.beta_, self.gamma_, self._temperature], np.float32)
-        transfer = functools.partial(_transfer, jax.device_put(self.model_), settings, output)
+        model = jax.device_put(self.model_)
+        transfer = functools.partial(_transfer, model, settings, output, self.shortlist_)
         width = max(x.shape[1], len(self.classes_))
         result, statuses = map_fields(transfer, fields, (_as_computed(x), known), width)
         report_statuses(statuses, fields.ids)
@@ -151,8 +226,9 @@ class _PaperEstimator(FieldEstimator):
 
     def _rows(self, x: np.ndarray, output: str) -> np.ndarray:
         state = jax.device_put((self.model_, self.styles_ if self.rule == "vdr" else None))
-        rule = functools.partial(_single_rows, *state, self._temperature, output)
-        return map_rows(rule, x, max(x.shape[1], len(self.classes_)))
+        rule = functools.partial(_single_rows, *state, self._temperature, output, self.shortlist_)
+        scored = SCREENED if self.shortlist_ and output == "labels" else len(self.classes_)
+        return map_rows(rule, x, max(x.shape[1], scored))
 
     def _in_training_styles(self, x: np.ndarray, fields: Fields) -> np.ndarray:
         """FDR's map (eq. 11): each field goes through the SNT of the training field of its id."""
@@ -168,6 +244,24 @@ class _PaperEstimator(FieldEstimator):
         return z
 
 
+def _can_shortlist(model: NearestMean | Mqdf, x: np.ndarray) -> bool:
+    """Whether the classes are many, and the nearest means nearly always hold the best of them."""
+    if isinstance(model, NearestMean):
+        return len(model.means) >= _SHORTLIST_FROM
+    if len(model.axes) < _SHORTLIST_FROM:
+        return False
+    sample = x[np.random.default_rng(0).choice(len(x), 256)]
+    return bool(
+        np.mean(np.not_equal(bdr(model, sample), bdr(model, sample, shortlist=True))) < 0.02
+    )
+
+
+def _descent_start(given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Where the descent starts, and which settings it may move."""
+    unset = [name for name in _DESCENT_START if given.get(name, 0) is None]
+    return given | {name: _DESCENT_START[name] for name in unset}, unset
+
+
 def _as_computed(x: np.ndarray) -> np.ndarray:
     return x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False)
 
@@ -176,7 +270,8 @@ class FieldNCM(_PaperEstimator):
     """The paper's field nearest class mean, on the raw features, with equal class priors.
 
     A hyperparameter left as None is chosen on held-out training fields, and read back as `beta_`,
-    `gamma_` or `max_iter_`.
+    `gamma_` or `max_iter_`. From 1,024 classes on, the rules score a shortlist of classes for each
+    row: set `shortlist_` to False after `fit` for the exact rules.
 
     Args:
       beta: β̃ of eq. 25, which holds each style's matrix near the identity.
@@ -198,8 +293,20 @@ class FieldNCM(_PaperEstimator):
         self.beta, self.gamma, self.max_iter = beta, gamma, max_iter
         self.rule, self.field_column = rule, field_column
 
-    def _class_model(self, folds: Callable[[], Folds | None]) -> Callable[..., Any]:
+    def _fitter(self) -> Callable[..., NearestMean]:
         return class_model_fitter(NearestMean, n_classes=len(self.classes_))
+
+    def _plain_model(self, data: Labelled, settings: dict[str, Any]) -> NearestMean:
+        return data.fit(self._fitter())
+
+    def _sweep(self, folds: Folds, given: dict[str, Any], adapts: bool) -> dict[str, Any]:
+        return choose(self._fitter(), folds, given, self.rule, len(self.classes_))
+
+    def _descend(
+        self, train: Labelled, test: Labelled, given: dict[str, Any], adapts: bool
+    ) -> dict[str, Any]:
+        model = train.fit(self._fitter())
+        return self._descend_styles(model, train, test, *_descent_start(given))
 
 
 class FieldQDF(_PaperEstimator):
@@ -209,6 +316,10 @@ class FieldQDF(_PaperEstimator):
       beta, gamma, max_iter, rule, field_column: as for `FieldNCM`.
       n_axes: T, the principal axes that each class keeps. Read back as `n_axes_`.
       delta: δ of eq. 20, how far along them a row's target may lie. Read back as `delta_`.
+      smoothing: σ², the variance off those axes, as a multiple of its estimate. Read back as
+        `smoothing_`.
+      snt: "projection" is the paper's eq. 21. "mahalanobis" solves eq. 16 itself, by conjugate
+        gradients, and has no use for `delta`.
     """
 
     def __init__(
@@ -220,19 +331,66 @@ class FieldQDF(_PaperEstimator):
         field_column: str | int | None = None,
         n_axes: int | None = None,
         delta: float | None = None,
+        smoothing: float | None = None,
+        snt: str = "projection",
     ) -> None:
         self.beta, self.gamma, self.max_iter = beta, gamma, max_iter
         self.rule, self.field_column = rule, field_column
-        self.n_axes, self.delta = n_axes, delta
+        self.n_axes, self.delta, self.smoothing, self.snt = n_axes, delta, smoothing, snt
 
     def _given(self) -> dict[str, Any]:
-        return super()._given() | {"delta": self.delta}
+        if self.snt not in SNTS:
+            raise ValueError(f"snt must be one of {', '.join(SNTS)}, not {self.snt!r}.")
+        delta = self.delta if self.snt == "projection" else 0.0
+        shape = {"n_axes": self.n_axes, "smoothing": self.smoothing}
+        return super()._given() | {"delta": delta} | shape
 
-    def _class_model(self, folds: Callable[[], Folds | None]) -> Callable[..., Any]:
-        check_number("n_axes", self.n_axes, numbers.Integral)
-        classes = len(self.classes_)
-        self.n_axes_ = self.n_axes
-        if self.n_axes_ is None:
-            data = folds()
-            self.n_axes_ = choose_axes(data, classes) if data else 0
-        return class_model_fitter(Mqdf, n_classes=classes, n_axes=self.n_axes_)
+    def _fitter(self, n_axes: int) -> Callable[..., Mqdf]:
+        return class_model_fitter(SNTS[self.snt], n_classes=len(self.classes_), n_axes=n_axes)
+
+    def _plain_model(self, data: Labelled, settings: dict[str, Any]) -> Mqdf:
+        return data.fit(self._fitter(settings["n_axes"]), smoothing=settings["smoothing"])
+
+    def _can_sweep(self, features: int) -> bool:
+        return super()._can_sweep(features) and len(self.classes_) * features**3 <= _MOST_SWEPT_WORK
+
+    def _sweep(self, folds: Folds, given: dict[str, Any], adapts: bool) -> dict[str, Any]:
+        settings, classes = dict(given), len(self.classes_)
+        if self.n_axes is None or self.smoothing is None:
+            settings |= choose_shape(folds, classes, given)
+        n_axes = settings.pop("n_axes")
+        if adapts:
+            settings = choose(self._fitter(n_axes), folds, settings, self.rule, classes)
+        return settings | {"n_axes": n_axes}
+
+    def _descend(
+        self, train: Labelled, test: Labelled, given: dict[str, Any], adapts: bool
+    ) -> dict[str, Any]:
+        grids = shape_grids(given, train.x.shape[1])
+        widest = train.fit(self._fitter(max(grids["n_axes"])))
+
+        def shaped(n_axes: int, smoothing: float) -> Mqdf:
+            shape = {"n_axes": min(n_axes, widest.axes.shape[1]), "smoothing": smoothing}
+            changes: dict[str, Any] = {k: train.x.dtype.type(v) for k, v in shape.items()}
+            return dataclasses.replace(widest, **changes)
+
+        shape = {name: grid[2 * len(grid) // 3] for name, grid in grids.items()}
+        shortlist = _can_shortlist(shaped(**shape), train.x)
+
+        def errors(**shape: Any) -> int:
+            return int((bdr(shaped(**shape), test.x, shortlist=shortlist) != test.y).sum())
+
+        shape = descend(errors, shape, grids)
+        if not adapts:
+            return shape
+        start, unset = _descent_start(given | shape)
+        if self.snt == "projection" and start["delta"] == 0:
+            # Its styles are then field-NCM's, whose trials need no eigenvectors.
+            cheap = [name for name in unset if name != "delta"]
+            start = self._descend_styles(widest.centres, train, test, start, cheap)
+            unset = [name for name in unset if name == "delta"]
+        kept, model = slice(shape["n_axes"]), shaped(**shape)
+        model = dataclasses.replace(
+            model, axes=model.axes[:, kept], variances=model.variances[:, kept]
+        )
+        return self._descend_styles(model, train, test, start, unset)

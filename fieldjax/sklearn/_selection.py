@@ -1,6 +1,7 @@
 """Chooses the paper's unset hyperparameters on held-out training fields."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from fieldjax._numerics import CHUNK
 from fieldjax._progress import progress
 from fieldjax.field._mqdf import Mqdf
-from fieldjax.field._sweep import Folds, errors_by_axes, fold_models, held_out_errors
+from fieldjax.field._sweep import Folds, errors_by_shape, fold_models, held_out_errors
 from fieldjax.sklearn._batches import Fields
 
 # Among equals the first wins, so each grid starts with the value that adapts least.
@@ -20,7 +21,16 @@ GRIDS = {
     "delta": (1.0, 0.0, 0.5, 2.0),
 }
 ROUNDS = (0, 1, 2, 3, 5)
-UNVALIDATED = {"beta": 1.0, "gamma": 0.0, "delta": 1.0, "max_iter": 0}  # nothing to hold out
+SHAPES = {"n_axes": (0, 1, 2, 3, 5, 8, 12, 20, 32, 50), "smoothing": (1.0, 2.0, 4.0, 8.0)}
+# Where there is nothing to hold out.
+UNVALIDATED = {
+    "beta": 1.0,
+    "gamma": 0.0,
+    "delta": 1.0,
+    "max_iter": 0,
+    "n_axes": 0,
+    "smoothing": 1.0,
+}
 _MOST_FOLDS = 8
 _MOST_ROWS = 8192
 _WORK = 2e9  # multiplications in one pass over the sample, summed over folds
@@ -82,7 +92,7 @@ def choose(
         values = GRIDS[name] if given[name] is None else (given[name],)
         errors = []
         for start in range(0, len(values), 4):  # one shape for all grids, so one compilation
-            some = {k: np.full(4, v, np.float32) for k, v in chosen.items() if k in GRIDS}
+            some = {k: np.full(4, v, np.float32) for k, v in chosen.items() if k != "max_iter"}
             some[name] = np.resize(np.array(values[start : start + 4], np.float32), 4)
             errors.append(held_out_errors(models, folds, some, rounds, rule, batch))
         total = np.concatenate(errors)[: len(values)].sum(1)
@@ -91,8 +101,19 @@ def choose(
     return chosen
 
 
-def choose_axes(folds: Folds, classes: int) -> int:
-    """The number of axes with which plain MQDF errs least on the held-out rows."""
-    grid = [t for t in (0, 1, 2, 3, 5, 8, 12, 20, 32, 50) if t < folds.x.shape[2]]
-    models = fold_models(class_model_fitter(Mqdf, n_classes=classes, n_axes=grid[-1]), folds)
-    return grid[np.argmin(errors_by_axes(models, folds, np.array(grid, np.float32)))]
+def shape_grids(given: dict[str, Any], features: int) -> dict[str, list[Any]]:
+    """The values of MQDF's `n_axes` and `smoothing` to choose from."""
+    grids = {k: list(grid) if given[k] is None else [given[k]] for k, grid in SHAPES.items()}
+    if given["n_axes"] is None:
+        grids["n_axes"] = [t for t in grids["n_axes"] if t < features]
+    return grids
+
+
+def choose_shape(folds: Folds, classes: int, given: dict[str, Any]) -> dict[str, Any]:
+    """The `n_axes` and `smoothing` with which plain MQDF errs least on the held-out rows."""
+    grids = shape_grids(given, folds.x.shape[2])
+    fit = class_model_fitter(Mqdf, n_classes=classes, n_axes=max(grids["n_axes"]))
+    points = list(itertools.product(*grids.values()))
+    grid = dict(zip(grids, np.array(points, np.float32).T, strict=True))
+    best = np.argmin(errors_by_shape(fold_models(fit, folds), folds, grid))
+    return dict(zip(grids, points[best], strict=True))
