@@ -1,0 +1,1 @@
+"""Kernel classifiers as pure JAX functions. The public names are in `fieldjax`."""

@@ -1,0 +1,136 @@
+"""The generalised Gaussian kernel of eq. 9, and sums of its square over prototypes."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from fieldjax._numerics import argmax, as_float, full_precision, map_chunks
+from fieldjax._pytree import pytree
+
+# Rows × prototypes × features in one chunk. The forward pass fuses these terms into their sum,
+# and the backward pass holds a few arrays of this size, which fit in the cache.
+CHUNK_TERMS = 2**19
+# Rows × prototypes in one chunk, where the terms are those of a matrix product.
+CHUNK_PAIRS = 2**22
+
+
+@pytree
+class Kernel:
+    """K(x, y) = exp(−ρ Σ |x^a − y^a|^b), where x^a stands for sign(x) |x|^a.
+
+    All three numbers are positive. K is positive definite for b ≤ 2.
+    """
+
+    a: ArrayLike = 1.0
+    b: ArrayLike = 2.0
+    rho: ArrayLike = 1.0
+
+
+def _is_known_to_be(number: ArrayLike, value: float) -> bool:
+    return not isinstance(number, jax.core.Tracer) and bool(number == value)
+
+
+def signed_power(x: Array, a: ArrayLike) -> Array:
+    """sign(x) |x|^a. Its slope at x = 0 is 1 for a = 1, and is taken as 0 otherwise."""
+    size = jnp.where(x == 0, 1, jnp.abs(x))
+    return jnp.where(x == 0, x * (a == 1), x * jnp.exp((a - 1) * jnp.log(size)))
+
+
+@jax.custom_jvp
+def abs_power(u: Array, b: ArrayLike) -> Array:
+    """|u|^b, in the form that XLA vectorises and fuses into a sum."""
+    return jnp.exp(b * jnp.log(jnp.abs(u)))
+
+
+@abs_power.defjvp
+def _abs_power_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
+    (u, b), (du, db) = primals, tangents
+    power = abs_power(u, b)
+    # The floor is only ever met where `power` is 0, so it turns NaN into 0 and biases nothing.
+    size = jnp.maximum(jnp.abs(u), jnp.finfo(u.dtype).tiny)
+    return power, b * jnp.sign(u) * (power / size) * du + power * jnp.log(size) * db
+
+
+def distances(u: Array, v: Array, b: ArrayLike) -> Array:
+    """Σ |u − v|^b for each pair of rows, [n, p]."""
+    return abs_power(u[:, None] - v, b).sum(-1)
+
+
+# `jnp.abs` has slope 1 at a tie, where `abs_power` has 0.
+_abs = jax.custom_jvp(jnp.abs)
+_abs.defjvps(lambda du, _, u: jnp.sign(u) * du)
+
+
+def manhattan_distances(u: Array, v: Array) -> Array:
+    """Σ |u − v| for each pair of rows, [n, p]."""
+    return _abs(u[:, None] - v).sum(-1)
+
+
+@full_precision
+def squared_distances(u: Array, v: Array) -> Array:
+    """Σ (u − v)² by one matrix product, [n, p]. Centre the rows first, or the terms cancel."""
+    return jnp.maximum((u * u).sum(1)[:, None] + (v * v).sum(1) - 2 * (u @ v.T), 0)
+
+
+@full_precision
+def nearest(u: Array, v: Array, mask: Array) -> Array:
+    """The index of the row of `v[mask]`, in `v`, nearest to each row of `u`, however far away.
+
+    The term |u|² is left out, since it would swamp the differences between the rows of `v`.
+    """
+    size = jnp.maximum(jnp.abs(u).max(1, keepdims=True), 1)
+    return argmax(jnp.where(mask, 2 * ((u / size) @ v.T) - (v * v).sum(1) / size, -jnp.inf))
+
+
+def kernel_sum(x: ArrayLike, prototypes: ArrayLike, kernel: Kernel, *, log: bool = False) -> Array:
+    """Σ K(x, prototype)² over the prototypes, for each row: the exponent of eq. 8.
+
+    Memory does not grow with rows × prototypes, under `grad` either. Where `kernel.b` is the
+    number 1 or 2, and not a traced value, a faster path is taken.
+
+    Args:
+        x: Rows, [n, d].
+        prototypes: Prototypes, [p, d].
+        kernel: The scalars (a, b, ρ).
+        log: Return the logarithm, which stays finite where the sum underflows.
+
+    Returns:
+        The sums, [n].
+
+    >>> kernel_sum([[0.0, 1.0]], [[0.0, 1.0], [0.0, 4.0]], Kernel(a=0.5, b=1.3, rho=0.5))
+    Array([1.3678...], dtype=float32)
+    """
+    x, prototypes = as_float(x), as_float(prototypes)
+    chex.assert_rank([x, prototypes], 2)
+    chex.assert_equal_shape_suffix([x, prototypes], 1)
+    for name, number in vars(kernel).items():
+        chex.assert_rank(jnp.asarray(number), 0)
+        if not isinstance(number, jax.core.Tracer) and not 0 < number < float("inf"):
+            raise ValueError(f"The kernel's {name} must be positive and finite, not {number}.")
+    path = next((b for b in (1, 2) if _is_known_to_be(kernel.b, b)), None)
+    kernel = jax.tree.map(lambda number: jnp.asarray(number, x.dtype), kernel)
+    return _kernel_sum(x, prototypes, kernel, path, log)
+
+
+@jax.jit(static_argnames=("path", "log"))
+def _kernel_sum(x: Array, prototypes: Array, kernel: Kernel, path: int | None, log: bool) -> Array:
+    u, v = signed_power(x, kernel.a), signed_power(prototypes, kernel.a)
+    if path == 2:
+        centre = jax.lax.stop_gradient(v.mean(0))
+        u, v = u - centre, v - centre
+
+    @jax.checkpoint
+    def sums(u: Array) -> Array:
+        if path == 2:
+            d = squared_distances(v, u)  # in this layout XLA sums twice as fast
+        elif path == 1:
+            d = manhattan_distances(u, v)
+        else:
+            d = distances(u, v, kernel.b)
+        exponent, axis = -2 * kernel.rho * d, 0 if path == 2 else 1
+        return jax.nn.logsumexp(exponent, axis) if log else jnp.exp(exponent).sum(axis)
+
+    size = CHUNK_PAIRS // max(len(v), 1) if path == 2 else CHUNK_TERMS // max(v.size, 1)
+    return map_chunks(sums, u, max(size, 1))

@@ -1,0 +1,169 @@
+"""The shared kernel of the weighted K-CSC: its metric, and a weight for each prototype.
+
+A label of −1 marks a row of padding.
+"""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fieldjax._numerics import full_precision
+from fieldjax.kernel._descent import cross_entropy, descend
+from fieldjax.kernel._kernel import CHUNK_PAIRS, squared_distances
+from fieldjax.kernel._weighted import Metric, cue_distances, inverse_factor
+
+MIN_NOISE = 3e-4  # keeps a Gram matrix of a few thousand rows positive definite in float32
+STEPS = 40
+
+
+@jax.custom_jvp
+def _inverse(matrix: Array) -> Array:
+    factor = inverse_factor(matrix, jnp.zeros((), matrix.dtype))
+    return factor.T @ factor
+
+
+# Two matrix products, where differentiating the factorisation would take five and four solves.
+_inverse.defjvps(lambda change, inverse, _: -inverse @ change @ inverse)
+
+
+def _gram(d: Array, labels: Array) -> Array:
+    real = labels >= 0
+    return jnp.where(real[:, None] & real, jnp.exp(-d), jnp.eye(len(d), dtype=d.dtype))
+
+
+def _ridge(d: Array, labels: Array, n_classes: int, noise: Array) -> tuple[Array, Array]:
+    """The weights that regress one-hot labels, and each row's scores when it is left out."""
+    targets = jax.nn.one_hot(labels, n_classes, dtype=d.dtype)
+    inverse = _inverse(_gram(d, labels) + noise * jnp.eye(len(d), dtype=d.dtype))
+    weights = inverse @ targets
+    return weights, targets - weights / jnp.diag(inverse)[:, None]
+
+
+def is_testable(labels: Array, n_classes: int) -> Array:
+    """Which rows leave some of their class behind when they are held out."""
+    counts = jax.nn.one_hot(labels, n_classes).sum(0)
+    return (labels >= 0) & (counts[labels] > 1)
+
+
+def mean_loss(logits: Array, labels: Array, counted: Array) -> Array:
+    """The mean cross-entropy of the rows that are `counted`."""
+    count = counted.sum().astype(logits.dtype)
+    losses = cross_entropy(logits, jnp.maximum(labels, 0), count)
+    return jnp.where(counted, losses, 0).sum() / jnp.maximum(count, 1)
+
+
+def _typical(d: Array, labels: Array) -> Array:
+    """The geometric mean of the distances that are not zero, which outliers barely move."""
+    real = labels >= 0
+    counted = real[:, None] & real & (d > 0)
+    return jnp.exp(jnp.log(jnp.where(counted, d, 1)).sum() / jnp.maximum(counted.sum(), 1))
+
+
+@jax.jit
+@full_precision
+def centred_distances(u: Array) -> Array:
+    """Squared distances between rows that are already centred, with an exact diagonal."""
+    return squared_distances(u, u) * (1 - jnp.eye(len(u), dtype=u.dtype))
+
+
+@jax.jit(static_argnames="n_classes")
+@full_precision
+def quick_loss(d: Array, labels: Array, n_classes: int) -> Array:
+    """The best held-out loss of a few widths and gains: a way to compare embeddings."""
+    d, counted = d / _typical(d, labels), is_testable(labels, n_classes)
+    gains = 2 ** jnp.arange(0, 6, 0.5, dtype=d.dtype)
+
+    def loss(rho: Array) -> Array:
+        _, held_out = _ridge(rho * d, labels, n_classes, 0.01 * rho)
+        return jax.vmap(lambda gain: mean_loss(gain * held_out, labels, counted))(gains)
+
+    losses = lax.map(loss, jnp.array([0.5, 2, 8], d.dtype))
+    return jnp.where(jnp.isnan(losses), jnp.inf, losses).min()
+
+
+@jax.jit(static_argnames="cues")
+def distance_terms(u: Array, cues: tuple[int, ...]) -> Array:
+    """Σ |u| and Σ u² in each cue, for each pair of embedded rows, [2, cues, n, n]."""
+    edges = itertools.pairwise(itertools.accumulate(cues, initial=0))
+    blocks = [u[:, start:stop] for start, stop in edges]
+    return jnp.array([[(jnp.abs(v[:, None] - v) ** b).sum(-1) for v in blocks] for b in (1, 2)])
+
+
+@jax.jit(static_argnames="n_classes")
+@full_precision
+def learn_metric(terms: Array, labels: Array, n_classes: int) -> tuple[Array, Array, Array]:
+    """Learns the weights of `distance_terms`, [2, cues], and the ridge λ, by leave-one-out loss.
+
+    Also returns the share that each cue has in a typical distance.
+    """
+    units = jax.vmap(jax.vmap(_typical, (0, None)), (0, None))(terms, labels)
+    counted = is_testable(labels, n_classes)
+
+    def unpack(free: dict[str, Array]) -> tuple[Array, Array]:
+        shares = jnp.exp(free["width"] + free["cue"] + free["term"]) / units.size
+        return shares, MIN_NOISE + 0.01 * jnp.exp(2 * free["noise"])
+
+    def loss(free: dict[str, Array], _: Array) -> tuple[Array, None]:
+        shares, noise = unpack(free)
+        d = jnp.tensordot(shares / units, terms)
+        logits = 8 * jnp.exp(free["gain"]) * _ridge(d, labels, n_classes, noise)[1]
+        # A unit normal prior, which decides where the rows are few or the classes separate.
+        prior = sum((free[name] ** 2).sum() for name in ("width", "cue", "term", "noise")) / 2
+        return mean_loss(logits, labels, counted) + prior / jnp.maximum(counted.sum(), 1), None
+
+    shapes = {"width": (), "cue": units.shape[1:], "term": units.shape, "noise": (), "gain": ()}
+    start = {name: jnp.zeros(shape, terms.dtype) for name, shape in shapes.items()}
+    shares, noise = unpack(descend(loss, start, STEPS, rate=0.15)[0])
+    return shares / units, noise, shares.sum(0)
+
+
+@jax.jit(static_argnames="n_classes")
+@full_precision
+def solve_exact(d: Array, labels: Array, n_classes: int, noise: Array) -> tuple[Array, Array]:
+    """Weights and held-out scores, both [p, classes], where every row is a prototype."""
+    return _ridge(d, labels, n_classes, noise)
+
+
+@jax.jit(static_argnames="n_classes")
+@full_precision
+def solve_sparse(
+    rows: tuple[Array, Array],
+    prototypes: tuple[Array, Array],
+    metric: Metric,
+    n_classes: int,
+    noise: Array,
+) -> tuple[Array, Array]:
+    """The same for prototypes that are some of the `rows`, each given as (embedded rows, labels).
+
+    All rows have their say in the weights. They pass once, in chunks, through the features
+    L⁻¹ k, in which the normal equations are well enough conditioned for float32.
+    """
+    v, v_labels = prototypes
+    identity = jnp.eye(len(v), dtype=v.dtype)
+    gram = _gram(cue_distances(v, v, metric).sum(0), v_labels)
+    whitening = inverse_factor(gram, jnp.asarray(MIN_NOISE, v.dtype)) * (v_labels >= 0)
+
+    def add(sums: tuple[Array, Array], chunk: tuple[Array, Array]) -> tuple[tuple, None]:
+        u, labels = chunk
+        features = whitening @ (jnp.exp(-cue_distances(v, u, metric).sum(0)) * (labels >= 0))
+        targets = jax.nn.one_hot(labels, n_classes, dtype=v.dtype)
+        return (sums[0] + features @ features.T, sums[1] + features @ targets), None
+
+    size = max(CHUNK_PAIRS // len(v), 1)
+    chunks = jax.tree.map(
+        lambda a: jnp.pad(
+            a, [(0, -len(a) % size)] + [(0, 0)] * (a.ndim - 1), constant_values=-1
+        ).reshape(-1, size, *a.shape[1:]),
+        rows,
+    )
+    start = jnp.zeros_like(identity), jnp.zeros((len(v), n_classes), v.dtype)
+    (moments, cross), _ = lax.scan(add, start, chunks)
+    # Rounding in the moments grows with their size.
+    factor = inverse_factor(moments, noise + 2 * jnp.finfo(v.dtype).eps * jnp.trace(moments))
+    mapping = factor @ whitening
+    features, solution = mapping @ gram, factor @ cross
+    leverage = jnp.minimum((features**2).sum(0), 1 - MIN_NOISE)[:, None]
+    targets = jax.nn.one_hot(v_labels, n_classes, dtype=v.dtype)
+    return mapping.T @ solution, (features.T @ solution - leverage * targets) / (1 - leverage)

@@ -1,0 +1,180 @@
+"""From rows and class indices to fitted kernel models: selection, packing, and the stages.
+
+Arrays are padded to a few sizes, so that fits on similar data share their compilations.
+"""
+
+import dataclasses
+import itertools
+
+import jax
+import numpy as np
+
+from fieldjax.kernel import _ridge
+from fieldjax.kernel._learning import learn_kernels, winners_ranks
+from fieldjax.kernel._rules import UniformModel
+from fieldjax.kernel._spans import FOLDS, HeldOutRows, learn_class_kernels
+from fieldjax.kernel._weighted import Metric, WeightedModel, cue_distances, embed
+
+METRIC_ROWS = 1024  # rows on which the shared kernel is learned
+SPAN_SLOTS = 128  # prototypes that span a class
+SPAN_DISTANCES = 2**24  # cues × members × held-out rows in a step of learning the class kernels
+CASCADE_ROWS = 1024  # held-out rows that set the length of the shortlist
+IMBALANCE = 4  # where classes are padded to one size, that is at most this many times the mean
+
+
+def bucket(n: int) -> int:
+    """The least size that holds `n`, of 64, 128, and four to each doubling after that."""
+    step = max(64, 1 << max(n.bit_length() - 3, 0))
+    return -(-n // step) * step
+
+
+def padded(a: np.ndarray, size: int, fill: int = 0) -> np.ndarray:
+    """`a` with `fill` after it, up to `size` rows."""
+    return np.pad(a, [(0, size - len(a))] + [(0, 0)] * (a.ndim - 1), constant_values=fill)
+
+
+def _ranks(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each row's place in a random order of its class."""
+    order = np.lexsort((rng.random(len(labels)), labels))
+    ranks = np.empty(len(labels), int)
+    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return ranks
+
+
+def _evenly(ranks: np.ndarray, limit: int) -> np.ndarray:
+    """At most `limit` rows, taken from the classes in turn, so that small classes keep all."""
+    return np.sort(np.argsort(ranks, kind="stable")[:limit])
+
+
+def _by_class(labels: np.ndarray, ranks: np.ndarray, limit: int) -> np.ndarray:
+    """Row indices as [classes, slots], with −1 in spare slots and at most `limit` slots."""
+    counts = np.bincount(labels)
+    slots = min(counts.max(), limit, int(IMBALANCE * counts.mean()))
+    members = np.full((len(counts), -(-slots // 16) * 16 if len(labels) < 256 else slots), -1)
+    kept = np.flatnonzero(ranks < slots)
+    members[labels[kept], ranks[kept]] = kept
+    return members
+
+
+def fit_uniform(
+    x: np.ndarray,
+    labels: np.ndarray,
+    *,
+    shared: bool,
+    reference: int | None,
+    cascade: bool,
+    max_prototypes: int,
+    rng: np.random.Generator,
+) -> UniformModel:
+    """The paper's K-CSC, or its SG-MRF if the kernel is `shared`."""
+    ranks = _ranks(labels, rng)
+    kept = _evenly(ranks, max_prototypes)
+    members = _by_class(labels[kept], ranks[kept], max_prototypes)
+    key, cascade_key = jax.random.split(jax.random.key(rng.integers(2**31)))
+    model, info = learn_kernels(
+        key, x[kept][members], members >= 0, shared=shared, reference=reference
+    )
+    if not info.finite:
+        raise ValueError("The features are too large for the kernel to be learned: rescale them.")
+    if cascade and len(members) >= 16:
+        # Half as long again as any held-out row needed. Past half of the classes, it saves little.
+        size = max(int(1.5 * winners_ranks(cascade_key, model, CASCADE_ROWS).max()), 8)
+        if size <= len(members) // 2:
+            model = dataclasses.replace(model, shortlist=size)
+    return jax.device_get(model)
+
+
+def _metric_sample(labels: np.ndarray, ranks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Rows to learn the metric on. Classes are dropped before they are thinned below 32 rows."""
+    counts = np.bincount(labels)
+    order = rng.permutation(len(counts))
+    order = order[np.argsort(counts[order] == 1, kind="stable")]  # a lone row teaches nothing
+    classes = order[np.cumsum(np.minimum(counts[order], 32)) <= METRIC_ROWS]
+    rows = np.flatnonzero(np.isin(labels, classes))
+    return rows[_evenly(ranks[rows], METRIC_ROWS)]
+
+
+def _choose_embedding(
+    x: np.ndarray, sample: np.ndarray, labels: np.ndarray, n_classes: int
+) -> tuple[float, np.ndarray]:
+    """The power a and the column scales of one cue: the best of four, by held-out loss.
+
+    Columns in different units must be standardised, but the rare bins of a histogram must not.
+    """
+    candidates = []
+    for a in (1.0, 0.5):
+        powers = np.sign(x) * np.abs(x) ** a
+        spread = powers.std(0, dtype=float)
+        varies = np.ptp(powers, axis=0) > 0
+        u = powers[sample] - np.median(powers[sample], 0)
+        for unit in (spread, spread.max()):
+            scale = (varies / np.where(varies, unit, 1)).astype(x.dtype)
+            d = _ridge.centred_distances(padded(u * scale, len(labels)))
+            candidates.append((float(_ridge.quick_loss(d, labels, n_classes)), a, scale))
+    # The first is blind to units and offsets, so another must beat it by a nat, over all rows.
+    handicap = [0, *[1 / len(sample)] * 3]
+    return candidates[np.argmin(np.add([loss for loss, *_ in candidates], handicap))][1:]
+
+
+def _learn_metric(
+    x: np.ndarray, sample: np.ndarray, labels: np.ndarray, cues: tuple[int, ...], n_classes: int
+) -> tuple[Metric, jax.Array, jax.Array]:
+    size = bucket(len(sample))
+    labels = padded(labels[sample], size, -1)
+    edges = itertools.pairwise(itertools.accumulate(cues, initial=0))
+    powers, scales = zip(
+        *(_choose_embedding(x[:, start:stop], sample, labels, n_classes) for start, stop in edges),
+        strict=True,
+    )
+    unlearned = np.ones(len(cues), x.dtype)
+    a = np.repeat(powers, cues).astype(x.dtype)
+    metric = Metric(a, np.concatenate(scales), unlearned, unlearned, cues)
+    terms = _ridge.distance_terms(_embed(padded(x[sample], size), metric), cues)
+    weights, noise, shares = _ridge.learn_metric(terms, labels, n_classes)
+    linear, quadratic = np.asarray(weights)
+    return dataclasses.replace(metric, linear=linear, quadratic=quadratic), noise, shares
+
+
+_embed = jax.jit(embed)
+_cue_distances = jax.jit(cue_distances)
+
+
+def fit_weighted(
+    x: np.ndarray,
+    labels: np.ndarray,
+    *,
+    cues: tuple[int, ...],
+    max_prototypes: int,
+    rng: np.random.Generator,
+) -> tuple[WeightedModel, np.ndarray]:
+    """The weighted K-CSC, and the share of each cue in a typical distance of the shared kernel."""
+    n_classes, ranks = int(labels.max()) + 1, _ranks(labels, rng)
+    sample = _metric_sample(labels, ranks, rng)
+    metric, noise, shares = _learn_metric(x, sample, labels, cues, n_classes)
+
+    kept = _evenly(ranks, max_prototypes)
+    size = bucket(len(kept))
+    v, v_labels = _embed(padded(x[kept], size), metric), padded(labels[kept], size, -1)
+    d = np.asarray(_cue_distances(v, v, metric))
+    if len(kept) == len(x):
+        weights, held_out = _ridge.solve_exact(d.sum(0), v_labels, n_classes, noise)
+    else:
+        rows = _embed(x, metric), labels
+        weights, held_out = _ridge.solve_sparse(rows, (v, v_labels), metric, n_classes, noise)
+
+    members = _by_class(labels[kept], ranks[kept], SPAN_SLOTS)
+    # Rows are drawn in proportion to their classes' sizes, to calibrate for the training mix.
+    counts = np.bincount(labels)
+    place = (ranks[kept] + rng.random(len(kept))) / counts[labels[kept]]
+    even = np.count_nonzero(place < (np.bincount(labels[kept]) / counts).min())
+    affordable = SPAN_DISTANCES // (len(cues) * members.size)
+    chosen = np.argsort(place)[: max(min(even, affordable), 256)]
+    fold = np.where(counts[labels[kept][chosen]] > 1, ranks[kept][chosen] % FOLDS, -1)
+    chosen, fold = padded(chosen, bucket(len(chosen))), padded(fold, bucket(len(chosen)), -1)
+    held_out_rows = HeldOutRows(
+        chosen, v_labels[chosen], fold, np.asarray(held_out)[chosen], d[:, members[..., None], chosen]
+    )
+    within = d[:, members[..., None], members[:, None]]
+    kernels, whitening = learn_class_kernels(held_out_rows, within, members)
+    model = WeightedModel(metric, v, v_labels, weights, members, whitening, kernels)
+    return jax.device_get((model, shares))
