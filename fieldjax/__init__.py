@@ -4,6 +4,7 @@ This is the functional core. The estimators are in `fieldjax.sklearn`.
 """
 
 from fieldjax._status import Info, Status
+from fieldjax.features._histograms import colour_histogram, derivative_histogram, image_features
 from fieldjax.features._strokes import stroke_features
 from fieldjax.features._subspace import fit_fda, fit_pca
 from fieldjax.field._class_model import ClassModel, NearestMean
@@ -13,19 +14,29 @@ from fieldjax.field._rules import bdr, tbr, vdr
 from fieldjax.field._snt import Style, solve_snt
 from fieldjax.io._model_file import load, save
 from fieldjax.io._pot import read_pot
+from fieldjax.kernel._kernel import Kernel, kernel_sum
+from fieldjax.kernel._learning import learn_kernels
+from fieldjax.kernel._rules import csc_scores
 
 __version__ = "0.1.0"
 __all__ = [
     "ClassModel",
     "Info",
+    "Kernel",
     "Mqdf",
     "NearestMean",
     "Status",
     "Style",
     "bdr",
+    "colour_histogram",
+    "csc_scores",
+    "derivative_histogram",
     "fit_fbm",
     "fit_fda",
     "fit_pca",
+    "image_features",
+    "kernel_sum",
+    "learn_kernels",
     "load",
     "read_pot",
     "save",

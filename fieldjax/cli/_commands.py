@@ -10,16 +10,18 @@ import pandas as pd
 
 import fieldjax
 from fieldjax.cli._flags import FLAGS
-from fieldjax.cli._inputs import read_labelled, read_unlabelled
+from fieldjax.cli._inputs import Labelled, read_labelled, read_unlabelled
 from fieldjax.cli._main import tell
 from fieldjax.io._output import write_table
 from fieldjax.io._table import listed
-from fieldjax.sklearn import FieldNCM, FieldQDF
+from fieldjax.sklearn import FieldNCM, FieldQDF, KernelCSC, SpinGlassMRF
 
-_MODELS = {"ncm": FieldNCM, "qdf": FieldQDF}
+_MODELS = {"ncm": FieldNCM, "qdf": FieldQDF, "csc": KernelCSC, "sgmrf": SpinGlassMRF}
 
 
-def _estimator() -> Any:
+def _estimator(data: Labelled) -> Any:
+    if "cues" in data.source and FLAGS.model in (None, "csc"):
+        return KernelCSC(cues=tuple(data.source["cues"].values()))
     return _MODELS[FLAGS.model or "ncm"]()
 
 
@@ -38,12 +40,20 @@ def fit(train: str) -> None:
     if FLAGS.out is None:
         raise ValueError("Say where to save the model with --out=FILE.")
     _check_output(FLAGS.out, train)
-    data, model = read_labelled(train), _estimator()
-    model.fit(data.x, data.y, groups=data.groups)
-    model._source = data.source
+    data = read_labelled(train)
+    model = _estimator(data)
+    if hasattr(model, "field_column"):
+        model.fit(data.x, data.y, groups=data.groups)
+        model._source = data.source
+    else:
+        model.fit(data.x, data.y)
+        model._source = data.source | {"field": []}  # it treats rows one by one
     fieldjax.save(model, FLAGS.out)
     fields = "" if data.groups is None else f", {len(pd.unique(data.groups))} fields"
-    tell(f"Used {data.x.shape[1]} feature columns: {listed(list(data.x), most=100)}.")
+    if "cues" in data.source:
+        tell(f"Used the cues {listed(list(data.source['cues']))}.")
+    else:
+        tell(f"Used {data.x.shape[1]} feature columns: {listed(list(data.x), most=100)}.")
     tell(
         f"Saved a {type(model).__name__} of {len(data.x)} rows{fields} "
         f"and {len(model.classes_)} classes to {FLAGS.out}."
@@ -77,6 +87,7 @@ def transform(model_path: str, path: str) -> None:
     if not hasattr(model, "transform"):
         raise ValueError(f"transform needs a field model, and this is a {type(model).__name__}.")
     rows = read_unlabelled(path, model)
+    assert rows.table is not None  # only kernel models read images
     cells = rows.table.cells.copy()
     features = list(map(rows.table.find, model.get_feature_names_out()))
     cells[features] = model.transform(rows.x, **rows.options)
@@ -87,7 +98,7 @@ def evaluate(path: str) -> None:
     from fieldjax.cli import _evaluation
 
     data = read_labelled(path)
-    study = _evaluation.cross_validate(_estimator(), data, FLAGS.folds)
+    study = _evaluation.cross_validate(_estimator(data), data, FLAGS.folds)
     figures = _evaluation.summarise(study)
     print(json.dumps(figures, indent=1) if FLAGS.json else _evaluation.as_text(figures))
 

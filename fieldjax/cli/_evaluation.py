@@ -50,7 +50,11 @@ def cross_validate(estimator: Any, data: Labelled, folds: int) -> Study:
         raise ValueError("evaluate holds out whole fields: name their column with --field.")
     else:
         ids, field = [], np.zeros(len(x), int)
-        splits = list(StratifiedKFold(folds, shuffle=True, random_state=0).split(x, y))
+        if (largest := np.bincount(y).max()) < 2:
+            raise ValueError("evaluate holds out rows of each class, and no class has two.")
+        splits = list(
+            StratifiedKFold(min(folds, largest), shuffle=True, random_state=0).split(x, y)
+        )
 
     predictions = {name: np.empty_like(y) for name in ([ADAPTED, PLAIN] if adapts else [PLAIN])}
     for train, test in progress(splits, "Folds", delay=0):

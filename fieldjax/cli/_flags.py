@@ -11,7 +11,12 @@ FLAGS.set_gnu_getopt()
 flags.DEFINE_string("label", None, "COLUMN: the class of each row.", flag_values=FLAGS)
 flags.DEFINE_string("field", None, "COLUMN,...: who or what made each row.", flag_values=FLAGS)
 flags.DEFINE_string("ignore", None, "COLUMN,...: columns that are not features.", flag_values=FLAGS)
-flags.DEFINE_enum("model", None, ["ncm", "qdf"], "NAME: the classifier.", flag_values=FLAGS)
+flags.DEFINE_enum(
+    "model", None, ["ncm", "qdf", "csc", "sgmrf"], "NAME: the classifier.", flag_values=FLAGS
+)
+flags.DEFINE_string(
+    "cues", None, "NAME,...: for images, some of dxdy1, dxdy2, dxdy4, colour.", flag_values=FLAGS
+)
 flags.DEFINE_string(
     "known", None, "COLUMN: labels for some rows, to learn from.", flag_values=FLAGS
 )
@@ -30,7 +35,7 @@ class Command:
     flags: tuple[str, ...] = ()
 
 
-_TRAINING = "label", "field", "ignore", "model"
+_TRAINING = "label", "field", "ignore", "model", "cues"
 COMMANDS = {
     "demo": Command((), "Compare the methods on new speakers' vowels."),
     "evaluate": Command(
@@ -59,7 +64,8 @@ def help_text(command: str | None) -> str:
         choices = "|".join(getattr(flag.parser, "enum_values", ()))
         usage = f"--{name}={choices or value}" if value else f"--{name}"
         lines.append(f"  {usage:33}{text[0].upper()}{text[1:]}")
-    return "\n".join([*lines, "", "Tables are CSV, TSV or Parquet files with a header row."])
+    lines += ["", "Tables are CSV, TSV or Parquet files with a header row."]
+    return "\n".join([*lines, "A folder of images, with a subfolder for each class, works too."])
 
 
 def parse(argv: Sequence[str]) -> tuple[str, list[str]]:

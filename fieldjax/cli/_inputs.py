@@ -2,12 +2,16 @@
 
 import dataclasses
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fieldjax._progress import progress
 from fieldjax.cli._flags import FLAGS
+from fieldjax.features._histograms import CUE_NAMES, CUES, image_features
+from fieldjax.io._images import find_images, find_labelled_images, printable, read_image
 from fieldjax.io._table import Table, listed, read_table
 
 
@@ -28,7 +32,7 @@ class Unlabelled:
     x: Any
     options: dict[str, Any]  # groups= and known=, where there are any
     ids: pd.DataFrame  # the columns that say what each row is, to write beside the results
-    table: Table
+    table: Table | None  # None for images
 
 
 def _split(flag: str | None) -> list[str]:
@@ -47,8 +51,42 @@ def _groups(table: Table, columns: list[str]) -> np.ndarray | None:
     return values[0] if values else None
 
 
+def _refuse_for_images(*names: str) -> None:
+    for name in names:
+        if FLAGS[name].value is not None:
+            raise ValueError(f"--{name} names columns, so it does not apply to images.")
+
+
+def _histograms(files: list[Path], cues: dict[str, int]) -> pd.DataFrame:
+    x = image_features(map(read_image, progress(files, "Images")))
+    return pd.DataFrame(x[:, np.repeat([name in cues for name in CUE_NAMES], CUES)])
+
+
+def _read_labelled_images(folder: str) -> Labelled:
+    _refuse_for_images("label", "field", "ignore")
+    if FLAGS.model not in (None, "csc", "sgmrf"):
+        raise ValueError("A folder of images has no fields. Use --model=csc or --model=sgmrf.")
+    names = _split(FLAGS.cues) or list(CUE_NAMES)
+    if unknown := [name for name in names if name not in CUE_NAMES]:
+        raise ValueError(f"--cues has {listed(unknown)}. The cues are {listed(CUE_NAMES)}.")
+    cues = {name: width for name, width in zip(CUE_NAMES, CUES, strict=True) if name in names}
+    files, labels = find_labelled_images(Path(folder))
+    return Labelled(_histograms(files, cues), np.array(labels), None, {"cues": cues})
+
+
+def _read_unlabelled_images(path: Path, cues: dict[str, int]) -> Unlabelled:
+    _refuse_for_images("field", "known")
+    files, folder = (find_images(path), path) if path.is_dir() else ([path], path.parent)
+    names = [printable(file.relative_to(folder).as_posix()) for file in files]
+    return Unlabelled(_histograms(files, cues), {}, pd.DataFrame({"file": names}), None)
+
+
 def read_labelled(path: str) -> Labelled:
-    """The features, labels and fields that the flags name."""
+    """The features, labels and fields that the flags name, or a folder's images and classes."""
+    if Path(path).is_dir():
+        return _read_labelled_images(path)
+    if FLAGS.cues is not None:
+        raise ValueError("--cues applies to a folder of images only.")
     table = read_table(path, [FLAGS.label or "", *_split(FLAGS.field), *_split(FLAGS.ignore)])
     if not FLAGS.label:
         raise ValueError(f"Name the column of classes with --label: {listed(table.names)}.")
@@ -67,7 +105,11 @@ def read_labelled(path: str) -> Labelled:
 
 
 def read_unlabelled(path: str, model: Any) -> Unlabelled:
-    """The columns that `model` was trained on, matched by name."""
+    """The columns that `model` was trained on, matched by name, or the cues of images."""
+    if cues := getattr(model, "_source", {}).get("cues"):
+        return _read_unlabelled_images(Path(path), cues)
+    if Path(path).is_dir():
+        raise ValueError(f"{path} is a folder, but this model was not trained on one of images.")
     if not hasattr(model, "feature_names_in_"):
         raise ValueError("This model has no column names. Fit it on a DataFrame or a table file.")
     names, at = list(model.feature_names_in_), getattr(model, "_field_at", None)

@@ -22,7 +22,7 @@ DERIVATIVE_BINS = 16
 DERIVATIVE_RANGE = 32.0  # grey levels per σ pixels, either way
 COLOUR_BINS = 6
 SCALES = (1.0, 2.0, 4.0)
-CUE_NAMES = (*(f"DxDy σ={sigma:g}" for sigma in SCALES), "colour")
+CUE_NAMES = (*(f"dxdy{sigma:g}" for sigma in SCALES), "colour")
 CUES = (*(DERIVATIVE_BINS**2 for _ in SCALES), COLOUR_BINS**3)
 
 _LUMA = (0.299, 0.587, 0.114)

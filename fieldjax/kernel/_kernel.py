@@ -53,11 +53,6 @@ def _abs_power_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) 
     return power, b * jnp.sign(u) * (power / size) * du + power * jnp.log(size) * db
 
 
-def distances(u: Array, v: Array, b: ArrayLike) -> Array:
-    """Σ |u − v|^b for each pair of rows, [n, p]."""
-    return abs_power(u[:, None] - v, b).sum(-1)
-
-
 # `jnp.abs` has slope 1 at a tie, where `abs_power` has 0.
 _abs = jax.custom_jvp(jnp.abs)
 _abs.defjvps(lambda du, _, u: jnp.sign(u) * du)
@@ -128,7 +123,7 @@ def _kernel_sum(x: Array, prototypes: Array, kernel: Kernel, path: int | None, l
         elif path == 1:
             d = manhattan_distances(u, v)
         else:
-            d = distances(u, v, kernel.b)
+            d = abs_power(u[:, None] - v, kernel.b).sum(-1)
         exponent, axis = -2 * kernel.rho * d, 0 if path == 2 else 1
         return jax.nn.logsumexp(exponent, axis) if log else jnp.exp(exponent).sum(axis)
 

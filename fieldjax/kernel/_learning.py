@@ -6,12 +6,13 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import logit
 from jax.typing import ArrayLike
 
 from fieldjax._numerics import argmax, as_float, map_chunks
-from fieldjax._pytree import pytree
+from fieldjax._status import Info, Status
 from fieldjax.kernel._descent import descend
 from fieldjax.kernel._kernel import CHUNK_PAIRS, CHUNK_TERMS, Kernel, abs_power, signed_power
 from fieldjax.kernel._rules import (
@@ -25,15 +26,8 @@ RIVALS = 8  # classes that a held-out row is scored against, its own included
 BATCH_TERMS = 2**22  # rows × rivals × slots × features in one step
 CLASS_SPREAD = 0.1  # standard deviation of a class's free parameters around the shared ones
 _LOW, _HIGH = 0.05, (1.5, 2.0)  # the range of a and of b
-_PAIRS = 64
-
-
-@pytree
-class LearningInfo:
-    """How the learning of kernels went."""
-
-    losses: Array  # the held-out cross-entropy of each step's batch
-    finite: Array  # False if the rows overflow every kernel, so that nothing was learned
+_PAIRS = 64  # of neighbours, which set the unit of ρ
+_CUE_FREEDOM = 4  # weights over cues have further to go than a, b and ρ
 
 
 def _without(model: UniformModel, index: Array) -> tuple[Array, UniformModel]:
@@ -66,15 +60,20 @@ def _sample(key: Array, eligible: Array, shape: tuple[int, ...]) -> Array:
     return jax.random.choice(key, eligible.size, shape, p=eligible.ravel().astype(jnp.float32))
 
 
-def _kernel(free: Array, pairs: Array) -> Kernel:
-    """The kernel for three unbounded numbers. ρ is relative to the distance within `pairs`."""
+def _kernel(free: Array, pairs: Array, cues: tuple[int, ...]) -> tuple[Kernel, Array | None]:
+    """A kernel and its column scales, from unbounded numbers for a, b, ρ and each cue.
+
+    The useful range of ρ moves by orders of magnitude with (a, b), so it is learned relative to
+    the distance within `pairs` of neighbours.
+    """
     a, b = _LOW + (jnp.array(_HIGH, free.dtype) - _LOW) * jax.nn.sigmoid(free[:2])
+    scale = jnp.exp(_CUE_FREEDOM * free[3:])[np.repeat(range(len(cues)), cues)] if cues else None
     u, v = signed_power(pairs, a)
-    typical = abs_power(u - v, b).sum(1).mean()
-    return Kernel(a, b, jnp.exp(free[2]) / jnp.where(typical > 0, typical, 1))
+    typical = abs_power(u - v if scale is None else scale * (u - v), b).sum(1).mean()
+    return Kernel(a, b, jnp.exp(free[2]) / jnp.where(typical > 0, typical, 1)), scale
 
 
-@jax.jit(static_argnames=("shared", "steps"))
+@jax.jit(static_argnames=("shared", "cues", "steps"))
 def learn_kernels(
     key: Array,
     prototypes: ArrayLike,
@@ -82,8 +81,9 @@ def learn_kernels(
     *,
     shared: bool = False,
     reference: ArrayLike | None = None,
+    cues: tuple[int, ...] = (),
     steps: int = 100,
-) -> tuple[UniformModel, LearningInfo]:
+) -> tuple[UniformModel, Info]:
     """Learns (a, b, ρ) for each class, by the cross-entropy of prototypes left out in turn.
 
     One kernel is learned first, under eq. 8. Then each class's kernel moves away from it under
@@ -97,24 +97,26 @@ def learn_kernels(
         shared: Stop at the one kernel, which gives the SG-MRF.
         reference: The index of the reference class. By default, the class that the one kernel
             recognises best.
+        cues: Widths of consecutive blocks of columns, for each of which a scale is learned too.
         steps: Steps of Adam in each of the two stages.
 
     Returns:
-        A model, whose `kernels` and `reference` go to `csc_scores`, and the `losses` of the steps
-        with a flag `finite`.
+        A model, whose `kernels`, `reference` and `scales` go to `csc_scores`, and how the solver
+        ended. Its objective is the held-out loss over the last half of the last stage.
     """
     prototypes = as_float(prototypes)
     chex.assert_rank(prototypes, 3)
     n_classes, slots, d = prototypes.shape
     mask = jnp.ones((n_classes, slots), bool) if mask is None else jnp.asarray(mask, bool)
     chex.assert_shape(mask, (n_classes, slots))
+    chex.assert_equal(sum(cues or [d]), d)
     prototypes = jnp.where(mask[..., None], prototypes, 0)
     flat, one = prototypes.reshape(-1, d), jnp.ones((), prototypes.dtype)
     pair_key, batch_key = jax.random.split(key)
 
     # Counts and other non-negative features start from their square roots.
     a = jnp.where((flat >= 0).all(), 0.5 * one, one)
-    start = UniformModel(prototypes, mask, Kernel(a, one, one), None, one)
+    start = UniformModel(prototypes, mask, Kernel(a, one, one), None, None, one)
     class_distances, neighbour = _neighbours(start, jnp.arange(len(flat)))
     label = jnp.arange(len(flat)) // slots
     class_distances = class_distances.at[jnp.arange(len(flat)), label].set(-2)  # listed first
@@ -130,9 +132,11 @@ def learn_kernels(
 
     def build(params: Any, reference: Array | None) -> UniformModel:
         free, log_temper = params
-        kernels = jax.vmap(_kernel, (0, None))(jnp.atleast_2d(free), pairs)
-        kernels = jax.tree.map(lambda v: jnp.broadcast_to(v, n_classes), kernels)
-        return UniformModel(prototypes, mask, kernels, reference, jnp.exp(log_temper))
+        kernels, scales = jax.tree.map(
+            lambda v: jnp.broadcast_to(v, (n_classes, *v.shape[1:])),
+            jax.vmap(lambda free: _kernel(free, pairs, cues))(jnp.atleast_2d(free)),
+        )
+        return UniformModel(prototypes, mask, kernels, scales, reference, jnp.exp(log_temper))
 
     def row_losses(model: UniformModel, indices: Array) -> Array:
         classes = shortlist(class_distances[indices], rivals, model.reference)
@@ -147,8 +151,9 @@ def learn_kernels(
         return losses.mean(), losses
 
     free = logit((jnp.stack([a, one]) - _LOW) / (jnp.array(_HIGH, a.dtype) - _LOW))
-    params, losses = descend(shared_loss, (jnp.append(free, 2), -one), steps, rate=0.15)
-    model, history = build(params, None), losses.mean(1)
+    free = jnp.append(free, jnp.array([2] + [0] * len(cues), a.dtype))
+    params, losses = descend(shared_loss, (free, -one), steps, rate=0.15)
+    model = build(params, None)
 
     if not shared:
         if reference is None:
@@ -167,12 +172,14 @@ def learn_kernels(
             pull = (params[0] ** 2).sum() / (2 * CLASS_SPREAD**2 * mask.sum().astype(a.dtype))
             return loss + pull, loss
 
-        offsets = jnp.zeros((n_classes, 3), a.dtype)
+        offsets = jnp.zeros((n_classes, len(free)), a.dtype)
         params, losses = descend(class_loss, (offsets, log_temper), steps, rate=0.02)
-        model, history = spread(params), jnp.append(history, losses)
+        model = spread(params)
 
-    finite = jnp.isfinite(history[-1]) & (model.kernels.rho > 0).all()
-    return model, LearningInfo(history, finite)
+    objective = losses[steps // 2 :].mean()
+    finite = jnp.isfinite(objective) & jnp.isfinite(jnp.log(model.kernels.rho)).all()
+    status = jnp.where(finite, Status.OK, Status.NOT_FINITE)
+    return model, Info(jnp.asarray(steps if shared else 2 * steps), objective, status)
 
 
 @jax.jit(static_argnames="rows")

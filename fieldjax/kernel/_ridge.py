@@ -3,8 +3,6 @@
 A label of −1 marks a row of padding.
 """
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,7 +10,7 @@ from jax import Array, lax
 from fieldjax._numerics import full_precision
 from fieldjax.kernel._descent import cross_entropy, descend
 from fieldjax.kernel._kernel import CHUNK_PAIRS, squared_distances
-from fieldjax.kernel._weighted import Metric, cue_distances, inverse_factor
+from fieldjax.kernel._weighted import Metric, cue_distances, cue_slices, inverse_factor
 
 MIN_NOISE = 3e-4  # keeps a Gram matrix of a few thousand rows positive definite in float32
 STEPS = 40
@@ -86,8 +84,7 @@ def quick_loss(d: Array, labels: Array, n_classes: int) -> Array:
 @jax.jit(static_argnames="cues")
 def distance_terms(u: Array, cues: tuple[int, ...]) -> Array:
     """Σ |u| and Σ u² in each cue, for each pair of embedded rows, [2, cues, n, n]."""
-    edges = itertools.pairwise(itertools.accumulate(cues, initial=0))
-    blocks = [u[:, start:stop] for start, stop in edges]
+    blocks = [u[:, cue] for cue in cue_slices(cues)]
     return jnp.array([[(jnp.abs(v[:, None] - v) ** b).sum(-1) for v in blocks] for b in (1, 2)])
 
 

@@ -16,7 +16,7 @@ from fieldjax.kernel._kernel import (
     CHUNK_PAIRS,
     CHUNK_TERMS,
     Kernel,
-    distances,
+    abs_power,
     manhattan_distances,
     nearest,
     signed_power,
@@ -35,21 +35,25 @@ class UniformModel:
     prototypes: Array  # [classes, slots, d]
     mask: Array  # [classes, slots]
     kernels: Kernel  # [classes] each
+    scales: Array | None  # [classes, d]: a factor on each column of x^a, where there are cues
     reference: Array | None  # the index of the class H0
     temper: Array  # turns differences of log sums into log-odds
     shortlist: int | None = static(default=None)  # classes that pass the cascade's first stage
 
 
-def log_mean_kernel(x: Array, prototypes: Array, mask: Array, kernel: Kernel) -> Array:
+def log_mean_kernel(
+    x: Array, prototypes: Array, mask: Array, kernel: Kernel, scale: Array | None
+) -> Array:
     """log of the mean of K² over one class's prototypes, [n]."""
-    v = signed_power(prototypes, kernel.a)
+    u, v = signed_power(x, kernel.a), signed_power(prototypes, kernel.a)
 
     @jax.checkpoint
     def log_sum(u: Array) -> Array:
-        exponent = -2 * kernel.rho * distances(u, v, kernel.b)
+        gaps = u[:, None] - v if scale is None else scale * (u[:, None] - v)
+        exponent = -2 * kernel.rho * abs_power(gaps, kernel.b).sum(-1)
         return jax.nn.logsumexp(jnp.where(mask, jnp.maximum(exponent, LOG_ZERO), LOG_ZERO), 1)
 
-    log_sums = map_chunks(log_sum, signed_power(x, kernel.a), max(CHUNK_TERMS // v.size, 1))
+    log_sums = map_chunks(log_sum, u, max(CHUNK_TERMS // v.size, 1))
     return log_sums - jnp.log(jnp.maximum(mask.sum(), 1).astype(x.dtype))
 
 
@@ -58,17 +62,15 @@ def log_means(x: Array, model: UniformModel, classes: Array) -> tuple[Array, Arr
 
     Both are [n, len(classes)]. The second is None for a model without a reference class.
     """
-    prototypes, mask, kernels = jax.tree.map(
-        jnp.asarray, (model.prototypes, model.mask, model.kernels)
-    )
+    prototypes, mask, reference = model.prototypes, model.mask, model.reference
 
     def both(k: Array) -> tuple[Array, Array | None]:
-        kernel = jax.tree.map(lambda numbers: numbers[k], kernels)
-        own = log_mean_kernel(x, prototypes[k], mask[k], kernel)
-        if model.reference is None:
+        kernel, scale = jax.tree.map(lambda values: values[k], (model.kernels, model.scales))
+        own = log_mean_kernel(x, prototypes[k], mask[k], kernel, scale)
+        if reference is None:
             return own, None
-        null = log_mean_kernel(x, prototypes[model.reference], mask[model.reference], kernel)
-        return own, jnp.where(k == model.reference, own, null)
+        null = log_mean_kernel(x, prototypes[reference], mask[reference], kernel, scale)
+        return own, jnp.where(k == reference, own, null)
 
     # One row's terms are few enough to take all its classes at once.
     pair = jax.vmap(both)(classes) if len(x) == 1 else lax.map(jax.checkpoint(both), classes)
@@ -89,6 +91,7 @@ def csc_scores(
     kernels: Kernel,
     reference: ArrayLike,
     mask: ArrayLike | None = None,
+    scales: Array | None = None,
 ) -> tuple[Array, Array]:
     """Eq. 18: for each class, the mean of K² over its prototypes less that over the reference's.
 
@@ -101,6 +104,7 @@ def csc_scores(
         kernels: (a, b, ρ), each a scalar or [classes].
         reference: The index of the reference class H0.
         mask: Which slots hold a prototype, [classes, slots]. By default, all.
+        scales: A factor on each column of x^a for each class, [classes, d]. By default, 1.
 
     Returns:
         The sign and the log magnitude, each [n, classes].
@@ -116,7 +120,7 @@ def csc_scores(
     mask = jnp.ones(prototypes.shape[:2], bool) if mask is None else jnp.asarray(mask, bool)
     chex.assert_shape(mask, prototypes.shape[:2])
     kernels = jax.tree.map(lambda v: jnp.broadcast_to(v, len(prototypes)).astype(x.dtype), kernels)
-    model = UniformModel(prototypes, mask, kernels, jnp.asarray(reference), jnp.ones(()))
+    model = UniformModel(prototypes, mask, kernels, scales, jnp.asarray(reference), jnp.ones(()))
     own, null = log_means(x, model, jnp.arange(len(prototypes)))
     assert null is not None
     return log_difference(own, null)
@@ -146,7 +150,8 @@ def _first_pass_space(x: Array, model: UniformModel) -> tuple[Array, Array]:
     a, mask = jnp.mean(model.kernels.a), model.mask.reshape(-1, 1)
     v = signed_power(model.prototypes.reshape(len(mask), -1), a)
     centre = (mask * v).sum(0) / mask.sum().astype(v.dtype)
-    return signed_power(x, a) - centre, mask * (v - centre)
+    scale = 1 if model.scales is None else model.scales.mean(0)
+    return scale * (signed_power(x, a) - centre), scale * mask * (v - centre)
 
 
 def first_pass(x: Array, model: UniformModel) -> Array:
@@ -193,6 +198,8 @@ def uniform_logits(model: UniformModel, x: Array) -> Array:
         u, v = _first_pass_space(x, model)
         near = class_distances.min(1) <= 2 * jnp.abs(v).sum(1).max()
         closest = nearest(u, v, model.mask.ravel()) // slots
-        return jnp.where(near[:, None], exact, FAR_MARGIN * jax.nn.one_hot(closest, n_classes))
+        return jnp.where(
+            near[:, None], exact, FAR_MARGIN * (closest[:, None] == jnp.arange(n_classes))
+        )
 
     return map_chunks(logits, as_float(x), max(CHUNK_PAIRS // model.mask.size, 1))

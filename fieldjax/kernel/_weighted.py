@@ -23,12 +23,13 @@ from fieldjax.kernel._kernel import CHUNK_PAIRS, nearest, signed_power
 from fieldjax.kernel._rules import FAR_MARGIN
 
 _FAR = 1e-4  # below this, the shared kernel carries no evidence
+_CACHED_ROWS = 256  # these stay in the cache while the prototypes stream past
 _LARGEST = 1e15  # in scaled units; the square of a larger value could overflow a sum
 
 
 @pytree
 class Metric:
-    """For each cue, d = Σ (l |u| + q u²) over its columns, where u = scale × (x^a − y^a).
+    """For each cue, d = Σ (l |u| + u²) over its columns, where u = scale × (x^a − y^a).
 
     exp(−d) is a product of two kernels of eq. 9, with b = 1 and b = 2. It behaves like a b
     between them, and needs no logarithm or exponential for each term.
@@ -36,8 +37,7 @@ class Metric:
 
     a: Array  # [d], the same within a cue
     scale: Array  # [d]
-    linear: Array  # [cues]
-    quadratic: Array  # [cues]
+    linear: Array  # [cues]: l
     cues: tuple[int, ...] = static()
 
 
@@ -64,6 +64,11 @@ class WeightedModel:
     kernels: ClassKernels
 
 
+def cue_slices(cues: tuple[int, ...]) -> list[slice]:
+    """The columns of each cue."""
+    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(cues, initial=0))]
+
+
 def embed(x: Array, metric: Metric) -> Array:
     """Rows in the space where the metric takes differences."""
     return jnp.clip(metric.scale * signed_power(x, metric.a), -_LARGEST, _LARGEST)
@@ -71,11 +76,8 @@ def embed(x: Array, metric: Metric) -> Array:
 
 def cue_distances(u: Array, v: Array, metric: Metric) -> Array:
     """The distance in each cue between embedded rows, [cues, n, p]."""
-    edges = itertools.pairwise(itertools.accumulate(metric.cues, initial=0))
-    gaps = (jnp.abs(u[:, None, start:stop] - v[:, start:stop]) for start, stop in edges)
-    return jnp.stack(
-        [(g * (metric.linear[c] + metric.quadratic[c] * g)).sum(-1) for c, g in enumerate(gaps)]
-    )
+    gaps = (jnp.abs(u[:, None, cue] - v[:, cue]) for cue in cue_slices(metric.cues))
+    return jnp.stack([(gap * (metric.linear[c] + gap)).sum(-1) for c, gap in enumerate(gaps)])
 
 
 def class_kernel(d: Array, rho: Array, members: Array) -> Array:
@@ -108,10 +110,7 @@ def weighted_logits(model: WeightedModel, x: Array) -> Array:
 
     def nearest_class(u: Array) -> Array:
         # Far away, the quadratic term is all that counts.
-        root = jnp.repeat(
-            jnp.sqrt(metric.quadratic), jnp.array(metric.cues), total_repeat_length=u.shape[1]
-        )
-        closest = nearest(root * (u - v[0]), root * (v - v[0]), model.labels >= 0)
+        closest = nearest(u - v[0], v - v[0], model.labels >= 0)
         return FAR_MARGIN * jax.nn.one_hot(model.labels[closest], len(model.members), dtype=u.dtype)
 
     def logits(u: Array) -> Array:
@@ -124,4 +123,5 @@ def weighted_logits(model: WeightedModel, x: Array) -> Array:
         return lax.cond(far.any(), lambda: jnp.where(far, nearest_class(u), scores), lambda: scores)
 
     pairs = len(metric.cues) * max(len(v), model.members.size)
-    return map_chunks(logits, embed(as_float(x), metric), max(CHUNK_PAIRS // pairs, 1))
+    rows = min(max(CHUNK_PAIRS // pairs, 1), _CACHED_ROWS)
+    return map_chunks(logits, embed(as_float(x), metric), rows)

@@ -4,16 +4,20 @@ Arrays are padded to a few sizes, so that fits on similar data share their compi
 """
 
 import dataclasses
-import itertools
+from typing import Any
 
 import jax
 import numpy as np
 
+from fieldjax._progress import progress
+from fieldjax._status import Status
 from fieldjax.kernel import _ridge
 from fieldjax.kernel._learning import learn_kernels, winners_ranks
 from fieldjax.kernel._rules import UniformModel
 from fieldjax.kernel._spans import FOLDS, HeldOutRows, learn_class_kernels
-from fieldjax.kernel._weighted import Metric, WeightedModel, cue_distances, embed
+from fieldjax.kernel._weighted import Metric, WeightedModel, cue_distances, cue_slices, embed
+
+_embed, _cue_distances = jax.jit(embed), jax.jit(cue_distances)
 
 METRIC_ROWS = 1024  # rows on which the shared kernel is learned
 SPAN_SLOTS = 128  # prototypes that span a class
@@ -59,29 +63,43 @@ def _by_class(labels: np.ndarray, ranks: np.ndarray, limit: int) -> np.ndarray:
 def fit_uniform(
     x: np.ndarray,
     labels: np.ndarray,
-    *,
-    shared: bool,
-    reference: int | None,
-    cascade: bool,
     max_prototypes: int,
     rng: np.random.Generator,
-) -> UniformModel:
-    """The paper's K-CSC, or its SG-MRF if the kernel is `shared`."""
+    *,
+    shared: bool = False,
+    reference: int | None = None,
+    cascade: bool = False,
+    cues: tuple[int, ...] = (),
+) -> tuple[UniformModel, np.ndarray]:
+    """The paper's K-CSC, or its SG-MRF if the kernel is `shared`, and each class's cue weights."""
     ranks = _ranks(labels, rng)
     kept = _evenly(ranks, max_prototypes)
     members = _by_class(labels[kept], ranks[kept], max_prototypes)
     key, cascade_key = jax.random.split(jax.random.key(rng.integers(2**31)))
+    several = cues if len(cues) > 1 else ()
     model, info = learn_kernels(
-        key, x[kept][members], members >= 0, shared=shared, reference=reference
+        key, x[kept][members], members >= 0, shared=shared, reference=reference, cues=several
     )
-    if not info.finite:
+    if info.status != Status.OK:
         raise ValueError("The features are too large for the kernel to be learned: rescale them.")
     if cascade and len(members) >= 16:
         # Half as long again as any held-out row needed. Past half of the classes, it saves little.
         size = max(int(1.5 * winners_ranks(cascade_key, model, CASCADE_ROWS).max()), 8)
         if size <= len(members) // 2:
             model = dataclasses.replace(model, shortlist=size)
-    return jax.device_get(model)
+    model = jax.device_get(model)
+    return model, _uniform_cue_weights(model, x[rng.integers(len(x), size=(2, 256))], cues)
+
+
+def _uniform_cue_weights(model: Any, pairs: np.ndarray, cues: tuple[int, ...]) -> np.ndarray:
+    """Each cue's part of the distance within `pairs` of rows, under each class's kernel."""
+    if model.scales is None:
+        return np.ones((len(model.mask), 1))
+    terms = []
+    for a, b, scale in zip(model.kernels.a, model.kernels.b, model.scales, strict=True):
+        u, v = np.sign(pairs) * np.abs(pairs, dtype=float) ** a
+        terms.append((np.abs(scale * (u - v)) ** b).mean(0))
+    return np.add.reduceat(terms, [cue.start for cue in cue_slices(cues)], 1)
 
 
 def _metric_sample(labels: np.ndarray, ranks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -105,7 +123,7 @@ def _choose_embedding(
     for a in (1.0, 0.5):
         powers = np.sign(x) * np.abs(x) ** a
         spread = powers.std(0, dtype=float)
-        varies = np.ptp(powers, axis=0) > 0
+        varies = (np.ptp(powers, axis=0) > 0) & (spread > 1e-30)
         u = powers[sample] - np.median(powers[sample], 0)
         for unit in (spread, spread.max()):
             scale = (varies / np.where(varies, unit, 1)).astype(x.dtype)
@@ -121,33 +139,27 @@ def _learn_metric(
 ) -> tuple[Metric, jax.Array, jax.Array]:
     size = bucket(len(sample))
     labels = padded(labels[sample], size, -1)
-    edges = itertools.pairwise(itertools.accumulate(cues, initial=0))
-    powers, scales = zip(
-        *(_choose_embedding(x[:, start:stop], sample, labels, n_classes) for start, stop in edges),
-        strict=True,
-    )
-    unlearned = np.ones(len(cues), x.dtype)
-    a = np.repeat(powers, cues).astype(x.dtype)
-    metric = Metric(a, np.concatenate(scales), unlearned, unlearned, cues)
-    terms = _ridge.distance_terms(_embed(padded(x[sample], size), metric), cues)
-    weights, noise, shares = _ridge.learn_metric(terms, labels, n_classes)
-    linear, quadratic = np.asarray(weights)
-    return dataclasses.replace(metric, linear=linear, quadratic=quadratic), noise, shares
-
-
-_embed = jax.jit(embed)
-_cue_distances = jax.jit(cue_distances)
+    choices = [
+        _choose_embedding(x[:, cue], sample, labels, n_classes)
+        for cue in progress(cue_slices(cues), "Cues")
+    ]
+    a = np.repeat([a for a, _ in choices], cues).astype(x.dtype)
+    scale = np.concatenate([scale for _, scale in choices])
+    u = _embed(padded(x[sample], size), Metric(a, scale, np.zeros(len(cues), x.dtype), cues))
+    weights, noise, shares = _ridge.learn_metric(_ridge.distance_terms(u, cues), labels, n_classes)
+    linear, root = np.asarray(weights)[0], np.sqrt(np.asarray(weights)[1])
+    return Metric(a, scale * np.repeat(root, cues), linear / root, cues), noise, shares
 
 
 def fit_weighted(
     x: np.ndarray,
     labels: np.ndarray,
-    *,
-    cues: tuple[int, ...],
     max_prototypes: int,
     rng: np.random.Generator,
+    *,
+    cues: tuple[int, ...],
 ) -> tuple[WeightedModel, np.ndarray]:
-    """The weighted K-CSC, and the share of each cue in a typical distance of the shared kernel."""
+    """The weighted K-CSC, and each cue's part of a typical distance, for each class."""
     n_classes, ranks = int(labels.max()) + 1, _ranks(labels, rng)
     sample = _metric_sample(labels, ranks, rng)
     metric, noise, shares = _learn_metric(x, sample, labels, cues, n_classes)
@@ -172,9 +184,13 @@ def fit_weighted(
     fold = np.where(counts[labels[kept][chosen]] > 1, ranks[kept][chosen] % FOLDS, -1)
     chosen, fold = padded(chosen, bucket(len(chosen))), padded(fold, bucket(len(chosen)), -1)
     held_out_rows = HeldOutRows(
-        chosen, v_labels[chosen], fold, np.asarray(held_out)[chosen], d[:, members[..., None], chosen]
+        chosen,
+        v_labels[chosen],
+        fold,
+        np.asarray(held_out)[chosen],
+        d[:, members[..., None], chosen],
     )
     within = d[:, members[..., None], members[:, None]]
     kernels, whitening = learn_class_kernels(held_out_rows, within, members)
     model = WeightedModel(metric, v, v_labels, weights, members, whitening, kernels)
-    return jax.device_get((model, shares))
+    return jax.device_get((model, kernels.rho * shares))

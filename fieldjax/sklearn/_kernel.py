@@ -1,0 +1,222 @@
+"""The kernel estimators, which classify rows one by one."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fieldjax.kernel._rules import UniformModel, uniform_logits
+from fieldjax.kernel._weighted import WeightedModel, weighted_logits
+from fieldjax.sklearn._batches import map_rows
+from fieldjax.sklearn._kernel_training import fit_uniform, fit_weighted
+from fieldjax.sklearn._validation import as_column, as_features, encode_labels
+
+MAX_CUES = 32
+MAX_PROTOTYPES = 8192
+
+
+class _KernelClassifier(ClassifierMixin, BaseEstimator):
+    """What the kernel estimators share. Subclasses supply `_fit`."""
+
+    max_prototypes: int
+    random_state: Any
+
+    def _fit(
+        self, x: np.ndarray, labels: np.ndarray, classes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[UniformModel | WeightedModel, np.ndarray]:
+        """The model, and each cue's part of a typical distance for each class."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learns the kernels from labelled rows."""
+        vars(self).pop("classes_", None)  # a failed fit must not pass for a model
+        x = self._read(X, training=True)
+        classes, labels = encode_labels(y, len(x))
+        limit = self.max_prototypes
+        if not (isinstance(limit, int | np.integer) and len(classes) <= limit <= MAX_PROTOTYPES):
+            raise ValueError(
+                f"max_prototypes must be a whole number from the number of classes, "
+                f"{len(classes)}, to {MAX_PROTOTYPES}, not {limit!r}."
+            )
+        # In float32, a column far from zero would lose its differences.
+        low, high = x.min(0), x.max(0)
+        self._origin = np.where(np.abs(low) > 100 * (high - low), low, 0)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        self.model_, self._cue_parts = self._fit(self._shifted(x), labels, classes, rng)
+        self.classes_ = classes
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
+        best = self._logits(X).argmax(1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities [rows, classes], in the order of `classes_`."""
+        return softmax(self._logits(X).astype(np.float64), axis=1)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that `predict` gets right."""
+        predicted = self.predict(X)
+        right = predicted.astype(object) == as_column(y, len(predicted), "y").astype(object)
+        return float(np.average(right, weights=sample_weight))
+
+    def describe(self) -> pd.DataFrame:
+        """What each class learned, as a table with a row for each class.
+
+        Columns:
+            prototypes: How many training rows it keeps.
+            a, b, rho: Its kernel of eq. 9, under the paper's rules.
+            reference: Whether it is the reference class, under eq. 18.
+            narrowness: With learned prototype weights, its ρ over that of a typical class.
+            One for each cue, if there are several: that cue's share of its distance.
+        """
+        check_is_fitted(self)
+        model, parts = self.model_, self._cue_parts.astype(float) + np.finfo(float).tiny
+        columns: dict[str, Any]
+        if isinstance(model, UniformModel):
+            columns = {"prototypes": model.mask.sum(1), **vars(model.kernels)}
+            if model.reference is not None:
+                columns["reference"] = np.arange(len(parts)) == model.reference
+        else:
+            columns = {
+                "prototypes": np.bincount(model.labels[model.labels >= 0]),
+                "narrowness": parts.sum(1) / np.median(parts.sum(1)),
+            }
+        if parts.shape[1] > 1:
+            names = getattr(self, "_source", {}).get("cues")
+            names = names or [f"cue {number}" for number in range(parts.shape[1])]
+            columns |= dict(zip(names, parts.T / parts.sum(1), strict=True))
+        return pd.DataFrame(columns, pd.Index(self.classes_, name="class", tupleize_cols=False))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def _read(self, X: Any, training: bool) -> np.ndarray:
+        if isinstance(X, pd.DataFrame):
+            validate_data(self, X, reset=training, skip_check_array=True)
+            return as_features(self, X)
+        x = as_features(self, X)  # its errors say more than the next one's
+        return validate_data(self, x, reset=training, skip_check_array=True)
+
+    def _shifted(self, x: np.ndarray) -> np.ndarray:
+        return np.subtract(x, self._origin, out=np.empty(x.shape, np.float32), casting="same_kind")
+
+    def _logits(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        x = self._shifted(self._read(X, training=False))
+        score = uniform_logits if isinstance(self.model_, UniformModel) else weighted_logits
+        model = jax.device_put(self.model_)
+        logits = map_rows(functools.partial(score, model), x, width=self.model_.prototypes.size)
+        if not np.isfinite(logits).all():
+            row = np.isfinite(logits).all(1).argmin()
+            raise ValueError(f"Row {row} is too far from the training rows to score in float32.")
+        return logits
+
+
+class SpinGlassMRF(_KernelClassifier):
+    """The spin glass Markov random field of eq. 8: one kernel for all classes.
+
+    The class with the greatest mean of K² over its prototypes wins. The kernel's (a, b, ρ) are
+    learned on a leave-one-out loss, and `describe` shows them. Features are used as given.
+
+    Args:
+        max_prototypes: Above this many rows, a sample from each class becomes the prototypes.
+        random_state: The seed of that sample, and of the batches of learning.
+    """
+
+    def __init__(self, *, max_prototypes: int = 3072, random_state: Any = 0) -> None:
+        self.max_prototypes = max_prototypes
+        self.random_state = random_state
+
+    def _fit(
+        self, x: np.ndarray, labels: np.ndarray, classes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[UniformModel, np.ndarray]:
+        return fit_uniform(x, labels, self.max_prototypes, rng, shared=True)
+
+
+class KernelCSC(_KernelClassifier):
+    """The kernel class-specific classifier: it learns a kernel for each class, with no grid search.
+
+    Args:
+        cues: Widths of consecutive blocks of columns. Each class learns its own weights over
+            them. By default, all columns are one block.
+        prototype_weights: "learned" gives each prototype a weight, scales the columns as needed,
+            and lets kernels differ by class only as far as held-out rows gain by it. "uniform" is
+            the paper's eq. 18, on the features as given.
+        reference: For "uniform", the label of the reference class. By default it is chosen.
+        cascade: For "uniform", let a cheap first pass shortlist the classes where they are many.
+        max_prototypes: Above this many rows, a sample from each class becomes the prototypes.
+            Learned weights are still fitted to all rows.
+        random_state: The seed of the samples that learning takes.
+
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = KernelCSC().fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.95
+    True
+    >>> model.describe().prototypes.tolist()
+    [30, 35, 24]
+    """
+
+    def __init__(
+        self,
+        *,
+        cues: Sequence[int] | None = None,
+        prototype_weights: Literal["learned", "uniform"] = "learned",
+        reference: Any = None,
+        cascade: bool = True,
+        max_prototypes: int = 3072,
+        random_state: Any = 0,
+    ) -> None:
+        self.cues = cues
+        self.prototype_weights = prototype_weights
+        self.reference = reference
+        self.cascade = cascade
+        self.max_prototypes = max_prototypes
+        self.random_state = random_state
+
+    def _fit(
+        self, x: np.ndarray, labels: np.ndarray, classes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[UniformModel | WeightedModel, np.ndarray]:
+        cues, weights = self._checked_cues(x.shape[1]), self.prototype_weights
+        if weights not in ("learned", "uniform"):
+            raise ValueError(f"prototype_weights must be 'learned' or 'uniform', not {weights!r}.")
+        if weights == "learned":
+            if self.reference is not None:
+                raise ValueError("A reference class needs prototype_weights='uniform'.")
+            return fit_weighted(x, labels, self.max_prototypes, rng, cues=cues)
+        known = classes.tolist()
+        if self.reference is not None and self.reference not in known:
+            raise ValueError(
+                f"reference={self.reference!r} is not a class. They start {known[:5]}."
+            )
+        reference = None if self.reference is None else known.index(self.reference)
+        return fit_uniform(
+            x,
+            labels,
+            self.max_prototypes,
+            rng,
+            reference=reference,
+            cascade=self.cascade,
+            cues=cues,
+        )
+
+    def _checked_cues(self, columns: int) -> tuple[int, ...]:
+        widths = np.atleast_1d(columns if self.cues is None else self.cues).tolist()
+        whole = all(isinstance(width, int) and width > 0 for width in widths)
+        if not whole or sum(widths) != columns:
+            raise ValueError(
+                f"cues must be positive whole widths that add up to X's {columns} columns, "
+                f"not {self.cues!r}."
+            )
+        if len(widths) > MAX_CUES:
+            raise ValueError(f"There are {len(widths)} cues, and the limit is {MAX_CUES}.")
+        return tuple(widths)
