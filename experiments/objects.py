@@ -35,7 +35,7 @@ SGMRF, RBF, ROOTS, UNIFORM, LEARNED = ON_DXDY = (
 ROOTS_CUES, LEARNED_CUES = ON_CUES = f"{ROOTS}, all cues", f"{LEARNED}, all cues"
 
 # Percent correct in the paper's Tables 1 to 3, on its own objects.
-PAPER = {
+PAPER: dict[int, dict[str, tuple[float | None, ...]]] = {
     1: {
         "SG-MRF": (99.24, 80.68, 32.95, 35.98),
         "SVM": (99.30, 80.56, 37.15, 40.61),
@@ -147,7 +147,8 @@ def as_markdown(title: str, columns: dict[Any, dict[str, float]], paper: int | N
 
 def main(_: list[str]) -> None:
     rng, quick = np.random.default_rng(SEED.value), QUICK.value
-    tables, pages = {}, []
+    tables: dict[str, Any] = {}
+    pages = []
 
     def add(title: str, columns: dict[Any, dict[str, float]], paper: int | None = None) -> None:
         tables[title] = columns

@@ -107,6 +107,7 @@ def _as_colour(image: np.ndarray) -> np.ndarray:
 
 def _histogram(image: Any, count: Callable[[Any, Any], Array], margin: int) -> Array:
     tiles, inside = _tiles(image, margin)
+    counts: Any
     if isinstance(image, jax.core.Tracer):
         counts = count(jnp.stack(tiles), np.stack(inside)).sum(0)
     else:

@@ -9,11 +9,12 @@ from jax import Array, lax
 
 from fieldjax._numerics import full_precision
 from fieldjax.kernel._descent import cross_entropy, descend
-from fieldjax.kernel._kernel import CHUNK_PAIRS, squared_distances
+from fieldjax.kernel._kernel import squared_distances
 from fieldjax.kernel._weighted import Metric, cue_distances, cue_slices, inverse_factor
 
 MIN_NOISE = 3e-4  # keeps a Gram matrix of a few thousand rows positive definite in float32
 STEPS = 40
+_CHUNK_ROWS = 1024
 
 
 @jax.custom_jvp
@@ -69,15 +70,16 @@ def centred_distances(u: Array) -> Array:
 @jax.jit(static_argnames="n_classes")
 @full_precision
 def quick_loss(d: Array, labels: Array, n_classes: int) -> Array:
-    """The best held-out loss of a few widths and gains: a way to compare embeddings."""
+    """The best held-out loss of a few widths, ridges and gains: a way to compare embeddings."""
     d, counted = d / _typical(d, labels), is_testable(labels, n_classes)
     gains = 2 ** jnp.arange(0, 6, 0.5, dtype=d.dtype)
 
-    def loss(rho: Array) -> Array:
-        _, held_out = _ridge(rho * d, labels, n_classes, 0.01 * rho)
+    def loss(setting: Array) -> Array:
+        rho, noise = setting
+        _, held_out = _ridge(rho * d, labels, n_classes, noise)
         return jax.vmap(lambda gain: mean_loss(gain * held_out, labels, counted))(gains)
 
-    losses = lax.map(loss, jnp.array([0.5, 2, 8], d.dtype))
+    losses = lax.map(loss, jnp.array([(0.5, 1), (0.5, 0.005), (2, 0.05), (8, 0.1)], d.dtype))
     return jnp.where(jnp.isnan(losses), jnp.inf, losses).min()
 
 
@@ -100,7 +102,7 @@ def learn_metric(terms: Array, labels: Array, n_classes: int) -> tuple[Array, Ar
 
     def unpack(free: dict[str, Array]) -> tuple[Array, Array]:
         shares = jnp.exp(free["width"] + free["cue"] + free["term"]) / units.size
-        return shares, MIN_NOISE + 0.01 * jnp.exp(2 * free["noise"])
+        return shares, MIN_NOISE + 0.05 * jnp.exp(2.5 * free["noise"])
 
     def loss(free: dict[str, Array], _: Array) -> tuple[Array, None]:
         shares, noise = unpack(free)
@@ -148,7 +150,7 @@ def solve_sparse(
         targets = jax.nn.one_hot(labels, n_classes, dtype=v.dtype)
         return (sums[0] + features @ features.T, sums[1] + features @ targets), None
 
-    size = max(CHUNK_PAIRS // len(v), 1)
+    size = min(_CHUNK_ROWS, len(rows[1]))
     chunks = jax.tree.map(
         lambda a: jnp.pad(
             a, [(0, -len(a) % size)] + [(0, 0)] * (a.ndim - 1), constant_values=-1

@@ -69,14 +69,20 @@ def learn_class_kernels(
     """
     n_cues, n_classes = within.shape[:2]
     counted = rows.fold >= 0
+    pairs = (members[:, None] >= 0) & (members[..., None] >= 0)
+    typical = (within * pairs).mean((2, 3)).T + 1e-9
 
     def zeros(**shapes: tuple[int, ...]) -> dict[str, Array]:
         return {name: jnp.zeros(shape, within.dtype) for name, shape in shapes.items()}
 
     def build(shared: dict[str, Array], own: dict[str, Array]) -> ClassKernels:
+        # A class's width and gain shift all its logits at once, so they take small steps, and
+        # its cues trade weight at a constant typical distance.
+        rho, tilt = 0.3 * jnp.exp(shared["width"] + shared["cue"]), jnp.exp(2 * own["cue"])
+        tilt /= jnp.average(tilt, 1, weights=rho * typical, keepdims=True)
         return ClassKernels(
-            rho=0.3 * jnp.exp(shared["width"] + shared["cue"] + own["width"] + own["cue"]),
-            gain=jnp.exp(shared["gain"] + own["gain"] / 4),
+            rho=rho * tilt * jnp.exp(own["width"] / 4),
+            gain=jnp.exp(shared["gain"] + own["gain"] / 8),
             noise=MIN_NOISE + 0.003 * jnp.exp(2 * shared["noise"]),
             ridge_gain=4 * jnp.exp(shared["ridge_gain"]),
         )

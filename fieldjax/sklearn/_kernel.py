@@ -36,7 +36,7 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learns the kernels from labelled rows."""
-        vars(self).pop("classes_", None)  # a failed fit must not pass for a model
+        self.__dict__.pop("classes_", None)  # a failed fit must not pass for a model
         x = self._read(X, training=True)
         classes, labels = encode_labels(y, len(x))
         limit = self.max_prototypes

@@ -7,6 +7,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fieldjax._progress import progress
@@ -129,8 +130,8 @@ def _choose_embedding(
             scale = (varies / np.where(varies, unit, 1)).astype(x.dtype)
             d = _ridge.centred_distances(padded(u * scale, len(labels)))
             candidates.append((float(_ridge.quick_loss(d, labels, n_classes)), a, scale))
-    # The first is blind to units and offsets, so another must beat it by a nat, over all rows.
-    handicap = [0, *[1 / len(sample)] * 3]
+    # The first is blind to units and offsets, so another must beat it by 3 nats over all rows.
+    handicap = [0, *[3 / len(sample)] * 3]
     return candidates[np.argmin(np.add([loss for loss, *_ in candidates], handicap))][1:]
 
 
@@ -143,12 +144,27 @@ def _learn_metric(
         _choose_embedding(x[:, cue], sample, labels, n_classes)
         for cue in progress(cue_slices(cues), "Cues")
     ]
-    a = np.repeat([a for a, _ in choices], cues).astype(x.dtype)
-    scale = np.concatenate([scale for _, scale in choices])
-    u = _embed(padded(x[sample], size), Metric(a, scale, np.zeros(len(cues), x.dtype), cues))
+    a = jnp.asarray(np.repeat([a for a, _ in choices], cues), x.dtype)
+    scale = jnp.asarray(np.concatenate([scale for _, scale in choices]))
+    u = _embed(padded(x[sample], size), Metric(a, scale, jnp.zeros(len(cues), x.dtype), cues))
     weights, noise, shares = _ridge.learn_metric(_ridge.distance_terms(u, cues), labels, n_classes)
-    linear, root = np.asarray(weights)[0], np.sqrt(np.asarray(weights)[1])
+    linear, root = weights[0], np.sqrt(weights[1])
     return Metric(a, scale * np.repeat(root, cues), linear / root, cues), noise, shares
+
+
+def _held_out_rows(
+    labels: np.ndarray, ranks: np.ndarray, counts: np.ndarray, limit: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which prototypes to learn the class kernels on, and the fold of each.
+
+    They are drawn in proportion to the classes' training `counts`, to calibrate for that mix.
+    """
+    place = (ranks + rng.random(len(ranks))) / counts[labels]
+    in_proportion = int(np.count_nonzero(place < (np.bincount(labels) / counts).min()))
+    chosen = np.argsort(place)[: max(min(in_proportion, limit), 256)]
+    fold = np.where(counts[labels[chosen]] > 1, ranks[chosen] % FOLDS, -1)
+    size = bucket(len(chosen))
+    return padded(chosen, size), padded(fold, size, -1)
 
 
 def fit_weighted(
@@ -175,22 +191,13 @@ def fit_weighted(
         weights, held_out = _ridge.solve_sparse(rows, (v, v_labels), metric, n_classes, noise)
 
     members = _by_class(labels[kept], ranks[kept], SPAN_SLOTS)
-    # Rows are drawn in proportion to their classes' sizes, to calibrate for the training mix.
-    counts = np.bincount(labels)
-    place = (ranks[kept] + rng.random(len(kept))) / counts[labels[kept]]
-    even = np.count_nonzero(place < (np.bincount(labels[kept]) / counts).min())
-    affordable = SPAN_DISTANCES // (len(cues) * members.size)
-    chosen = np.argsort(place)[: max(min(even, affordable), 256)]
-    fold = np.where(counts[labels[kept][chosen]] > 1, ranks[kept][chosen] % FOLDS, -1)
-    chosen, fold = padded(chosen, bucket(len(chosen))), padded(fold, bucket(len(chosen)), -1)
-    held_out_rows = HeldOutRows(
-        chosen,
-        v_labels[chosen],
-        fold,
-        np.asarray(held_out)[chosen],
-        d[:, members[..., None], chosen],
-    )
+    limit = SPAN_DISTANCES // (len(cues) * members.size)
+    chosen, fold = _held_out_rows(labels[kept], ranks[kept], np.bincount(labels), limit, rng)
+    to_members = d[:, members[..., None], chosen]
+    arrays = chosen, v_labels[chosen], fold, np.asarray(held_out)[chosen], to_members
     within = d[:, members[..., None], members[:, None]]
-    kernels, whitening = learn_class_kernels(held_out_rows, within, members)
-    model = WeightedModel(metric, v, v_labels, weights, members, whitening, kernels)
+    kernels, whitening = learn_class_kernels(HeldOutRows(*jax.device_put(arrays)), within, members)
+    model = WeightedModel(
+        metric, v, jnp.asarray(v_labels), weights, jnp.asarray(members), whitening, kernels
+    )
     return jax.device_get((model, kernels.rho * shares))

@@ -1,0 +1,58 @@
+"""The closed forms of the weighted model, against refits in float64."""
+
+import jax
+import numpy as np
+import pytest
+
+from fieldjax.kernel import _ridge
+from fieldjax.kernel._spans import HeldOutRows, held_out_logits
+from fieldjax.kernel._weighted import ClassKernels, Metric, cue_distances
+
+X = np.random.default_rng(0).normal(size=(40, 5)).astype("f4") / 2
+Y = np.arange(40) % 3
+METRIC = Metric(np.ones(5, "f4"), np.ones(5, "f4"), np.array([0.5, 0.2], "f4"), (2, 3))
+GAPS = np.abs(X[:, None] - X).astype(float)
+D = np.stack([(g * (l + g)).sum(-1) for g, l in [(GAPS[..., :2], 0.5), (GAPS[..., 2:], 0.2)]])  # noqa: E741
+GRAM, TARGETS = np.exp(-D.sum(0)), np.eye(3)[Y]
+
+
+def test_cue_distances():
+    np.testing.assert_allclose(cue_distances(X, X, METRIC), D, rtol=1e-5)
+
+
+@pytest.mark.parametrize("prototypes", [40, 15])
+def test_ridge_scores_are_those_of_a_fit_without_the_row(prototypes):
+    k = GRAM[:, :prototypes]
+
+    def fit(rows):
+        return np.linalg.solve(
+            k[rows].T @ k[rows] + 0.1 * k[:prototypes], k[rows].T @ TARGETS[rows]
+        )
+
+    labels = np.append(Y[:prototypes], [-1, -1])
+    v = np.vstack([X[:prototypes], X[:2]])  # padding
+    if prototypes == 40:
+        weights, scores = _ridge.solve_exact(cue_distances(v, v, METRIC).sum(0), labels, 3, 0.1)
+    else:
+        weights, scores = _ridge.solve_sparse((X, Y), (v, labels), METRIC, 3, 0.1)
+    expected = [k[i] @ fit(np.arange(40) != i) for i in range(prototypes)]
+    np.testing.assert_allclose(scores[:-2], expected, atol=2e-3)
+    np.testing.assert_allclose(k @ weights[:-2], k @ fit(slice(None)), atol=2e-3)
+    assert not weights[-2:].any()
+
+
+def test_span_residuals_are_those_of_a_class_without_the_row():
+    members = np.array([[0, 3, 6, 9], [1, 4, -1, -1], [2, -1, -1, -1]])
+    rho = np.array([[1, 0.2], [0.3, 0.3], [0.1, 2]])
+    kernels = ClassKernels(rho, gain=np.ones(3), noise=0.05, ridge_gain=0.0)
+
+    def residual(i, k):
+        others = [j for j in members[k] if j not in (i, -1)]
+        gram = np.exp(-np.tensordot(rho[k], D, 1)) + 0.05 * np.eye(40)
+        return 1.05 - gram[i, others] @ np.linalg.solve(gram[others][:, others], gram[i, others])
+
+    rows = HeldOutRows(np.arange(40), Y, Y, TARGETS, D[:, members])
+    within = D[:, members[..., None], members[:, None]]
+    logits = jax.jit(held_out_logits)(kernels, rows, within, members)
+    expected = [[-np.log(residual(i, k) / 1.05) for k in range(3)] for i in range(40)]
+    np.testing.assert_allclose(logits, expected, atol=1e-4)
