@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fieldjax._numerics import full_precision
+from fieldjax._numerics import full_precision, inverse_root
 from fieldjax.kernel._descent import cross_entropy, descend
 from fieldjax.kernel._kernel import squared_distances
 from fieldjax.kernel._weighted import Metric, cue_distances, cue_slices, inverse_factor
@@ -19,11 +19,11 @@ _CHUNK_ROWS = 1024
 
 @jax.custom_jvp
 def _inverse(matrix: Array) -> Array:
-    factor = inverse_factor(matrix, jnp.zeros((), matrix.dtype))
-    return factor.T @ factor
+    root = inverse_root(matrix)
+    return root @ root.T
 
 
-# Two matrix products, where differentiating the factorisation would take five and four solves.
+# Two matrix products, where differentiating the factorisation would take several more.
 _inverse.defjvps(lambda change, inverse, _: -inverse @ change @ inverse)
 
 
@@ -163,6 +163,11 @@ def solve_sparse(
     factor = inverse_factor(moments, noise + 2 * jnp.finfo(v.dtype).eps * jnp.trace(moments))
     mapping = factor @ whitening
     features, solution = mapping @ gram, factor @ cross
-    leverage = jnp.minimum((features**2).sum(0), 1 - MIN_NOISE)[:, None]
+    weights, fitted = mapping.T @ solution, features.T @ solution
+    # A held-out prototype is left out twice, each a rank-one change: as a row, then as a column.
+    kept = jnp.maximum(1 - (features**2).sum(0), MIN_NOISE)[:, None]
+    pull, variance = (mapping * features).sum(0)[:, None], (mapping**2).sum(0)[:, None]
     targets = jax.nn.one_hot(v_labels, n_classes, dtype=v.dtype)
-    return mapping.T @ solution, (features.T @ solution - leverage * targets) / (1 - leverage)
+    residuals = (targets - fitted) / kept
+    own_term = pull * (weights - pull * residuals) / (kept * variance + pull**2)
+    return weights, jnp.where(v_labels[:, None] >= 0, targets - residuals - own_term, 0)

@@ -15,9 +15,8 @@ import itertools
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
-from fieldjax._numerics import as_float, full_precision, map_chunks
+from fieldjax._numerics import as_float, full_precision, inverse_root, map_chunks
 from fieldjax._pytree import pytree, static
 from fieldjax.kernel._kernel import CHUNK_PAIRS, nearest, signed_power
 from fieldjax.kernel._rules import FAR_MARGIN
@@ -86,10 +85,22 @@ def class_kernel(d: Array, rho: Array, members: Array) -> Array:
     return jnp.where(members[..., None] >= 0, jnp.exp(-exponent), 0)
 
 
+@jax.custom_jvp
+def _inverse_factor(matrix: Array) -> Array:
+    return inverse_root(matrix).T
+
+
+@_inverse_factor.defjvp
+def _inverse_factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # Matrix products alone, where JAX's own rule would make batched LAPACK calls.
+    factor = _inverse_factor(*primals)
+    change = factor @ tangents[0] @ factor.T
+    return factor, -(jnp.tril(change) + jnp.tril(change, -1)) / 2 @ factor
+
+
 def inverse_factor(gram: Array, noise: Array) -> Array:
     """L⁻¹, where L Lᵀ is `gram` plus `noise` on the diagonal."""
-    identity = jnp.eye(len(gram), dtype=gram.dtype)
-    return solve_triangular(jnp.linalg.cholesky(gram + noise * identity), identity, lower=True)
+    return _inverse_factor(gram + noise * jnp.eye(len(gram), dtype=gram.dtype))
 
 
 def span_residuals(whitening: Array, k: Array, noise: Array) -> Array:

@@ -1,12 +1,13 @@
 """The closed forms of the weighted model, against refits in float64."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from fieldjax.kernel import _ridge
 from fieldjax.kernel._spans import HeldOutRows, held_out_logits
-from fieldjax.kernel._weighted import ClassKernels, Metric, cue_distances
+from fieldjax.kernel._weighted import ClassKernels, Metric, cue_distances, inverse_factor
 
 X = np.random.default_rng(0).normal(size=(40, 5)).astype("f4") / 2
 Y = np.arange(40) % 3
@@ -24,10 +25,11 @@ def test_cue_distances():
 def test_ridge_scores_are_those_of_a_fit_without_the_row(prototypes):
     k = GRAM[:, :prototypes]
 
-    def fit(rows):
-        return np.linalg.solve(
-            k[rows].T @ k[rows] + 0.1 * k[:prototypes], k[rows].T @ TARGETS[rows]
-        )
+    def predictions(without):
+        rows, columns = np.arange(40) != without, np.arange(prototypes) != without
+        design, gram = k[rows][:, columns], k[:prototypes][columns][:, columns]
+        weights = np.linalg.solve(design.T @ design + 0.1 * gram, design.T @ TARGETS[rows])
+        return k[:, columns] @ weights
 
     labels = np.append(Y[:prototypes], [-1, -1])
     v = np.vstack([X[:prototypes], X[:2]])  # padding
@@ -35,10 +37,21 @@ def test_ridge_scores_are_those_of_a_fit_without_the_row(prototypes):
         weights, scores = _ridge.solve_exact(cue_distances(v, v, METRIC).sum(0), labels, 3, 0.1)
     else:
         weights, scores = _ridge.solve_sparse((X, Y), (v, labels), METRIC, 3, 0.1)
-    expected = [k[i] @ fit(np.arange(40) != i) for i in range(prototypes)]
+    expected = [predictions(without=i)[i] for i in range(prototypes)]
     np.testing.assert_allclose(scores[:-2], expected, atol=2e-3)
-    np.testing.assert_allclose(k @ weights[:-2], k @ fit(slice(None)), atol=2e-3)
+    np.testing.assert_allclose(k @ weights[:-2], predictions(without=None), atol=2e-3)
     assert not weights[-2:].any()
+
+
+def test_the_gradient_of_the_inverse_factor():
+    def of_width(rho):
+        return inverse_factor(jnp.exp(-rho * D.sum(0)), 0.5)
+
+    def exact(rho):
+        return np.linalg.inv(np.linalg.cholesky(GRAM**rho + 0.5 * np.eye(40)))
+
+    expected = (exact(1 + 1e-6) - exact(1 - 1e-6)) / 2e-6
+    np.testing.assert_allclose(jax.jvp(of_width, (1.0,), (1.0,))[1], expected, atol=1e-4)
 
 
 def test_span_residuals_are_those_of_a_class_without_the_row():
