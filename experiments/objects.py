@@ -165,6 +165,9 @@ def main(_: list[str]) -> None:
             "COIL-100, each 60°": (coil, coil.view % 60 == 0),
             "ETH-80, every other view": (eth, eth.view % 2 == 0),
         }
+        methods = (UNIFORM, ROOTS_CUES) if quick else ON_DXDY + ON_CUES
+        chosen = list(splits.items())[2 if quick else 0 :]
+        full = {name: run(views, train, ~train, methods) for name, (views, train) in chosen}
         for name in list(splits)[2 if quick else 0 :: 2]:
             views, train = splits[name]
             columns = {}
@@ -175,9 +178,6 @@ def main(_: list[str]) -> None:
                 )
             add(f"Table 3: {name}", columns, paper=3)
 
-        methods = (UNIFORM, ROOTS_CUES) if quick else ON_DXDY + ON_CUES
-        chosen = list(splits.items())[2 if quick else 0 :]
-        full = {name: run(views, train, ~train, methods) for name, (views, train) in chosen}
         add("All classes", {name: errors(results) for name, results in full.items()})
 
     cascade = [

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fieldjax._numerics import full_precision, inverse_root
+from fieldjax._numerics import full_precision, inverse_root, sum_chunks
 from fieldjax.kernel._descent import cross_entropy, descend
 from fieldjax.kernel._kernel import squared_distances
 from fieldjax.kernel._weighted import Metric, cue_distances, cue_slices, inverse_factor
@@ -140,25 +140,14 @@ def solve_sparse(
     L⁻¹ k, in which the normal equations are well enough conditioned for float32.
     """
     v, v_labels = prototypes
-    identity = jnp.eye(len(v), dtype=v.dtype)
     gram = _gram(cue_distances(v, v, metric).sum(0), v_labels)
     whitening = inverse_factor(gram, jnp.asarray(MIN_NOISE, v.dtype)) * (v_labels >= 0)
 
-    def add(sums: tuple[Array, Array], chunk: tuple[Array, Array]) -> tuple[tuple, None]:
-        u, labels = chunk
-        features = whitening @ (jnp.exp(-cue_distances(v, u, metric).sum(0)) * (labels >= 0))
-        targets = jax.nn.one_hot(labels, n_classes, dtype=v.dtype)
-        return (sums[0] + features @ features.T, sums[1] + features @ targets), None
+    def sums(u: Array, labels: Array, counted: Array) -> tuple[Array, Array]:
+        features = whitening @ (counted * jnp.exp(-cue_distances(v, u, metric).sum(0)))
+        return features @ features.T, features @ jax.nn.one_hot(labels, n_classes, dtype=v.dtype)
 
-    size = min(_CHUNK_ROWS, len(rows[1]))
-    chunks = jax.tree.map(
-        lambda a: jnp.pad(
-            a, [(0, -len(a) % size)] + [(0, 0)] * (a.ndim - 1), constant_values=-1
-        ).reshape(-1, size, *a.shape[1:]),
-        rows,
-    )
-    start = jnp.zeros_like(identity), jnp.zeros((len(v), n_classes), v.dtype)
-    (moments, cross), _ = lax.scan(add, start, chunks)
+    moments, cross = sum_chunks(sums, rows, jnp.ones(len(rows[1]), v.dtype), _CHUNK_ROWS)
     # Rounding in the moments grows with their size.
     factor = inverse_factor(moments, noise + 2 * jnp.finfo(v.dtype).eps * jnp.trace(moments))
     mapping = factor @ whitening

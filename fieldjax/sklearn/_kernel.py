@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fieldjax.kernel._rules import UniformModel, uniform_logits
 from fieldjax.kernel._weighted import WeightedModel, weighted_logits
 from fieldjax.sklearn._batches import map_rows
-from fieldjax.sklearn._kernel_training import fit_uniform, fit_weighted
+from fieldjax.sklearn._kernel_training import fit_uniform, fit_weighted, padded
 from fieldjax.sklearn._validation import as_column, as_features, encode_labels
 
 MAX_CUES = 32
@@ -74,7 +74,7 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
         Columns:
             prototypes: How many training rows it keeps.
             a, b, rho: Its kernel of eq. 9, under the paper's rules.
-            reference: Whether it is the reference class, under eq. 18.
+            reference: Whether it is the reference class, whose own kernel eq. 18 never uses.
             narrowness: With learned prototype weights, its ρ over that of a typical class.
             One for each cue, if there are several: that cue's share of its distance.
         """
@@ -114,7 +114,8 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
         x = self._shifted(self._read(X, training=False))
         score = uniform_logits if isinstance(self.model_, UniformModel) else weighted_logits
         model = jax.device_put(self.model_)
-        logits = map_rows(functools.partial(score, model), x, width=self.model_.prototypes.size)
+        rows = padded(x, max(len(x), 64))  # small calls share a compilation, and its rounding
+        logits = map_rows(functools.partial(score, model), rows, model.prototypes.size)[: len(x)]
         if not np.isfinite(logits).all():
             row = np.isfinite(logits).all(1).argmin()
             raise ValueError(f"Row {row} is too far from the training rows to score in float32.")

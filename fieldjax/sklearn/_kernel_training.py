@@ -130,9 +130,12 @@ def _choose_embedding(
             scale = (varies / np.where(varies, unit, 1)).astype(x.dtype)
             d = _ridge.centred_distances(padded(u * scale, len(labels)))
             candidates.append((float(_ridge.quick_loss(d, labels, n_classes)), a, scale))
-    # The first is blind to units and offsets, so another must beat it by 3 nats over all rows.
-    handicap = [0, *[3 / len(sample)] * 3]
-    return candidates[np.argmin(np.add([loss for loss, *_ in candidates], handicap))][1:]
+    # Columns that add up to a constant are a histogram, which expects plain square roots. Others
+    # expect the choice that is blind to units. A rival must win by 3 nats over all the rows.
+    totals = x.sum(1)
+    is_histogram = x.min() >= 0 and np.ptp(totals) < 0.01 * totals.mean()
+    handicaps = 3 / len(sample) * (np.arange(4) != (3 if is_histogram else 0))
+    return candidates[np.argmin(handicaps + [loss for loss, *_ in candidates])][1:]
 
 
 def _learn_metric(

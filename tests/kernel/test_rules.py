@@ -41,7 +41,9 @@ def test_scores_are_equation_18_also_below_float32(model, x, narrowing):
     sign, size = csc_scores(x, model.prototypes, kernels, model.reference, model.mask)
     expected = equation_18(x, model, narrowing)
     assert narrowing == 1 or np.abs(expected[expected != 0]).min() < 1e-50
-    np.testing.assert_allclose(sign * np.exp(np.asarray(size, float)), expected, rtol=5e-3)
+    np.testing.assert_allclose(
+        np.asarray(sign) * np.exp(np.asarray(size, float)), expected, rtol=5e-3
+    )
 
 
 def test_logits_have_the_winner_of_equation_18(model, x):

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pandas as pd
@@ -133,9 +135,8 @@ def test_the_cascade_agrees_with_the_exact_rule():
     model = KernelCSC(prototype_weights="uniform").fit(x[:300], y[:300])
     assert model.model_.shortlist <= 30
     labels = model.predict(x[300:])
-    exact = clone(model).set_params(cascade=False).fit(x[:300], y[:300])
-    assert exact.model_.shortlist is None
-    assert np.mean(exact.predict(x[300:]) == labels) >= 0.995
+    model.model_ = dataclasses.replace(model.model_, shortlist=None)
+    assert np.mean(model.predict(x[300:]) == labels) >= 0.995
 
 
 @pytest.mark.parametrize(
