@@ -3,6 +3,7 @@
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -12,7 +13,7 @@ from fieldjax._pytree import pytree
 # Rows × prototypes × features in one chunk. The forward pass fuses these terms into their sum,
 # and the backward pass holds a few arrays of this size, which fit in the cache.
 CHUNK_TERMS = 2**19
-# Rows × prototypes in one chunk, where the terms are those of a matrix product.
+# Rows × prototypes in one chunk of distances.
 CHUNK_PAIRS = 2**22
 
 
@@ -97,35 +98,41 @@ def kernel_sum(x: ArrayLike, prototypes: ArrayLike, kernel: Kernel, *, log: bool
     >>> kernel_sum([[0.0, 1.0]], [[0.0, 1.0], [0.0, 4.0]], Kernel(a=0.5, b=1.3, rho=0.5))
     Array([1.3678...], dtype=float32)
     """
-    x, prototypes = as_float(x), as_float(prototypes)
-    chex.assert_rank([x, prototypes], 2)
-    chex.assert_equal_shape_suffix([x, prototypes], 1)
     for name, number in vars(kernel).items():
-        chex.assert_rank(jnp.asarray(number), 0)
         if not isinstance(number, jax.core.Tracer) and not 0 < number < float("inf"):
             raise ValueError(f"The kernel's {name} must be positive and finite, not {number}.")
     path = next((b for b in (1, 2) if _is_known_to_be(kernel.b, b)), None)
-    kernel = jax.tree.map(lambda number: jnp.asarray(number, x.dtype), kernel)
-    return _kernel_sum(x, prototypes, kernel, path, log)
+    # NumPy arrays go straight to the compiled function, which saves a copy.
+    x, prototypes = (z if isinstance(z, np.ndarray) else jnp.asarray(z) for z in (x, prototypes))
+    return _kernel_sum(x, prototypes, kernel, _is_known_to_be(kernel.a, 1), path, log)
 
 
-@jax.jit(static_argnames=("path", "log"))
-def _kernel_sum(x: Array, prototypes: Array, kernel: Kernel, path: int | None, log: bool) -> Array:
-    u, v = signed_power(x, kernel.a), signed_power(prototypes, kernel.a)
+@jax.jit(static_argnames=("plain", "path", "log"))
+def _kernel_sum(
+    u: Array, v: Array, kernel: Kernel, plain: bool, path: int | None, log: bool
+) -> Array:
+    u, v = as_float(u), as_float(v)
+    kernel = jax.tree.map(lambda number: jnp.asarray(number, u.dtype), kernel)
+    chex.assert_rank([u, v], 2)
+    chex.assert_equal_shape_suffix([u, v], 1)
+    chex.assert_rank(jax.tree.leaves(kernel), 0)
+    if not plain:
+        u, v = signed_power(u, kernel.a), signed_power(v, kernel.a)
+
+    def total(d: Array, axis: int) -> Array:
+        exponent = -2 * kernel.rho * d
+        return jax.nn.logsumexp(exponent, axis) if log else jnp.exp(exponent).sum(axis)
+
+    def sums(u: Array) -> Array:
+        if path == 2:
+            return total(squared_distances(v, u), 0)  # in this layout XLA sums twice as fast
+        if path == 1:
+            return total(manhattan_distances(u, v), 1)
+        return total(abs_power(u[:, None] - v, kernel.b).sum(-1), 1)
+
+    rows = CHUNK_TERMS // max(v.size, 1)
     if path == 2:
         centre = jax.lax.stop_gradient(v.mean(0))
         u, v = u - centre, v - centre
-
-    @jax.checkpoint
-    def sums(u: Array) -> Array:
-        if path == 2:
-            d = squared_distances(v, u)  # in this layout XLA sums twice as fast
-        elif path == 1:
-            d = manhattan_distances(u, v)
-        else:
-            d = abs_power(u[:, None] - v, kernel.b).sum(-1)
-        exponent, axis = -2 * kernel.rho * d, 0 if path == 2 else 1
-        return jax.nn.logsumexp(exponent, axis) if log else jnp.exp(exponent).sum(axis)
-
-    size = CHUNK_PAIRS // max(len(v), 1) if path == 2 else CHUNK_TERMS // max(v.size, 1)
-    return map_chunks(sums, u, max(size, 1))
+        rows = max(CHUNK_TERMS // max(len(v), 1), v.shape[1])
+    return map_chunks(jax.checkpoint(sums), u, max(rows, 1))
