@@ -1,11 +1,12 @@
 """Frozen dataclasses that JAX can trace and model files can hold."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 
 T = TypeVar("T")
+Leaf: TypeAlias = Any  # an array: of JAX inside `jit`, and of NumPy in a fitted estimator
 
 # The only classes that a model file may name. Their names and fields are part of its format.
 PYTREES: dict[str, type] = {}

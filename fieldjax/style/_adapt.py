@@ -1,0 +1,167 @@
+"""Soft labels and style of one field, each inferred from the other."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from fieldjax._numerics import argmax, as_float, full_precision
+from fieldjax._pytree import pytree
+from fieldjax._status import Info, Status
+from fieldjax.field._snt import row_weights
+from fieldjax.style._prior import StylePrior, posterior
+
+_TAILS = 20.0  # degrees of freedom of the noise, so that stray rows move no class
+_RAMP, _MOST_STEPS, _SETTLED = 6, 24, 3e-3
+
+
+@pytree
+class Adaptation:
+    """What `adapt_field` found. The first three are [rows, classes]."""
+
+    log_posterior: Array
+    log_likelihood: Array  # of each row, under the style that the other rows show
+    log_mix: Array  # what the field's class mix adds to the anchor
+    offsets: Array  # δ: [classes, features], in the prior's basis
+
+
+def log_likelihood(z: Array, centres: Array, variances: Array) -> Array:
+    """Student's t around centres that are uncertain by `variances`, as [rows, classes]."""
+    return _student(*_distances(z, centres, variances), z.shape[1])
+
+
+def _distances(z: Array, centres: Array, variances: Array) -> tuple[Array, Array]:
+    precision = 1 / (1 + variances)
+    squares = jnp.hstack([z**2, -2 * z]) @ jnp.hstack([precision, precision * centres]).T
+    squares += jnp.einsum("cd,cd->c", precision, centres**2)
+    return jnp.maximum(squares, 0), jnp.log1p(variances).sum(1)
+
+
+def _student(squares: Array, log_det: Array, features: int) -> Array:
+    return -(log_det + (_TAILS + features) * jnp.log(1 + squares / _TAILS)) / 2
+
+
+def _balance(
+    logits: Array, bias: Array, weights: Array, wanted: Array, earlier: Array, slack: Array
+) -> Array:
+    """Sinkhorn steps on the classes' biases, toward the `wanted` counts. Slack loosens the hold."""
+    p = jnp.maximum(jax.nn.softmax(logits + bias), 1e-20)
+
+    def step(_: int, change: Array) -> Array:
+        scale = jnp.exp(change)
+        counts = scale * ((weights / (p @ scale)) @ p) + earlier
+        return jnp.clip((bias + change + jnp.log(wanted / counts)) / (1 + slack) - bias, -15, 15)
+
+    return bias + lax.fori_loop(0, 12, step, jnp.zeros_like(bias))
+
+
+@jax.jit
+@full_precision
+def adapt_field(
+    prior: StylePrior,
+    x: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    anchor: ArrayLike | None = None,
+    known: ArrayLike | None = None,
+    temper: ArrayLike = 0.5,
+    slack: ArrayLike = jnp.inf,
+    independence: ArrayLike = 1.0,
+    earlier: tuple[Array, Array] | None = None,
+) -> tuple[Adaptation, Info]:
+    """Labels one field under a style prior.
+
+    Args:
+      prior: from `fit_style_prior`.
+      x: [rows, features].
+      weights: [rows]. Weight 0 is padding.
+      anchor: [rows, classes] log probabilities from any classifier of single rows.
+      known: [rows] class numbers to hold fixed, and -1 elsewhere.
+      temper: the weight of the likelihood beside the anchor.
+      slack: 0 holds the class counts to `prior.mix`, more loosens that, and infinity frees them.
+      independence: [rows], 1 / k for each of k near copies of a row.
+      earlier: counts [classes] and sums [classes, features] of this field's earlier rows.
+
+    Returns:
+      The `Adaptation`, and an `Info` whose objective is the evidence bound for each row, without
+      the prior of the class mix.
+    """
+    x = as_float(x)
+    chex.assert_rank(x, 2)
+    (rows, features), classes = x.shape, len(prior.mix)
+    weights = row_weights(x, weights)
+    z, own = jnp.where(weights[:, None] > 0, x, 0) @ prior.basis, weights * independence
+    known = jnp.full(rows, -1) if known is None else jnp.asarray(known)
+    given = jax.nn.one_hot(known, classes, dtype=x.dtype)
+    anchor = jnp.log(prior.mix) if anchor is None else jnp.asarray(anchor)
+    anchor = jnp.where(known[:, None] < 0, anchor, 1e4 * (given - 1))
+    old_counts, old_sums = earlier or (jnp.zeros_like(prior.mix), jnp.zeros_like(prior.means))
+    size = own.sum() + old_counts.sum()
+    wanted = (weights.sum() + old_counts.sum()) * prior.mix + 1e-12
+    loosened = (
+        jnp.asarray(slack) + 3 * jnp.maximum(1 - size / classes, 0) ** 2
+    )  # few rows cannot show a mix
+
+    def step(state: tuple) -> tuple:
+        steps, _, r, typical, bias, _, _ = state
+        # Guessed labels count for little at first, so that the classes do not chase early errors.
+        ramp = (size / classes + 1) ** (jnp.minimum(steps / _RAMP, 1) - 1)
+        trust = typical * jnp.where(known < 0, ramp, 1)
+        members = r * (own * trust)[:, None]
+        counts = members.sum(0) + old_counts
+        residuals = members.T @ z + old_sums @ prior.basis - counts[:, None] * prior.means
+        w, g = posterior(prior.factors, prior.spread, counts)
+        offsets, variances = w @ (g * (w.T @ residuals)), w**2 @ g
+        squares, log_det = _distances(z, prior.means + offsets, variances)
+
+        # No row may vouch for itself: take each out of its own class again.
+        best = argmax(r)
+        share = jnp.minimum(r.max(1) * trust, counts[best])
+        rest = jnp.maximum(1 - variances[best] * share[:, None], 1e-3)
+        without = variances[best] / rest
+        apart = (((z - (prior.means + offsets)[best]) / rest) ** 2 / (1 + without)).sum(1)
+        is_best = jnp.arange(classes) == best[:, None]
+        squares = jnp.where(is_best, apart[:, None], squares)
+        log_det = jnp.where(is_best, jnp.log1p(without).sum(1)[:, None], log_det)
+        likelihood = _student(squares, log_det, features)
+        logits = anchor + temper * likelihood
+
+        def held() -> tuple[Array, Array]:
+            new = _balance(logits, bias, weights, wanted, old_counts + 1e-12, loosened)
+            return new, jnp.broadcast_to(new, r.shape)
+
+        def free() -> tuple[Array, Array]:
+            # Known rows were picked for their class, so they say nothing about the others' mix.
+            others = jnp.maximum((own * (known < 0)) @ r + old_counts - r, 0)
+            return bias, jnp.log(others / prior.mix + prior.concentration)
+
+        bias, log_mix = lax.cond(jnp.isfinite(slack), held, free)
+        log_posterior = jax.nn.log_softmax(logits + log_mix)
+        new = jnp.exp(log_posterior)
+        moved = weights @ jnp.abs(new - r).sum(1) / (2 * weights.sum() + 1e-12)
+        typical = (_TAILS + features) / (_TAILS + jnp.einsum("nc,nc->n", new, squares))
+        bound = (
+            weights @ jnp.einsum("nc,nc->n", new, logits - log_posterior) / (weights.sum() + 1e-12)
+        )
+        found = Adaptation(log_posterior, likelihood, log_mix, offsets)
+        return (
+            steps + 1,
+            moved,
+            jnp.where(steps > _RAMP, (r + 2 * new) / 3, new),
+            typical,
+            bias,
+            found,
+            bound,
+        )
+
+    def going(state: tuple) -> Array:
+        steps, moved, *_ = state
+        return (steps <= _RAMP) | ((moved > _SETTLED) & (steps < _MOST_STEPS))
+
+    zero, nothing = jnp.zeros_like(size), Adaptation(given, given, given, old_sums)
+    start = jnp.int32(0), zero, given, jnp.ones_like(own), jnp.zeros_like(wanted), nothing, zero
+    steps, moved, *_, found, bound = lax.while_loop(going, step, start)
+    status = jnp.where(moved > _SETTLED, Status.STEP_LIMIT, Status.OK)
+    status = jnp.where(jnp.isfinite(bound), status, Status.NOT_FINITE).astype(jnp.int32)
+    return found, Info(steps, bound, status)
