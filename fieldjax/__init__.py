@@ -17,6 +17,9 @@ from fieldjax.io._pot import read_pot
 from fieldjax.kernel._kernel import Kernel, kernel_sum
 from fieldjax.kernel._learning import learn_kernels
 from fieldjax.kernel._rules import csc_scores
+from fieldjax.style._adapt import adapt_field
+from fieldjax.style._classify import open_stream, stream_step
+from fieldjax.style._prior import fit_style_prior
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,6 +30,7 @@ __all__ = [
     "NearestMean",
     "Status",
     "Style",
+    "adapt_field",
     "bdr",
     "colour_histogram",
     "csc_scores",
@@ -34,13 +38,16 @@ __all__ = [
     "fit_fbm",
     "fit_fda",
     "fit_pca",
+    "fit_style_prior",
     "image_features",
     "kernel_sum",
     "learn_kernels",
     "load",
+    "open_stream",
     "read_pot",
     "save",
     "solve_snt",
+    "stream_step",
     "stroke_features",
     "tbr",
     "vdr",

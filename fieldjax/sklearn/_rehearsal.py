@@ -154,6 +154,12 @@ def rehearse(trainer: Trainer, declared: bool) -> Lessons | None:
     tempers = np.array(_TEMPERS)[np.argmin(errors, 0)]
 
     found = perform(tempers, scenes)
+    # Thinning makes every uneven field a small one. Real ones may be large, so some pose as such.
+    posing = [
+        s.regime == "one class" or (s.regime == "skewed" and k % 3 == 0)
+        for k, s in enumerate(scenes)
+    ]
+    found.cues[np.repeat(posing, [len(s.rows) for s in scenes]), 0] = 0
     regime = np.concatenate([[REGIMES.index(s.regime)] * len(s.rows) for s in scenes])
     index = np.resize(
         np.random.default_rng(0).permutation(len(regime)), 2 ** min(len(regime).bit_length(), 14)

@@ -63,9 +63,12 @@ class Trainer:
         covariance = _pooled_covariance(x, fields.of_row)
         copy_distance = np.float32(0.06 * np.trace(_pooled_covariance(x, y)) + 1e-4)
         colour, log_det = jax.jit(power, static_argnums=2)(covariance, covariance, 0.5)
-        self.reference = Reference(covariance, colour, log_det, copy_distance)
+        self.reference = Reference(covariance, colour, log_det, np.float32(1), copy_distance)
         viewer = functools.partial(_in_views, self.reference, views)
         (rows, self.independence), _ = map_fields(viewer, fields, x, views * x.shape[1])
+        sizes = np.bincount(fields.of_row, self.independence)
+        size = np.float32(min(np.quantile(sizes, 0.25), max(256, self.classes)))
+        self.reference = dataclasses.replace(self.reference, size=size)
         self.views = list(rows.swapaxes(0, 1))
 
         # EM sees the first of these numbers only. Folds are taken in the same order.

@@ -1,5 +1,7 @@
 """Soft labels and style of one field, each inferred from the other."""
 
+from typing import NamedTuple
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -24,6 +26,16 @@ class Adaptation:
     log_likelihood: Array  # of each row, under the style that the other rows show
     log_mix: Array  # what the field's class mix adds to the anchor
     offsets: Array  # δ: [classes, features], in the prior's basis
+
+
+class _State(NamedTuple):
+    steps: Array
+    labels: Array  # soft: [rows, classes]
+    typical: Array  # [rows]: Student's weights, which are small for stray rows
+    bias: Array  # [classes]: Sinkhorn's
+    moved: Array  # the share of labels that the last step moved
+    bound: Array
+    found: Adaptation
 
 
 def log_likelihood(z: Array, centres: Array, variances: Array) -> Array:
@@ -99,12 +111,10 @@ def adapt_field(
     old_counts, old_sums = earlier or (jnp.zeros_like(prior.mix), jnp.zeros_like(prior.means))
     size = own.sum() + old_counts.sum()
     wanted = (weights.sum() + old_counts.sum()) * prior.mix + 1e-12
-    loosened = (
-        jnp.asarray(slack) + 3 * jnp.maximum(1 - size / classes, 0) ** 2
-    )  # few rows cannot show a mix
+    loosened = 3 * jnp.maximum(1 - size / classes, 0) ** 2 + slack  # few rows cannot show a mix
 
-    def step(state: tuple) -> tuple:
-        steps, _, r, typical, bias, _, _ = state
+    def step(state: _State) -> _State:
+        steps, r, typical, bias = state[:4]
         # Guessed labels count for little at first, so that the classes do not chase early errors.
         ramp = (size / classes + 1) ** (jnp.minimum(steps / _RAMP, 1) - 1)
         trust = typical * jnp.where(known < 0, ramp, 1)
@@ -145,23 +155,15 @@ def adapt_field(
             weights @ jnp.einsum("nc,nc->n", new, logits - log_posterior) / (weights.sum() + 1e-12)
         )
         found = Adaptation(log_posterior, likelihood, log_mix, offsets)
-        return (
-            steps + 1,
-            moved,
-            jnp.where(steps > _RAMP, (r + 2 * new) / 3, new),
-            typical,
-            bias,
-            found,
-            bound,
-        )
+        damped = jnp.where(steps > _RAMP, (r + 2 * new) / 3, new)
+        return _State(steps + 1, damped, typical, bias, moved, bound, found)
 
-    def going(state: tuple) -> Array:
-        steps, moved, *_ = state
-        return (steps <= _RAMP) | ((moved > _SETTLED) & (steps < _MOST_STEPS))
+    def going(state: _State) -> Array:
+        return (state.steps <= _RAMP) | ((state.moved > _SETTLED) & (state.steps < _MOST_STEPS))
 
     zero, nothing = jnp.zeros_like(size), Adaptation(given, given, given, old_sums)
-    start = jnp.int32(0), zero, given, jnp.ones_like(own), jnp.zeros_like(wanted), nothing, zero
-    steps, moved, *_, found, bound = lax.while_loop(going, step, start)
+    start = _State(jnp.int32(0), given, jnp.ones_like(own), 0 * wanted, zero, zero, nothing)
+    steps, *_, moved, bound, found = lax.while_loop(going, step, start)
     status = jnp.where(moved > _SETTLED, Status.STEP_LIMIT, Status.OK)
     status = jnp.where(jnp.isfinite(bound), status, Status.NOT_FINITE).astype(jnp.int32)
     return found, Info(steps, bound, status)

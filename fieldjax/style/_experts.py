@@ -42,7 +42,7 @@ class Opinions:
     single: Array  # the anchor, the prior without a field, and the training mix
     free: Array  # the adapted likelihood, and the field's own mix
     held: Array  # the adapted posterior in each view, then each view's anchor
-    cues: Array  # each grows with the evidence that the field has the mix that was held
+    cues: Leaf  # each grows with the evidence that the field has the mix that was held
     size: Array  # independent rows
     fullness: Array  # 0 where the rows are too few to have that mix, up to 1
 
@@ -107,9 +107,8 @@ def consult(
     fit = jnp.einsum("enc,enc->en", jnp.exp(posteriors), likelihoods - posteriors) @ weights / total
     fit += jnp.append(log_dets[0], log_dets[:held]) + experts.priors.log_det[runs[0]]
     gains = jnp.zeros(views, x.dtype).at[:held].set(jnp.arcsinh(fit[1:] - fit[0]))
-    cues = jnp.append(
-        jnp.stack([likeness(posteriors[0]), likeness(single[0]), jnp.log(size)]), gains
-    )
+    shortfall = jnp.minimum(jnp.log((size + 1e-6) / experts.reference.size), 0)
+    cues = jnp.append(jnp.stack([shortfall, likeness(posteriors[0]), likeness(single[0])]), gains)
 
     free = _log_probabilities(experts.tempers[0] * likelihoods[0], log_mixes[0])
     in_views = jnp.zeros((2 * views, *free.shape[1:]), x.dtype)

@@ -64,7 +64,9 @@ def cautious_trust(views: int) -> Trust:
     """Where training starts, and what it falls back toward where there are few fields."""
     held = jnp.array([0.6 / views] * views + [0.3 / views] * views)
     single, free = jnp.array([0.9, 0.1, 0.0]), jnp.array([0.9, 0.05, 0.0, 0.3, 0.5])
-    return Trust(single, free, held, jnp.zeros(3 + views), jnp.zeros(()), jnp.ones(()))
+    return Trust(
+        single, free, held, jnp.array([0.0, 1.0] + [0.5] * (1 + views)), jnp.zeros(()), jnp.ones(())
+    )
 
 
 @jax.jit

@@ -29,6 +29,7 @@ class Reference:
     covariance: Leaf  # within a training field
     colour: Array  # its square root, with the same floor as a field's own
     log_det: Array  # of `colour`
+    size: Leaf  # independent rows in a smallish training field
     copy_distance: Leaf  # the squared distance under which two rows count as copies
 
 
