@@ -1,6 +1,7 @@
 """What each command does."""
 
 import json
+import warnings
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -9,20 +10,25 @@ import numpy as np
 import pandas as pd
 
 import fieldjax
+from fieldjax._progress import progress
 from fieldjax.cli._flags import FLAGS
-from fieldjax.cli._inputs import Labelled, read_labelled, read_unlabelled
+from fieldjax.cli._inputs import Labelled, read_class_mix, read_labelled, read_unlabelled
 from fieldjax.cli._main import tell
 from fieldjax.io._output import write_table
 from fieldjax.io._table import listed
-from fieldjax.sklearn import FieldNCM, FieldQDF, KernelCSC, SpinGlassMRF
+from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF, KernelCSC, SpinGlassMRF
 
 _MODELS = {"ncm": FieldNCM, "qdf": FieldQDF, "csc": KernelCSC, "sgmrf": SpinGlassMRF}
 
 
 def _estimator(data: Labelled) -> Any:
-    if "cues" in data.source and FLAGS.model in (None, "csc"):
-        return KernelCSC(cues=tuple(data.source["cues"].values()))
-    return _MODELS[FLAGS.model or "ncm"]()
+    cues = data.source.get("cues")
+    name = FLAGS.model or ("csc" if cues else "field")
+    if name == "field":
+        return FieldClassifier(class_mix=read_class_mix(data.y))
+    if FLAGS.class_mix is not None:
+        raise ValueError(f"--class_mix applies to --model=field only, and this model is {name}.")
+    return KernelCSC(cues=tuple(cues.values())) if cues and name == "csc" else _MODELS[name]()
 
 
 def _check_output(path: str | None, *inputs: str) -> None:
@@ -43,6 +49,11 @@ def fit(train: str) -> None:
     data = read_labelled(train)
     model = _estimator(data)
     if hasattr(model, "field_column"):
+        if data.groups is None:
+            message = (
+                "There is no --field, so the model learns no styles. Name the sources' column."
+            )
+            warnings.warn(message, stacklevel=1)
         model.fit(data.x, data.y, groups=data.groups)
         model._source = data.source
     else:
@@ -111,11 +122,12 @@ def demo() -> None:
     methods = {
         "single rows (NCM)": FieldNCM(rule="bdr", max_iter=0),
         "the paper's TBR": FieldNCM(),
+        "FieldClassifier": FieldClassifier(),
     }
     errors = pd.DataFrame(
         {
             name: model.fit(x[old], y[old], speaker[old]).predict(x[new], speaker[new]) != y[new]
-            for name, model in methods.items()
+            for name, model in progress(methods.items(), "Models", delay=0)
         }
     )
     by_speaker = errors.groupby(speaker[new].map("speaker {:2}".format)).mean()

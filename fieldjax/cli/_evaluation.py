@@ -12,6 +12,7 @@ from sklearn.model_selection import GroupKFold, StratifiedKFold
 
 from fieldjax._progress import progress
 from fieldjax.cli._inputs import Labelled
+from fieldjax.sklearn import FieldClassifier
 
 ADAPTED, PLAIN = "with_adaptation", "without_adaptation"
 
@@ -37,6 +38,14 @@ def _numbered(values: np.ndarray) -> tuple[list[str], np.ndarray]:
     return [names[k] for k in order], np.argsort(order)[codes]
 
 
+def _for_fold(estimator: Any, labels: dict[Any, int]) -> Any:
+    """A fresh estimator for a fold, whose classes have these numbers."""
+    model = clone(estimator)
+    if isinstance(mix := getattr(model, "class_mix", None), dict):
+        model.class_mix = {number: mix.get(label, 0) for label, number in labels.items()}
+    return model
+
+
 def cross_validate(estimator: Any, data: Labelled, folds: int) -> Study:
     """Holds out whole fields or, where there are none, rows of each class."""
     x, adapts = data.x.to_numpy(), hasattr(estimator, "field_column")
@@ -47,7 +56,10 @@ def cross_validate(estimator: Any, data: Labelled, folds: int) -> Study:
             raise ValueError("evaluate holds out whole fields, so it needs two at least.")
         splits = list(GroupKFold(min(folds, len(ids))).split(x, y, field))
     elif adapts:
-        raise ValueError("evaluate holds out whole fields: name their column with --field.")
+        raise ValueError(
+            "evaluate holds out whole fields: name their column with --field. "
+            "For rows that have none, use --model=csc."
+        )
     else:
         ids, field = [], np.zeros(len(x), int)
         if (largest := np.bincount(y).max()) < 2:
@@ -63,13 +75,14 @@ def cross_validate(estimator: Any, data: Labelled, folds: int) -> Study:
                 f"Class {unseen[0]!r} occurs in one fold only, so all its rows count as wrong."
             )
             warnings.warn(message, stacklevel=1)
+        model = _for_fold(estimator, dict(zip(data.y[train], y[train], strict=True)))
         if adapts:
-            model = clone(estimator).fit(x[train], y[train], field[train])
+            model.fit(x[train], y[train], field[train])
             predictions[ADAPTED][test] = model.predict(x[test], field[test])
-            plain = clone(estimator).set_params(rule="bdr", max_iter=0)
-        else:
-            plain = clone(estimator)
-        predictions[PLAIN][test] = plain.fit(x[train], y[train]).predict(x[test])
+        if not isinstance(model, FieldClassifier):  # which is its own classifier of single rows
+            model = clone(model).set_params(rule="bdr", max_iter=0) if adapts else model
+            model.fit(x[train], y[train])
+        predictions[PLAIN][test] = model.predict(x[test])
     name = type(estimator).__name__
     return Study(name, len(splits), classes, y, ids, field, predictions)
 

@@ -12,7 +12,17 @@ flags.DEFINE_string("label", None, "COLUMN: the class of each row.", flag_values
 flags.DEFINE_string("field", None, "COLUMN,...: who or what made each row.", flag_values=FLAGS)
 flags.DEFINE_string("ignore", None, "COLUMN,...: columns that are not features.", flag_values=FLAGS)
 flags.DEFINE_enum(
-    "model", None, ["ncm", "qdf", "csc", "sgmrf"], "NAME: the classifier.", flag_values=FLAGS
+    "model",
+    None,
+    ["field", "ncm", "qdf", "csc", "sgmrf"],
+    "NAME: the classifier (field, or csc for images).",
+    flag_values=FLAGS,
+)
+flags.DEFINE_string(
+    "class_mix",
+    None,
+    "MIX: of each field, as auto, as_trained or LABEL=SHARE,...",
+    flag_values=FLAGS,
 )
 flags.DEFINE_string(
     "cues", None, "NAME,...: for images, some of dxdy1, dxdy2, dxdy4, colour.", flag_values=FLAGS
@@ -35,7 +45,7 @@ class Command:
     flags: tuple[str, ...] = ()
 
 
-_TRAINING = "label", "field", "ignore", "model", "cues"
+_TRAINING = "label", "field", "ignore", "model", "class_mix", "cues"
 COMMANDS = {
     "demo": Command((), "Compare the methods on new speakers' vowels."),
     "evaluate": Command(
@@ -63,7 +73,7 @@ def help_text(command: str | None) -> str:
         value, _, text = flag.help.split(">: ")[-1].rpartition(": ")
         choices = "|".join(getattr(flag.parser, "enum_values", ()))
         usage = f"--{name}={choices or value}" if value else f"--{name}"
-        lines.append(f"  {usage:33}{text[0].upper()}{text[1:]}")
+        lines.append(f"  {usage:32} {text[0].upper()}{text[1:]}")
     lines += ["", "Tables are CSV, TSV or Parquet files with a header row."]
     return "\n".join([*lines, "A folder of images, with a subfolder for each class, works too."])
 

@@ -1,6 +1,7 @@
 """Turns files and flags into an estimator's arguments."""
 
 import dataclasses
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -125,6 +126,8 @@ def read_unlabelled(path: str, model: Any) -> Unlabelled:
     field = list(map(table.find, field)) if FLAGS.field is None else _columns(table, FLAGS.field)
     groups = _groups(table, field) if FLAGS.field != "" else np.zeros(len(x), int)
     options = {}
+    if groups is None and hasattr(model, "field_column"):
+        warnings.warn("There is no --field, so rows are treated one by one.", stacklevel=1)
     if inside:
         x.insert(at, inside[0], groups)
     elif hasattr(model, "field_column"):
@@ -134,6 +137,31 @@ def read_unlabelled(path: str, model: Any) -> Unlabelled:
             raise ValueError(f"--known needs a field model, and this is a {type(model).__name__}.")
         options["known"] = _as_classes(table.values(FLAGS.known, complete=False), model.classes_)
     return Unlabelled(x, options, table.cells[field], table)
+
+
+def read_class_mix(y: np.ndarray) -> str | dict[Any, float]:
+    """--class_mix as `FieldClassifier` takes it. A label may itself hold commas and equal signs."""
+    text = "auto" if FLAGS.class_mix is None else FLAGS.class_mix.strip()
+    if text in ("auto", "as_trained"):
+        return text
+    item = re.compile(r"(.+?)=\s*(\d+\.?\d*|\.\d+)\s*(%?)\s*(?:,|$)")
+    items = item.findall(text)
+    if item.sub("", text) or not any(float(share) for _, share, _ in items):
+        raise ValueError(
+            f"--class_mix must be auto, as_trained or LABEL=SHARE,... with some share above 0, "
+            f"not {text!r}."
+        )
+    classes, mix = {str(label): label for label in pd.unique(y).tolist()}, {}
+    for name, share, percent in items:
+        if (name := name.strip()) not in classes:
+            raise ValueError(f"--class_mix names {name!r}. The classes are {listed([*classes])}.")
+        if classes[name] in mix:
+            raise ValueError(f"--class_mix names {name!r} twice.")
+        mix[classes[name]] = float(share) / (100 if percent else 1)
+    if absent := [name for name, label in classes.items() if label not in mix]:
+        message = f"--class_mix leaves out {listed(absent)}, which will never be predicted."
+        warnings.warn(message, stacklevel=1)
+    return mix
 
 
 def _as_classes(labels: pd.Series, classes: np.ndarray) -> pd.Series:

@@ -43,6 +43,7 @@ def run(argv: Sequence[str]) -> int:
 
         with warnings.catch_warnings(), showing_progress():
             warnings.simplefilter("always", UserWarning)
+            warnings.filterwarnings("ignore", r"\w+ got no groups")  # the commands speak of --field
             warnings.showwarning = show
             getattr(_commands, command)(*arguments)
     except flags.Error as error:

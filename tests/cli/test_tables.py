@@ -10,8 +10,10 @@ import pandas as pd
 import pytest
 
 import fieldjax
+from fieldjax.cli._flags import parse
+from fieldjax.cli._inputs import read_class_mix
 from fieldjax.cli._main import run
-from fieldjax.sklearn import FieldNCM
+from fieldjax.sklearn import FieldClassifier, FieldNCM
 
 COLUMNS = ["--label=vowel", "--field=speaker", "--model=ncm"]
 
@@ -106,7 +108,26 @@ def test_evaluate_holds_out_whole_fields(output, vowel):
 
 
 def test_demo(output):
-    assert output("demo").split()[-2:] == ["49.35", "30.95"]
+    single, paper, ours = output("demo").split()[-3:]
+    assert (single, paper) == ("49.35", "30.95")
+    assert float(ours) < 35
+
+
+def test_the_default_model(output, vowel):
+    output("fit", "train.csv", *COLUMNS[:2], "--out=default")
+    model = fieldjax.load("default")
+    assert (type(model), model.class_mix) == (FieldClassifier, "auto")
+    labels = frame(output("predict", "default", "test.csv")).prediction
+    assert (labels.to_numpy() != vowel.test.y).mean() < 0.35
+
+
+def test_shares_of_classes():
+    y = np.array(["a,b", "=1+1", "007"], dtype=object)
+    parse(["fit", "x", "--class_mix=a,b=0.5, =1+1=25%,007 = .25"])
+    assert read_class_mix(y) == {"a,b": 0.5, "=1+1": 0.25, "007": 0.25}
+    parse(["fit", "x", "--class_mix=2=1"])
+    with pytest.warns(UserWarning, match="leaves out '1'"):
+        assert read_class_mix(np.array([1, 2])) == {2: 1}
 
 
 def test_help_is_short_and_our_own(output):
@@ -130,6 +151,11 @@ def test_help_is_short_and_our_own(output):
         ("fit train.csv --label=vowel --out=no/m", "folder that exists"),
         ("fit absent.csv --label=vowel --out=m", "absent.csv"),
         ("fit noted.csv --label=vowel --out=m", "'note' has 'x'.*--ignore"),
+        ("fit train.csv --label=vowel --out=m --class_mix=even", "auto, as_trained or LABEL"),
+        ("fit train.csv --label=vowel --out=m --class_mix=0=0", "above 0"),
+        ("fit train.csv --label=vowel --out=m --class_mix=11=1", "names '11'"),
+        ("fit train.csv --label=vowel --out=m --class_mix=1=1,1=2", "twice"),
+        ("fit train.csv --label=vowel --out=m --class_mix=auto --model=ncm", "field only"),
         ("predict model noted.csv", "no column 'f4'"),
         ("predict model test.csv --label=vowel", "does not apply"),
         ("predict model test.csv --known=speaker", "'11' in row 200"),
