@@ -1,15 +1,16 @@
 """Field-NCM's SNTs from each field's sums by class, which is all that its targets depend on.
 
-A round of FBM is then two large matrix products, and never touches the rows.
+A round of FBM is then two matrix products for each field, and never touches the rows.
 """
 
 from typing import cast
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fieldjax._numerics import CHUNK
 from fieldjax._pytree import pytree
 from fieldjax.field._class_model import NearestMean
 from fieldjax.field._snt import Style, factor_field, style_of
@@ -20,7 +21,7 @@ class SummedFields:
     """Labelled fields, stacked on the first axis of each array."""
 
     counts: Array  # [fields, classes]
-    sums: Array  # [fields, features, classes], of the centred rows
+    sums: Array  # [fields, classes, features], of the centred rows
     scatter: Array  # [fields, features, features], of the centred rows
     mean: Array  # [fields, features]
     inverse: Array  # [fields, features, features]: P⁻¹ of eq. 24
@@ -28,41 +29,63 @@ class SummedFields:
     freedom: Array  # [fields, 1], likewise
     status: Array  # [fields]
 
-    def _solve(self, model: NearestMean) -> tuple[Array, Array, Array, Array]:
-        """D = A - I; and of the residuals s - x, their product with x, mean and sum of squares."""
+    def _residuals(self, model: NearestMean) -> tuple[Array, Array, Array]:
+        """The class means, centred; each field's mean of s - x; and Σ |s|² about that of s."""
         centre = model.counts @ model.means / model.counts.sum()
-        targets, mean, n = model.means - centre, self.mean - centre, self.counts.sum(1)
-        product = (self.sums.reshape(-1, len(targets)) @ targets).reshape(self.scatter.shape)
-        cross = product - self.scatter
-        mean_target = self.counts @ targets / jnp.where(n > 0, n, 1)[:, None]
-        residual = jnp.where(n[:, None] > 0, mean_target - mean, 0)
-        squares = self.counts @ (targets**2).sum(1) - jnp.trace(product + cross, axis1=1, axis2=2)
-        squares += n * (residual**2 - mean_target**2).sum(1)
-        change = self.inverse @ cross + self.pull[:, :, None] * residual[:, None]
-        return change, cross, residual, squares
+        targets, n = model.means - centre, self.counts.sum(1, keepdims=True)
+        mean_target = self.counts @ targets / jnp.where(n > 0, n, 1)
+        residual = jnp.where(n > 0, mean_target - (self.mean - centre), 0)
+        spread = self.counts.sum(0) @ (targets**2).sum(1) - jnp.vdot(n * mean_target, mean_target)
+        return targets, residual, spread
+
+    def _solve(self, targets: Array, residual: Array) -> tuple[Array, Array]:
+        """D = A - I, and the product of the centred rows with the residuals s - x."""
+        cross = jnp.einsum("ce,fcd->fed", targets, self.sums).swapaxes(1, 2) - self.scatter
+        return self.inverse @ cross + self.pull[:, :, None] * residual[:, None], cross
+
+    def _squares(self, cross: Array, residual: Array) -> Array:
+        """Σ |s - x|², less the spread of s."""
+        traces = jnp.trace(2 * cross + self.scatter, axis1=1, axis2=2)
+        return self.counts.sum(1) @ (residual**2).sum(1) - traces.sum()
 
     def raw_loss(self, model: NearestMean) -> Array:
         """Eq. 22 for the identity, summed over fields."""
-        return self._solve(model)[3].sum() / 2
+        targets, residual, spread = self._residuals(model)
+        return (spread + self._squares(self._solve(targets, residual)[1], residual)) / 2
 
     def normalized(self, model: NearestMean) -> tuple[tuple[Array, Array], Array]:
         """`model.sums` of the rows under their SNTs, and eq. 22 summed over fields."""
-        change, cross, residual, squares = self._solve(model)
-        shift = (1 - self.freedom) * jnp.einsum("fd,fde->fe", self.mean, change)
-        shift += self.freedom * residual  # how far each field's mean moves
-        matrices = change + jnp.eye(change.shape[1], dtype=change.dtype)
+        targets, residual, spread = self._residuals(model)
         counts, origin = self.counts.sum(0), model.means[model.counts.argmax()]
-        moves = (matrices.reshape(-1, len(origin)).T @ self.sums.reshape(-1, len(counts))).T
-        moves += self.counts.T @ (self.mean - origin + shift)
-        moves -= counts[:, None] * (model.means - origin)
-        gained = jnp.vdot(cross, change) + self.counts.sum(1) @ (residual * shift).sum(1)
-        return (counts, moves), (squares.sum() - gained) / 2
+
+        def add(total: tuple[Array, Array], some: tuple[SummedFields, Array]) -> tuple:
+            fields, residual = some
+            change, cross = fields._solve(targets, residual)
+            shift = (1 - fields.freedom) * jnp.einsum("fd,fde->fe", fields.mean, change)
+            shift += fields.freedom * residual  # how far each field's mean moves
+            matrices = change + jnp.eye(len(origin), dtype=change.dtype)
+            sums = jnp.einsum("fcd,fde->ce", fields.sums, matrices)
+            gained = jnp.vdot(cross, change) + fields.counts.sum(1) @ (residual * shift).sum(1)
+            return (total[0] + sums, total[1] + fields._squares(cross, residual) - gained), shift
+
+        # Large fields go one at a time, so that their sums stay in cache between both products.
+        start = jnp.zeros_like(targets), spread
+        if self.sums[0].size < CHUNK // 16:
+            (moves, loss), shift = add(start, (self, residual))
+        else:
+            (moves, loss), shift = lax.scan(
+                lambda total, one: add(total, jax.tree.map(lambda a: a[None], one)),
+                start,
+                (self, residual),
+            )
+        moves += self.counts.T @ (self.mean - origin + shift.reshape(residual.shape))
+        return (counts, moves - counts[:, None] * (model.means - origin)), loss / 2
 
     def styles(self, model: NearestMean, moved: Array) -> Style:
         """The SNTs that bring the rows nearest to their class means, or identities."""
-        change, _, residual, _ = self._solve(model)
-        change, residual = jnp.where(moved, change, 0), jnp.where(moved, residual, 0)
-        return jax.vmap(style_of)(change, self.mean, residual, self.freedom, self.status)
+        targets, residual, _ = self._residuals(model)
+        change = jnp.where(moved, self._solve(targets, residual)[0], 0)
+        return jax.vmap(style_of)(change, self.mean, residual * moved, self.freedom, self.status)
 
 
 def sum_field(
@@ -75,7 +98,7 @@ def sum_field(
     scaled = jnp.sqrt(weights)[:, None] * centred
     return SummedFields(
         counts=jax.ops.segment_sum(weights, y, classes),
-        sums=jax.ops.segment_sum(weights[:, None] * centred, y, classes).T,
+        sums=jax.ops.segment_sum(weights[:, None] * centred, y, classes),
         scatter=scaled.T @ scaled,
         mean=field.mean,
         inverse=cast(Array, field.inverse),

@@ -17,7 +17,7 @@ from fieldjax._numerics import CHUNK, argmax, as_float, full_precision, map_chun
 from fieldjax._pytree import pytree
 from fieldjax._status import Info, Status
 from fieldjax.field._class_model import ClassModel, field_targets
-from fieldjax.field._shortlist import SCREENED, TRACKED, VOTED, Shortlisting
+from fieldjax.field._shortlist import SCREENED, VOTED, Shortlisting, Shortlists, best_among
 from fieldjax.field._snt import Style, factor_field, row_weights
 
 
@@ -33,10 +33,6 @@ class Transfer:
 def _best_class(score: Callable[[Array], Array], x: Array) -> Array:
     classes = jax.eval_shape(score, x[:1]).shape[1]
     return map_chunks(lambda rows: argmax(score(rows)), x, max(CHUNK // classes, 256))
-
-
-def _best_among(scores: Array, classes: Array) -> Array:
-    return jnp.take_along_axis(classes, scores.argmax(1, keepdims=True), 1)[:, 0]
 
 
 @functools.partial(jax.jit, static_argnames="shortlist")
@@ -85,7 +81,7 @@ def vdr(model: ClassModel, styles: Style, x: ArrayLike, *, shortlist: bool = Fal
     """
     chex.assert_rank([x, styles.matrix], [2, 3])
     if shortlist:
-        return _best_among(*shortlisted(model, styles, as_float(x)))
+        return best_among(*shortlisted(model, styles, as_float(x)))
     return _best_class(lambda rows: voted_log_density(model, styles, rows), as_float(x))
 
 
@@ -113,8 +109,8 @@ def tbr(
       beta, gamma: the penalties of `solve_snt`.
       known: [rows] class numbers to hold fixed, and -1 elsewhere.
       max_steps: the most SNTs to solve, and one at least.
-      shortlist: for thousands of classes. After the first step, each row moves among its 8
-        likeliest classes only. The lists are made again if a row ends in the lower half of its own.
+      shortlist: for thousands of classes. Each row then moves among its 16 likeliest classes, and
+        lists in doubt are renewed. Under `vmap` that saves nothing: use `lax.map`.
 
     Returns:
       The `.labels`, normalised `.rows` and `.style`, and an `Info` whose objective is eq. 22.
@@ -125,44 +121,29 @@ def tbr(
     given = jnp.full(len(x), -1) if known is None else jnp.asarray(known)
     chex.assert_shape(given, (len(x),))
 
-    State = tuple[Array, Array, Array]  # the labels before and after a step, and the steps taken
+    free = (field.weights > 0) & (given < 0)
 
     def held(labels: Array) -> Array:
-        return jnp.where(field.weights > 0, jnp.where(given < 0, labels, given), 0)
+        return jnp.where(free, labels, jnp.where(field.weights > 0, given, 0))
 
-    def moving(state: State) -> Array:
-        return (state[0] != state[1]).any()
+    def moving(state: tuple) -> Array:
+        before, labels, _, lists = state
+        return (before != labels).any() | (shortlist and lists.in_doubt)
 
-    def going(state: State) -> Array:
-        return moving(state) & (state[2] < jnp.maximum(max_steps, 1))
+    def step(state: tuple) -> tuple:
+        _, labels, steps, lists = state
+        z, _ = field.normalize(field_targets(model, field, labels))
+        best, lists = lists.follow(model, z, free) if shortlist else (bdr(model, z), None)
+        return labels, held(best), steps + 1, lists
 
-    def normalized(labels: Array) -> Array:
-        return field.normalize(field_targets(model, field, labels))[0]
-
-    def step(state: State) -> State:
-        _, labels, steps = state
-        return labels, held(bdr(model, normalized(labels))), steps + 1
-
-    def step_and_settle(state: State) -> State:
-        """One step among all classes, and then steps among the likeliest until they settle."""
-        (_, labels, steps), listing = state, cast(Shortlisting, model)
-        _, classes = listing.likeliest(normalized(labels), TRACKED)
-
-        def short_step(state: State) -> State:
-            _, labels, steps = state
-            scores = listing.log_density_among(normalized(labels)[:, None], classes)[:, 0]
-            return labels, held(_best_among(scores, classes)), steps + 1
-
-        state = labels, held(classes[:, 0]), steps + 1
-        before, labels, steps = lax.while_loop(going, short_step, state)
-        free = (field.weights > 0) & (given < 0)
-        outgrown = (free[:, None] & (classes[:, TRACKED // 2 :] == labels[:, None])).any()
-        return jnp.where(outgrown & (steps < max_steps), labels - 1, before), labels, steps
-
-    first = held(bdr(model, field.x, shortlist=shortlist))
-    start = first - 1, first, jnp.int32(0)
-    end = lax.while_loop(going, step_and_settle if shortlist else step, start)
-    before, labels, steps = end
+    lists = Shortlists.of(cast(Shortlisting, model), field.x) if shortlist else None
+    first = held(lists.classes[:, 0] if lists else bdr(model, field.x))
+    end = lax.while_loop(
+        lambda state: moving(state) & (state[2] < jnp.maximum(max_steps, 1)),
+        step,
+        (first - 1, first, jnp.int32(0), lists),
+    )
+    before, labels, steps, _ = end
     targets = field_targets(model, field, before)
     z, objective = field.normalize(targets)
     status = jnp.maximum(field.status, jnp.where(moving(end), Status.STEP_LIMIT, Status.OK))

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from typing import Protocol
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from fieldjax._numerics import CHUNK, map_chunks
+from fieldjax._pytree import pytree
 from fieldjax.field._class_model import ClassModel
 
 SCREENED = 128  # the nearest means among which a costly model looks for a row's class
 VOTED = 16  # the classes on which VDR's styles vote
-TRACKED = 8  # the classes among which TBR moves a row between two looks at them all
+TRACKED = 16  # the classes among which TBR moves a row
 
 
 class Shortlisting(ClassModel, Protocol):
@@ -22,6 +23,49 @@ class Shortlisting(ClassModel, Protocol):
 
     def log_density_among(self, z: Array, classes: Array) -> Array:
         """Of z [rows, versions, features] in classes [rows, k], as [rows, versions, k]."""
+
+
+def best_among(scores: Array, classes: Array) -> Array:
+    """Each row's class of highest score."""
+    return jnp.take_along_axis(classes, scores.argmax(1, keepdims=True), 1)[:, 0]
+
+
+@pytree
+class Shortlists:
+    """The likeliest classes of rows that move a little at each step."""
+
+    classes: Array  # [rows, TRACKED], the likeliest first when the list was made
+    in_doubt: Array  # whether some row may have left its list
+
+    @classmethod
+    def of(cls, model: Shortlisting, z: Array) -> "Shortlists":
+        """New lists. They are in doubt, because a field's first step is its largest."""
+        return cls(model.likeliest(z, TRACKED)[1], jnp.array(True))
+
+    def follow(self, model: Shortlisting, z: Array, free: Array) -> tuple[Array, "Shortlists"]:
+        """The best listed class of each row, now at z. Only `free` rows can raise doubt."""
+        classes = lax.cond(self.in_doubt, lambda: self._renew(model, z, free), lambda: self.classes)
+        scores = model.log_density_among(z[:, None], classes)[:, 0]
+        return best_among(scores, classes), Shortlists(classes, (free & _is_low(scores)).any())
+
+    def _renew(self, model: Shortlisting, z: Array, free: Array) -> Array:
+        """Renews the most doubtful quarter, and all lists if the safer half of those had failed."""
+        scores = model.log_density_among(z[:, None], self.classes)[:, 0]
+        margin = jnp.where(_is_low(scores), 0, jnp.ptp(scores, 1))
+        count = max(len(z) // 4, min(len(z), 64))
+        _, rows = lax.top_k(jnp.where(free, -margin, -jnp.inf), count)
+        _, renewed = model.likeliest(z[rows], TRACKED)
+        failed = free[rows] & (renewed[:, :1] != self.classes[rows]).all(1)
+        return lax.cond(
+            failed[count // 2 :].any(),
+            lambda: model.likeliest(z, TRACKED)[1],
+            lambda: self.classes.at[rows].set(renewed),
+        )
+
+
+def _is_low(scores: Array) -> Array:
+    """Whether a row's best class is far enough down its list that a better may be off it."""
+    return scores.argmax(1) >= TRACKED // 4
 
 
 def spread(scores: Array, classes: Array, n_classes: int) -> Array:

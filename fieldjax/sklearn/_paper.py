@@ -67,7 +67,7 @@ def _single_rows(
         if voters is None:
             return bdr(model, x, shortlist=shortlist)
         return vdr(model, voters, x, shortlist=shortlist)
-    if shortlist:
+    if shortlist and (voters is not None or isinstance(model, Mqdf)):
         scores = spread(
             *shortlisted(model, voters, x), jax.eval_shape(model.log_density, x).shape[1]
         )
@@ -92,11 +92,12 @@ def _transfer(
             model, x, weights, beta=beta, gamma=gamma, known=known, shortlist=shortlist
         )
         if output == "probabilities":
-            return _single_rows(
-                model, None, temperature, output, shortlist, found.rows
-            ), info.status
+            result = _single_rows(model, None, temperature, output, shortlist, found.rows)
+            return result, info.status
         return getattr(found, output), info.status
 
+    if shortlist:
+        return jax.lax.map(lambda field: one_field(*field), (*rows, weights))
     return jax.vmap(one_field)(*rows, weights)
 
 
@@ -146,7 +147,8 @@ class _PaperEstimator(FieldEstimator):
         data = Labelled(x, y, fields)
         self._fit_as(settings, self._plain_model(data, settings), data)
 
-        sample = np.random.default_rng(0).permutation(len(x))[:1024]
+        size = 256 if len(self.classes_) >= _SHORTLIST_FROM else 1024
+        sample = np.random.default_rng(0).choice(len(x), min(size, len(x)), replace=False)
         scores, labels = self._rows(x[sample], "scores"), y[sample]
         if scores.shape[1] > SCREENED:  # the likeliest few hold nearly all the probability
             right = scores[np.arange(len(labels)), labels]
@@ -167,7 +169,8 @@ class _PaperEstimator(FieldEstimator):
         if self._can_sweep(x.shape[1]):
             cost = x.shape[1] * (len(self.classes_) + x.shape[1])
             return self._sweep(make_folds(x, y, fields, cost, by_rows), given, adapts)
-        return self._descend(*hold_out(x, y, fields, by_rows), given, adapts)
+        train, test = hold_out(x, y, fields, by_rows)
+        return self._descend(train, test, given, adapts) if len(test.y) else {}
 
     def _descend_styles(
         self, model: Any, train: Labelled, test: Labelled, start: dict[str, Any], names: list[str]
