@@ -1,9 +1,14 @@
 """Races between fieldjax and a peer: the same input, in turn, with the outputs compared."""
 
+import contextlib
+import ctypes
 import dataclasses
+import functools
+import gc
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -22,6 +27,15 @@ class Race:
     least_agreement: float = 0.999
     flops: float | None = None  # of the matrix products that the job needs
     repeats: int = 3  # 0 compares the first, cold calls
+    in_process: bool = True  # the memory of another process is not measured
+
+
+@dataclasses.dataclass(frozen=True)
+class Figures:
+    """Measurements that have no peer, as rows with the same keys. `races` may yield these too."""
+
+    title: str
+    rows: list[dict[str, Any]]
 
 
 def same_labels(ours: Any, theirs: Any) -> float:
@@ -34,9 +48,56 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def _megabytes(name: str) -> float:
+    return int(Path("/proc/self/status").read_text().split(f"{name}:")[1].split()[0]) * 1024 / 1e6
+
+
+def with_peak(function: Callable[[], Any]) -> tuple[float | None, Any]:
+    """The most megabytes that a call adds to resident memory, and its result. It needs glibc."""
+    gc.collect()
+    try:
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or the call would reuse freed pages unseen
+        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    except OSError:
+        return None, function()
+    before, result = _megabytes("VmRSS"), jax.block_until_ready(function())
+    return max(_megabytes("VmHWM") - before, 0), result
+
+
+@contextlib.contextmanager
+def compilations() -> Iterator[list[float]]:
+    """A list that gets the seconds of each of XLA's compilations within the block."""
+    seconds = []
+
+    def listen(event: str, duration_secs: float, **_: Any) -> None:
+        if event.endswith("backend_compile_duration"):
+            seconds.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seconds
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def product_rates(n: int) -> dict[str, float]:
+    """The best GFLOP/s of JAX and of NumPy on a float32 product of two n × n matrices."""
+    a, b = np.random.default_rng(0).random((2, n, n), np.float32)
+    products: dict[str, Callable[[], Any]] = {
+        "JAX": functools.partial(jax.numpy.matmul, *jax.device_put((a, b)), precision="highest"),
+        "NumPy": lambda: a @ b,
+    }
+    return {
+        name: 2 * n**3 / min(timed(product)[0] for _ in range(6)) / 1e9
+        for name, product in products.items()
+    }
+
+
 def run_race(race: Race) -> dict[str, Any]:
-    """Cold time, median warm times and their ratio. Outputs that disagree are an error."""
-    (cold, ours), (peer_cold, theirs) = timed(race.ours), timed(race.peer)
+    """Cold time, median warm times, their ratio and peak memory. Disagreement is an error."""
+    (peak, (cold, ours)), (peer_peak, (peer_cold, theirs)) = (
+        with_peak(functools.partial(timed, side)) for side in (race.ours, race.peer)
+    )
     agreement = race.agreement(ours, theirs)
     if not agreement >= race.least_agreement:
         raise RuntimeError(f"{race.name}: the outputs agree to {agreement:.4f} only.")
@@ -44,6 +105,10 @@ def run_race(race: Race) -> dict[str, Any]:
     for _ in range(race.repeats):
         time.sleep(0.2)  # the peer's BLAS threads spin for a while after it returns
         pairs.append((timed(race.ours)[0], timed(race.peer)[0]))
+    if not race.in_process:
+        peak = peer_peak = None
+    elif pairs:
+        peak, _ = with_peak(race.ours)  # without the compiler's memory
     warm, peer = map(statistics.median, zip(*pairs or [(cold, peer_cold)], strict=True))
     return {
         "name": race.name,
@@ -53,5 +118,7 @@ def run_race(race: Race) -> dict[str, Any]:
         "peer_s": peer,
         "speedup": peer / warm,
         "agreement": agreement,
+        "peak_mb": peak,
+        "peer_peak_mb": peer_peak,
         "gflops": race.flops and race.flops / warm / 1e9,
     }

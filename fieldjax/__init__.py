@@ -3,6 +3,7 @@
 This is the functional core. The estimators are in `fieldjax.sklearn`.
 """
 
+from fieldjax._devices import use_devices
 from fieldjax._status import Info, Status
 from fieldjax.features._histograms import colour_histogram, derivative_histogram, image_features
 from fieldjax.features._strokes import stroke_features
@@ -50,5 +51,6 @@ __all__ = [
     "stream_step",
     "stroke_features",
     "tbr",
+    "use_devices",
     "vdr",
 ]

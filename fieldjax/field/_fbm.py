@@ -72,7 +72,7 @@ def _prepare(model: ClassModel, x: Array, y: Array, weights: Array, **penalties:
     return _LabelledFields(_each_field(factor, x, x, weights), y)
 
 
-@jax.jit
+@jax.jit(static_argnames="axis_name")
 @full_precision
 def fit_fbm(
     model: Model,
@@ -83,6 +83,7 @@ def fit_fbm(
     beta: ArrayLike,
     gamma: ArrayLike = 0.0,
     max_iter: ArrayLike,
+    axis_name: str | None = None,
 ) -> tuple[tuple[Model, Style], Info]:
     """Alternates between each field's SNT and the class model of the normalised rows.
 
@@ -95,6 +96,8 @@ def fit_fbm(
       weights: like `y`. Weight 0 is padding.
       beta, gamma: the penalties of `solve_snt`.
       max_iter: the exact number of rounds.
+      axis_name: under `shard_map`, the mesh axis along which the fields are split. The class
+        statistics are then summed over it, and the styles are those of this device's fields.
 
     Returns:
       (model, styles), with the styles stacked in the order of the fields, and an `Info` whose
@@ -110,9 +113,12 @@ def fit_fbm(
         _prepare(model, *bucket, beta=beta, gamma=gamma) for bucket in zip(xs, ys, ws, strict=True)
     ]
 
+    def pooled(own: Any, reduce: Callable[..., Any] = lax.psum) -> Any:
+        return own if axis_name is None else reduce(own, axis_name)
+
     def one_round(state: tuple[Model, Model, Array, Array]) -> tuple[Model, Model, Array, Array]:
         _, model, rounds, _ = state
-        sums, objective = _add([bucket.normalized(model) for bucket in buckets])
+        sums, objective = pooled(_add([bucket.normalized(model) for bucket in buckets]))
         return model, model.refit(sums), rounds + 1, objective
 
     raw_loss = lax.cond(
@@ -123,10 +129,10 @@ def fit_fbm(
     previous, fitted, rounds, objective = lax.while_loop(
         lambda state: (state[2] < max_iter) & jnp.isfinite(state[3]),
         one_round,
-        (model, model, jnp.int32(0), raw_loss),
+        (model, model, jnp.int32(0), pooled(raw_loss)),
     )
     each_styles = [bucket.styles(previous, rounds > 0) for bucket in buckets]
     styles = jax.tree.map(lambda *parts: jnp.concatenate(parts), *each_styles)
-    worst = jnp.concatenate([bucket.status for bucket in buckets]).max()
+    worst = pooled(jnp.concatenate([bucket.status for bucket in buckets]).max(), lax.pmax)
     status = jnp.where(jnp.isfinite(objective), worst * (rounds > 0), Status.NOT_FINITE)
     return (fitted, styles), Info(rounds, objective, status.astype(jnp.int32))

@@ -3,17 +3,21 @@
 import numbers
 from typing import Any, ClassVar, Literal, Self
 
+import jax
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
+from fieldjax._devices import spans_hosts
+from fieldjax._limits import check_memory
 from fieldjax._status import Status
 from fieldjax.sklearn._batches import Fields
 from fieldjax.sklearn._validation import (
     LARGEST,
     as_column,
     as_features,
+    check_probabilities_fit,
     encode,
     encode_known,
     encode_labels,
@@ -21,6 +25,7 @@ from fieldjax.sklearn._validation import (
 )
 
 Output = Literal["labels", "probabilities", "rows"]
+_FIELD_COPIES = 6  # of a field's rows, that adapting to it holds at once
 
 
 class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -28,6 +33,7 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     field_column: str | int | None
     _largest_value = LARGEST
+    _pools_hosts = False  # whether `_fit` learns from the fields of all hosts in `use_devices`
 
     # With metadata routing on, `groups` reaches these methods without a `set_fit_request`.
     __metadata_request__fit: ClassVar = {"groups": True}
@@ -47,11 +53,22 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _uses_fields(self, training: bool) -> bool:
         return True
 
+    def _numbers_to_fit(self, rows: int, features: int, classes: int, fields: int) -> int:
+        """About how many floats `_fit` holds at once."""
+        return 4 * (rows + classes) * features
+
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Learns from labelled rows. `groups` holds each row's field id, or one id for all."""
         x, fields = self._read(X, groups, training=True)
-        classes, labels = encode_labels(y, len(x))
-        if fields and len(fields.ids) == 1 and self._uses_fields(training=True):
+        classes, labels = encode_labels(y, len(x), self._pools_hosts)
+        n_fields = len(fields.ids) if fields else 1
+        check_memory(
+            f"{type(self).__name__}.fit on {len(x):,} rows of {x.shape[1]:,} features, "
+            f"{len(classes):,} classes and {n_fields:,} fields",
+            _float_size(x) * self._numbers_to_fit(len(x), x.shape[1], len(classes), n_fields),
+            "Reduce the features first, as by fieldjax.fit_pca, or train on fewer fields.",
+        )
+        if fields and n_fields == 1 and self._uses_fields(training=True) and not spans_hosts():
             warn("All training rows are from one field, so how fields differ cannot be learned.")
         self.classes_ = classes
         try:
@@ -108,6 +125,14 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         x, fields = self._read(X, groups, training=False)
         given = encode_known(known, len(x), self.classes_)
+        if output == "probabilities":
+            check_probabilities_fit(len(x), len(self.classes_))
+        if fields and self._uses_fields(training=False):
+            check_memory(
+                f"Adapting to a field of {fields.sizes.max():,} rows",
+                _float_size(x) * _FIELD_COPIES * float(fields.sizes.max()) * x.shape[1],
+                "Split it into several fields.",
+            )
         return self._finish(self._apply(x, fields, given, output), x, given, output)
 
     def _finish(
@@ -166,6 +191,10 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         if isinstance(column, numbers.Integral) and -width <= int(column) < width:
             return int(column) % width
         raise ValueError(f"field_column={column!r} is not among X's columns: {names or width}.")
+
+
+def _float_size(x: np.ndarray) -> int:
+    return jax.dtypes.canonicalize_dtype(x.dtype).itemsize
 
 
 def _as_fields(groups: Any, rows: int) -> Fields:

@@ -10,8 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from fieldjax._devices import own_devices, split_among
 from fieldjax._numerics import CHUNK
 from fieldjax._progress import progress
+
+_TRIMMED_FROM = 2**16  # rows in a bucket, from which less padding is worth another shape
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,14 +39,17 @@ class Fields:
         return order[starts[fields, None] + np.arange(size) * real], real
 
     def buckets(self) -> Iterator[np.ndarray]:
-        """Field numbers in as few groups as keep the padding of each to about a half."""
-        fields = np.argsort(-self.sizes, kind="stable")
-        while len(fields):
-            sizes = self.sizes[fields]
-            padded = sizes[0] * np.arange(1, len(sizes) + 1)
-            count = np.flatnonzero(padded <= 1.5 * np.cumsum(sizes) + 4096)[-1] + 1
-            yield fields[:count]
-            fields = fields[count:]
+        return size_buckets(self.sizes)
+
+
+def size_buckets(sizes: np.ndarray) -> Iterator[np.ndarray]:
+    """Field numbers in as few groups as keep the padding of each to about a half."""
+    fields = np.argsort(-sizes, kind="stable")
+    while len(fields):
+        padded = sizes[fields[0]] * np.arange(1, len(fields) + 1)
+        count = np.flatnonzero(padded <= 1.5 * np.cumsum(sizes[fields]) + 4096)[-1] + 1
+        yield fields[:count]
+        fields = fields[count:]
 
 
 def _power_of_two(n: Any) -> Any:
@@ -57,6 +63,7 @@ def map_fields(
 
     Args:
       function: (rows [batch, size, ...], weights [batch, size]) -> (by row, by field), pytrees.
+        Bind its other arguments with `functools.partial`, as `split_among` needs.
       fields: the grouping.
       rows: a pytree of arrays [rows, ...].
       width: about how many numbers the function holds for each row.
@@ -65,13 +72,20 @@ def map_fields(
       The results for each row, in the caller's order, and those for each field, in NumPy.
     """
     padded_sizes = _power_of_two(np.maximum(fields.sizes, 8))
-    batches = []
+    devices, batches = own_devices(), []
+    split = functools.cache(lambda count: split_among(devices[:count], function))
     for size in np.unique(padded_sizes):
         members = np.flatnonzero(padded_sizes == size)
-        batch = min(_power_of_two(len(members)), max(CHUNK // 8 // _power_of_two(size * width), 1))
-        batches += [(members[i : i + batch], batch, size) for i in range(0, len(members), batch)]
+        most = max(CHUNK // 8 // _power_of_two(size * width), 1)
+        if len(members) * size > _TRIMMED_FROM:
+            step = max(size // 16, 2)
+            size = -(-fields.sizes[members].max() // step) * step
+        count = min(max(len(devices), 1), len(members))
+        batch = count * min(_power_of_two(-(-len(members) // count)), most)
+        job = split(count), batch, size
+        batches += [(members[i : i + batch], *job) for i in range(0, len(members), batch)]
 
-    def run(members: np.ndarray, batch: int, size: int) -> tuple[Any, ...]:
+    def run(members: np.ndarray, function: Any, batch: int, size: int) -> tuple[Any, ...]:
         index, real = fields.padded(np.resize(members, batch), size)
         result = function(jax.tree.map(lambda a: a.take(index, 0), rows), real.astype(np.float32))
         of_rows, of_fields = jax.device_get(result)
@@ -88,7 +102,8 @@ def map_fields(
 def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
     """Runs a jitted function of independent rows on all of them, in chunks of a few sizes."""
     n = len(jax.tree.leaves(rows)[0])
-    size = min(_power_of_two(max(n, 8)), max(CHUNK // _power_of_two(width), 256))
+    function, count = split_among(own_devices(), function), max(len(own_devices()), 1)
+    size = count * min(_power_of_two(max(n / count, 8)), max(CHUNK // _power_of_two(width), 256))
 
     def run(start: int) -> tuple[np.ndarray, Any]:
         index = np.arange(start, min(start + size, n))

@@ -5,9 +5,17 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
+from fieldjax.field._fbm import fit_fbm
 from fieldjax.sklearn._batches import Fields
+
+
+@jax.jit(static_argnames="keep_styles")
+def _train(model: Any, buckets: Any, settings: dict[str, Any], keep_styles: bool) -> Any:
+    (model, styles), info = fit_fbm(model, *buckets, **settings)
+    return model, styles if keep_styles else None, info
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +44,16 @@ class Labelled:
             return fitter(self.x, self.y, **settings)
         (x,), (y,), (weights,) = self.buckets
         return fitter(x.reshape(y.size, -1), y.ravel(), weights=weights.ravel(), **settings)
+
+    def agree(self, opinion: bool) -> bool:
+        """Whether all who hold some of these fields are of this opinion."""
+        return opinion
+
+    def fit_fbm(self, model: Any, settings: dict[str, Any], keep_styles: bool) -> tuple[Any, ...]:
+        """The trained model, the styles and their fields' ids if they are kept, and an `Info`."""
+        model, styles, info = jax.device_get(_train(model, self.buckets, settings, keep_styles))
+        ids = self.fields.ids[np.concatenate(self.members)] if keep_styles else None
+        return model, styles, ids, info
 
 
 def _take(x: np.ndarray, index: np.ndarray) -> np.ndarray:

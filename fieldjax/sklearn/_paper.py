@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from fieldjax._devices import devices_in_use, from_each_host
 from fieldjax._status import Status
 from fieldjax.field._class_model import ClassModel, NearestMean
-from fieldjax.field._fbm import fit_fbm
 from fieldjax.field._mahalanobis import MahalanobisMqdf
 from fieldjax.field._mqdf import Mqdf
 from fieldjax.field._rules import bdr, shortlisted, tbr, vdr, voted_log_density
@@ -38,6 +38,7 @@ from fieldjax.sklearn._selection import (
     make_folds,
     shape_grids,
 )
+from fieldjax.sklearn._sharded import Sharded
 from fieldjax.sklearn._validation import check_number, warn
 
 RULES = "bdr", "vdr", "fdr", "tbr", "fdr+tbr"
@@ -46,12 +47,6 @@ _SHORTLIST_FROM = 8 * SCREENED  # classes
 _MOST_SWEPT_CLASSES = 256  # with more, a sweep's sample has too few rows of each
 _MOST_SWEPT_WORK = 3e8  # classes × features³, for MQDF's eigenvectors
 _DESCENT_START = {"beta": 0.3, "max_iter": 1, "gamma": 0.0, "delta": 0.0}
-
-
-@functools.partial(jax.jit, static_argnames="keep_styles")
-def _train(model: ClassModel, buckets: Any, settings: dict[str, Any], keep_styles: bool) -> Any:
-    (model, styles), info = fit_fbm(model, *buckets, **settings)
-    return model, styles if keep_styles else None, info
 
 
 @functools.partial(jax.jit, static_argnames=("output", "shortlist"))
@@ -108,6 +103,7 @@ class _PaperEstimator(FieldEstimator):
     rule: str
     beta_: float
     gamma_: float
+    _pools_hosts = True
 
     def _given(self) -> dict[str, Any]:
         return {"beta": self.beta, "gamma": self.gamma, "max_iter": self.max_iter}
@@ -129,6 +125,10 @@ class _PaperEstimator(FieldEstimator):
         """As `_sweep`, by steps from a usual setting."""
         raise NotImplementedError
 
+    def _numbers_to_fit(self, rows: int, features: int, classes: int, fields: int) -> int:
+        styles = 0 if self.rule in ("bdr", "tbr") else 2 * fields * features**2
+        return super()._numbers_to_fit(rows, features, classes, fields) + styles
+
     def _uses_fields(self, training: bool) -> bool:
         if training:
             return not (self.rule == "bdr" and self.max_iter == 0)
@@ -142,9 +142,9 @@ class _PaperEstimator(FieldEstimator):
             whole = name in ("max_iter", "n_axes")
             check_number(name, value, numbers.Integral if whole else numbers.Real)
         x = _as_computed(x)
-        chosen = given | self._choose(x, y, fields, given)
+        chosen = given | from_each_host(self._choose(x, y, fields, given))[0]
         settings = {k: UNVALIDATED[k] if v is None else v for k, v in chosen.items()}
-        data = Labelled(x, y, fields)
+        data = (Sharded if devices_in_use() else Labelled)(x, y, fields)
         self._fit_as(settings, self._plain_model(data, settings), data)
 
         size = 256 if len(self.classes_) >= _SHORTLIST_FROM else 1024
@@ -154,7 +154,7 @@ class _PaperEstimator(FieldEstimator):
             right = scores[np.arange(len(labels)), labels]
             scores[np.arange(len(labels)), labels] = -np.inf
             scores, labels = np.c_[right, np.partition(scores, -32)[:, -32:]], 0 * labels
-        self._temperature = fit_temperature(scores, labels)
+        self._temperature = from_each_host(fit_temperature(scores, labels))[0]
 
     def _choose(
         self, x: np.ndarray, y: np.ndarray, fields: Fields, given: dict[str, Any]
@@ -192,15 +192,13 @@ class _PaperEstimator(FieldEstimator):
             setattr(self, f"{name}_", value)
         if isinstance(model, Mqdf):
             model = dataclasses.replace(model, delta=data.x.dtype.type(settings["delta"]))
-        self.shortlist_, self._temperature = _can_shortlist(model, data.x), 1.0
+        self.shortlist_, self._temperature = data.agree(_can_shortlist(model, data.x)), 1.0
         rounds = {name: settings[name] for name in ("beta", "gamma", "max_iter")}
         self._train(model, data, rounds)
 
     def _train(self, model: Any, data: Labelled, settings: dict[str, Any]) -> None:
         keep_styles = self.rule not in ("bdr", "tbr")  # d² numbers for each field
-        trained = _train(model, data.buckets, settings, keep_styles)
-        self.model_, self.styles_, info = jax.device_get(trained)
-        self.fields_ = data.fields.ids[np.concatenate(data.members)] if keep_styles else None
+        self.model_, self.styles_, self.fields_, info = data.fit_fbm(model, settings, keep_styles)
         self.n_iter_ = int(info.steps) + 1  # estimates of the class model, the raw one included
         self.objective_ = float(info.objective)
         if info.status == Status.NOT_FINITE:
@@ -347,6 +345,10 @@ class FieldQDF(_PaperEstimator):
         delta = self.delta if self.snt == "projection" else 0.0
         shape = {"n_axes": self.n_axes, "smoothing": self.smoothing}
         return super()._given() | {"delta": delta} | shape
+
+    def _numbers_to_fit(self, rows: int, features: int, classes: int, fields: int) -> int:
+        scatters = (2 * classes + 4) * features**2  # and the room that `eigh` works in
+        return super()._numbers_to_fit(rows, features, classes, fields) + scatters
 
     def _fitter(self, n_axes: int) -> Callable[..., Mqdf]:
         return class_model_fitter(SNTS[self.snt], n_classes=len(self.classes_), n_axes=n_axes)

@@ -11,6 +11,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_array, column_or_1d
 
+from fieldjax._devices import from_each_host, spans_hosts
+from fieldjax._limits import MOST_CLASSES, MOST_FEATURES, MOST_ROWS, check_count, check_memory
+
 LARGEST = 1e15  # sums of squares of larger values overflow float32
 
 
@@ -27,8 +30,15 @@ def _row(values: Any, position: int) -> str:
     return f"row {values.index[position] if hasattr(values, 'iloc') else position}"
 
 
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) == 2:
+        check_count("rows", shape[0], MOST_ROWS, "Split them, keeping each field whole.")
+        check_count("features", shape[1], MOST_FEATURES, "Reduce them first, as by PCA.")
+
+
 def as_features(estimator: Any, X: Any, largest: float = LARGEST) -> np.ndarray:
     """`X` as finite float32 or float64 [rows, features]."""
+    _check_shape(getattr(X, "shape", ()))  # before any copy is made
     if isinstance(X, pd.DataFrame):
         for name, column in X.select_dtypes(exclude=["number", "bool"]).items():
             text = column.notna() & pd.to_numeric(column.astype(object), errors="coerce").isna()
@@ -39,6 +49,7 @@ def as_features(estimator: Any, X: Any, largest: float = LARGEST) -> np.ndarray:
                     "Drop or encode it, or name it as field_column if it says who made each row."
                 )
     x = check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False, estimator=estimator)
+    _check_shape(x.shape)
     if not -largest <= float(x.min()) <= float(x.max()) <= largest:
         row, column = np.argwhere(~(np.abs(x) <= np.float64(largest)))[0]
         value, name = x[row, column], X.columns[column] if hasattr(X, "columns") else int(column)
@@ -81,8 +92,13 @@ def encode(values: Any, rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(distinct, column.dtype)[order], np.argsort(order).astype(np.int32)[codes]
 
 
-def encode_labels(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """`classes_`, and each row's class number."""
+def encode_labels(y: Any, rows: int, pools_hosts: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """`classes_`, and each row's class number. The classes are those of all hosts in use."""
+    if spans_hosts() and not pools_hosts:
+        raise ValueError(
+            "Only FieldNCM and FieldQDF train across hosts. Fit this estimator outside "
+            "use_devices, or within use_devices(jax.local_devices())."
+        )
     if y is None:
         raise ValueError("This classifier requires y to be passed, but the target y is None.")
     classes, codes = encode(y, rows, "y")
@@ -90,6 +106,11 @@ def encode_labels(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"y has infinity in {_row(y, np.isinf(classes)[codes].argmax())}.")
     if classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > rows / 2:
         raise ValueError("Unknown label type: continuous. y must hold classes, not measurements.")
+    if spans_hosts():
+        every = np.concatenate([classes, *from_each_host(classes)])  # this host's come first
+        classes, renumbered = encode(every, len(every), "y")
+        codes = renumbered[codes]
+    check_count("classes", len(classes), MOST_CLASSES, "Does y hold ids? If not, merge classes.")
     if len(classes) < 2:
         raise ValueError(f"y holds one class only, {classes.tolist()[0]!r}. Two are needed.")
     return classes, codes
@@ -108,6 +129,15 @@ def encode_known(known: Any, rows: int, classes: np.ndarray) -> np.ndarray:
                 f"class of this model. Its classes start {classes[:5].tolist()}."
             )
     return np.array([*(number[label] for label in distinct), -1], np.int32)[codes]
+
+
+def check_probabilities_fit(rows: int, classes: int) -> None:
+    check_memory(
+        f"predict_proba for {rows:,} rows and {classes:,} classes",
+        12 * rows * classes,  # in float32, and then in float64
+        "Use predict, or pass fewer rows at a time, keeping each field whole.",
+        on_device=False,
+    )
 
 
 def check_number(name: str, value: Any, kind: type = numbers.Real) -> None:

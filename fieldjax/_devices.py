@@ -1,0 +1,106 @@
+"""Work on several devices: which ones, how a batch is split among them, and what hosts share."""
+
+import contextlib
+import contextvars
+import functools
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+T = TypeVar("T")
+
+AXIS = "batch"
+SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+_IN_USE: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("devices", default=())
+
+
+@contextlib.contextmanager
+def use_devices(devices: Sequence[Any] | None = None) -> Iterator[None]:
+    """Within this block, the estimators split their fields or rows among `devices`.
+
+    Every estimator predicts that way, and `FieldNCM` and `FieldQDF` also train that way. Where the
+    devices belong to several hosts, all hosts call `fit`, each with its own fields, and all get
+    the same model. `predict` never involves another host.
+
+    Args:
+      devices: some of `jax.devices()`, and as many from each host. By default, all.
+    """
+    chosen = tuple(jax.devices() if devices is None else devices)
+    if not chosen or len({d for d in chosen if isinstance(d, jax.Device)}) < len(chosen):
+        raise ValueError(f"devices must be distinct members of jax.devices(), not {devices!r}.")
+    hosts = np.bincount([device.process_index for device in chosen], minlength=jax.process_count())
+    if hosts[jax.process_index()] < len(chosen) and np.ptp(hosts):
+        raise ValueError(
+            "devices must be this host's alone, or equally many from every host. "
+            f"The hosts give {hosts.tolist()}."
+        )
+    token = _IN_USE.set(chosen)
+    try:
+        yield
+    finally:
+        _IN_USE.reset(token)
+
+
+def devices_in_use() -> tuple[Any, ...]:
+    """Those of the enclosing `use_devices`, and none outside it."""
+    return _IN_USE.get()
+
+
+def own_devices() -> tuple[Any, ...]:
+    """This host's part of `devices_in_use`."""
+    return tuple(d for d in devices_in_use() if d.process_index == jax.process_index())
+
+
+def spans_hosts() -> bool:
+    return len(own_devices()) < len(devices_in_use())
+
+
+def mesh_of(devices: Sequence[Any]) -> Mesh:
+    return Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def from_each_host(value: T) -> list[T]:
+    """Every host's `value`, in the order of the hosts. All of them must call this together."""
+    if not spans_hosts():
+        return [value]
+    data = np.frombuffer(pickle.dumps(value), np.uint8)
+    longest = process_allgather(np.int32(len(data))).max()
+    return list(map(pickle.loads, process_allgather(np.pad(data, (0, longest - len(data))))))
+
+
+def split_among(devices: Sequence[Any], function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, with the first axis of its arguments and results split among `devices`.
+
+    The arrays bound by a `functools.partial` are copied to each device once, and its other values
+    are static. So a new partial of the same function needs no new compilation.
+    """
+    if not devices:
+        return function
+    bound, mesh = functools.partial(function), mesh_of(devices)
+    leaves, tree = jax.tree.flatten((bound.args, bound.keywords))
+    traced = [isinstance(leaf, jax.Array | np.ndarray | np.floating | float) for leaf in leaves]
+    arrays = [leaf if is_array else None for leaf, is_array in zip(leaves, traced, strict=True)]
+    others = tuple(
+        None if is_array else leaf for leaf, is_array in zip(leaves, traced, strict=True)
+    )
+    copies = jax.device_put(arrays, NamedSharding(mesh, WHOLE))
+    return functools.partial(_sharded(mesh, bound.func, tree, others), copies)
+
+
+@functools.lru_cache(256)
+def _sharded(mesh: Mesh, function: Callable[..., T], tree: Any, others: tuple) -> Callable[..., T]:
+    def on_one_device(arrays: list[Any], batch: tuple[Any, ...]) -> T:
+        leaves = (other if a is None else a for a, other in zip(arrays, others, strict=True))
+        args, keywords = jax.tree.unflatten(tree, leaves)
+        return function(*args, *batch, **keywords)
+
+    # Nothing crosses devices, so there is nothing for check_vma to check.
+    mapped = jax.shard_map(
+        on_one_device, mesh=mesh, in_specs=(WHOLE, SPLIT), out_specs=SPLIT, check_vma=False
+    )
+    return jax.jit(lambda arrays, *batch: mapped(arrays, batch))

@@ -1,0 +1,102 @@
+"""Jobs that need a process of their own, because JAX fixes its devices when it starts."""
+
+import pickle
+import sys
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import jax
+import numpy as np
+
+import fieldjax
+from fieldjax.sklearn import FieldNCM, FieldQDF, SpinGlassMRF, StyleMixture
+
+SIZES = [700, 3, 40, 41, 9, 60, 33, 50, 12, 25, 1]
+
+
+def table(seed=0):
+    """Ragged fields in shuffled rows. The odd fields have no row of class "a"."""
+    random = np.random.default_rng(seed)
+    groups = random.permutation(np.repeat(np.arange(len(SIZES)), SIZES))
+    y = random.integers(groups % 2, 4)
+    x = 2 * np.eye(4, 5)[y] + random.normal(size=(len(y), 5))
+    x += random.normal(size=(len(SIZES), 5))[groups] / 2
+    return x.astype(np.float32), np.array(list("abcd"))[y], groups
+
+
+def summary(model):
+    x, _, groups = table(seed=1)
+    x, groups = (a[np.isin(groups, [2, 3, 5, 6, 7])] for a in (x, groups))  # one compilation
+    result = {"labels": model.predict(x, groups), "objective": model.objective_}
+    if model.styles_ is not None:
+        order = np.argsort(model.fields_)
+        result |= {"ids": model.fields_[order], "matrices": model.styles_.matrix[order]}
+    return result | {"means": getattr(model.model_, "centres", model.model_).means}
+
+
+def train(x, y, groups):
+    qdf = FieldQDF(0.3, 0.1, 2, "vdr", n_axes=2, delta=0.5, smoothing=1.0)
+    return {"ncm": FieldNCM(0.1, 0.0, 3).fit(x, y, groups), "qdf": qdf.fit(x, y, groups)}
+
+
+def refusal(job):
+    try:
+        job()
+    except ValueError as error:
+        return str(error)
+
+
+def four_devices():
+    jax.config.update("jax_num_cpu_devices", 4)
+    from experiments._timing import compilations
+    from fieldjax.sklearn._batches import Fields, map_fields, map_rows
+
+    x, y, groups = table()
+    kernel = SpinGlassMRF(max_prototypes=64).fit(x[:64], y[:64])
+    results = {"kernel alone": kernel.predict_proba(x)}
+
+    def device_number(x):
+        return 0 * x + jax.lax.axis_index("batch")
+
+    with fieldjax.use_devices():
+        models = train(x, y, groups)
+        results |= {name: summary(model) for name, model in models.items()}
+        results["kernel"] = kernel.predict_proba(x)
+        with compilations() as compiled:
+            summary(models["ncm"]), kernel.predict_proba(x)
+        results["compiled again"] = len(compiled)
+        results["devices of rows"] = map_rows(device_number, np.zeros(64), 1)
+        results["devices of fields"] = map_fields(
+            lambda x, _: (x, device_number(x[:, 0])),
+            Fields(np.arange(8), np.arange(64) % 8),
+            np.zeros(64),
+            1,
+        )[1]
+    return results
+
+
+def one_of_two_hosts(host, port):
+    jax.config.update("jax_num_cpu_devices", 2)
+    address, host = f"127.0.0.1:{port}", int(host)
+    jax.distributed.initialize(
+        address, 2, host, coordinator_bind_address=address, cluster_detection_method="deactivate"
+    )
+    x, y, groups = table()
+    own = [a[groups % 2 == host] for a in (x, y, groups)]
+    with fieldjax.use_devices():
+        models = train(*own)
+        results = {name: summary(model) for name, model in models.items()}
+        with mock.patch.object(FieldNCM, "_choose", return_value={"beta": 0.5 + host}):
+            chosen = FieldNCM(gamma=0.0, max_iter=1, rule="bdr").fit(*own)
+        results["chosen"] = chosen.beta_, chosen.predict_proba(x)
+        results["unpooled"] = refusal(lambda: StyleMixture().fit(*own))
+        results["shared ids"] = refusal(lambda: models["qdf"].fit(*own[:2], own[2] - host))
+    results["uneven"] = refusal(fieldjax.use_devices(jax.devices()[1:]).__enter__)
+    return results
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("error", UserWarning)
+    out, job, *arguments = sys.argv[1:]
+    Path(out).write_bytes(pickle.dumps(globals()[job](*arguments)))

@@ -1,0 +1,52 @@
+"""Past a limit comes a refusal that says what to change, before any large array is made."""
+
+import numpy as np
+import pytest
+
+from fieldjax import _limits
+from fieldjax.sklearn import FieldNCM, FieldQDF, KernelCSC
+
+
+def zeros(*shape):
+    """An array of any size that takes no memory."""
+    return np.broadcast_to(np.float32(0), shape)
+
+
+@pytest.mark.parametrize("estimator", [FieldNCM(rule="bdr", max_iter=0), KernelCSC()])
+def test_too_many_rows_features_or_classes(estimator):
+    with pytest.raises(ValueError, match=r"65,537 features, and the limit is 65,536\. Reduce"):
+        estimator.fit(zeros(10**6, 2**16 + 1), zeros(10**6))
+    with pytest.raises(ValueError, match=r"1,073,741,825 rows.*Split"):
+        estimator.fit(zeros(2**30 + 1, 100), zeros(2**30 + 1))
+    with pytest.raises(ValueError, match=r"70,000 classes.*ids"):
+        estimator.fit(zeros(70_000, 2), np.arange(70_000))
+
+
+def test_the_most_features_and_the_most_classes_work():
+    random, y = np.random.default_rng(0), np.arange(16) % 2
+    x = random.standard_normal((16, _limits.MOST_FEATURES), np.float32) + y[:, None]
+    groups = np.arange(16) // 8
+    np.testing.assert_array_equal(FieldNCM(1.0, 0.0, 1).fit(x, y, groups).predict(x, groups), y)
+
+    x = random.standard_normal((_limits.MOST_CLASSES, 8), np.float32)
+    model = FieldNCM(rule="bdr", max_iter=0).fit(x, np.arange(len(x)))
+    np.testing.assert_array_equal(model.predict(x[-8:]), np.arange(len(x))[-8:])
+
+
+@pytest.mark.parametrize("estimator", [FieldQDF(), FieldNCM(rule="fdr")])
+def test_a_fit_that_no_machine_holds(estimator):
+    ids = np.arange(1000)
+    with pytest.raises(MemoryError, match=r"60,000 features.* needs about [\d,.]+ GB.*fit_pca"):
+        estimator.fit(zeros(1000, 60_000), ids, ids)
+    assert not hasattr(estimator, "classes_")
+
+
+def test_predictions_that_this_machine_cannot_hold(vowel, monkeypatch):
+    model = FieldNCM(0.03, 0.0, 2).fit(vowel.train.x, vowel.train.y, vowel.train.g)
+    monkeypatch.setattr(_limits, "host_memory", lambda: 50_000)
+    monkeypatch.setattr(_limits, "device_memory", lambda: 0)
+    with pytest.raises(MemoryError, match=r"462 rows and 11 classes.*Use predict"):
+        model.predict_proba(vowel.test.x, vowel.test.g)
+    with pytest.raises(MemoryError, match=r"a field of 462 rows.*Split"):
+        model.predict(vowel.test.x, groups=0)
+    assert len(model.predict(vowel.test.x, vowel.test.g)) == 462
