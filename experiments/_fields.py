@@ -12,7 +12,7 @@ from sklearn.model_selection import ParameterGrid
 
 from experiments._common import markdown_table
 from fieldjax._progress import progress
-from fieldjax.sklearn import BilinearModel, FieldNCM, FieldQDF, StyleMixture
+from fieldjax.sklearn import BilinearModel, FieldClassifier, FieldNCM, FieldQDF, StyleMixture
 from fieldjax.sklearn._base import FieldEstimator
 
 _CHOSEN_IN_FIT = "beta", "gamma", "max_iter", "n_axes", "smoothing", "delta"
@@ -74,6 +74,12 @@ def field_ncm(rule: str) -> Method:
 
 def field_qdf(rule: str, remark: str = "", **settings: Any) -> Method:
     return Method(f"field-QDF, {rule.upper()}{remark}", FieldQDF(rule=rule, **settings))
+
+
+def field_classifiers(declared: bool) -> list[Method]:
+    """The default, and if every test field has the training mix, the same with that `declared`."""
+    told = Method("FieldClassifier, mix declared", FieldClassifier(class_mix="as_trained"))
+    return [Method("FieldClassifier", FieldClassifier()), *[told] * declared]
 
 
 def _fit(estimator: Any, train: Rows) -> Any:

@@ -78,6 +78,7 @@ def run_variant(pixels: Rows, seed: int, quick: bool) -> dict[str, Any]:
         _fields.bilinear(rows[trains], n_dims=(4, 8, 12, 15)),
         _fields.field_ncm("vdr"),
         _fields.field_ncm("tbr"),
+        *([] if quick else _fields.field_classifiers(declared=True)),
     ]
     return results | _fields.run_methods(methods, rows[trains], rows[~trains], quick)
 

@@ -75,6 +75,8 @@ def methods(protocol: str, seed: int, done: dict[str, Any]) -> Iterator[Method]:
         yield _fields.field_qdf("fdr+tbr")
     elif same := settings_of("field-QDF, TBR", "n_axes", "smoothing", "gamma", "max_iter"):
         yield _fields.field_qdf("tbr", ", Mahalanobis", snt="mahalanobis", **same)
+    if not QUICK.value:
+        yield from _fields.field_classifiers(declared=protocol == "new")
 
 
 class Run:

@@ -69,6 +69,7 @@ def methods(train: Rows, seed: int, quick: bool) -> list[Method]:
         _fields.mqdf(),
         _fields.field_qdf("tbr"),
         _fields.field_qdf("tbr", ", Mahalanobis", snt="mahalanobis"),
+        *_fields.field_classifiers(declared=True),
     ]
     return in_paper if quick else in_paper + further
 
