@@ -7,6 +7,7 @@ import numpy as np
 from experiments._speed_field import numpy_tbr
 from experiments._timing import Race, same_labels
 from fieldjax import Mqdf
+from fieldjax.field._shortlist import SCREENED
 from fieldjax.sklearn import FieldNCM, FieldQDF
 
 BETA = 0.3
@@ -85,6 +86,7 @@ def races(quick: bool, seed: int) -> Iterator[Race]:
         "NumPy",
         lambda: numpy_fbm(x, y, groups, 5),
         same_nearest_means,
+        flops=(1 + 5 * 2) * 2 * len(x) * features**2,
     )
 
     ncm = FieldNCM(BETA, 0.0, 1).fit(x, y, groups)
@@ -94,6 +96,7 @@ def races(quick: bool, seed: int) -> Iterator[Race]:
         "NumPy",
         lambda: np.concatenate([numpy_tbr(one, ncm.model_.means, BETA) for one in rows[writers:]]),
         same_labels,
+        flops=2 * len(new) * classes * features,  # at least one pass over all classes
     )
 
     n_axes = features // 5
@@ -104,4 +107,5 @@ def races(quick: bool, seed: int) -> Iterator[Race]:
         "NumPy",
         lambda: numpy_mqdf(new[: 2 * classes], mqdf.model_),
         same_labels,
+        flops=4 * classes * features * (classes + min(SCREENED, classes) * n_axes),
     )
