@@ -57,7 +57,8 @@ def blend(trust: Trust, opinions: Opinions) -> Array:
     free = jax.nn.log_softmax((1 - share) * _weigh(trust.single, opinions.single) + share * free)
     held = jax.nn.log_softmax(_weigh(trust.held, opinions.held))
     gate = belief(trust, opinions)[..., None]
-    return jnp.logaddexp(jnp.log(gate + 1e-30) + held, jnp.log(1 - gate + 1e-30) + free)
+    shut = jnp.maximum(1 - gate, 1e-30)  # XLA would fold an added 1e-30 into the 1
+    return jnp.logaddexp(jnp.log(gate + 1e-30) + held, jnp.log(shut) + free)
 
 
 def cautious_trust(views: int) -> Trust:
