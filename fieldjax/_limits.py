@@ -12,11 +12,20 @@ from fieldjax._devices import own_devices
 MOST_ROWS = 2**30  # row numbers are int32, and padding can nearly double them
 MOST_FEATURES = 2**16
 MOST_CLASSES = 2**16
+LARGEST_FILE = 4 * 2**30
 
 
 def check_count(what: str, count: int, most: int, advice: str) -> None:
     if count > most:
         raise ValueError(f"There are {count:,} {what}, and the limit is {most:,}. {advice}")
+
+
+def check_file(path: Path, growth: float, advice: str) -> None:
+    """Refuses a file that is too large to read, where reading takes `growth` times its size."""
+    size = path.stat().st_size
+    if size > LARGEST_FILE:
+        raise ValueError(f"{path} is over the limit of {LARGEST_FILE // 2**30} GiB. {advice}")
+    check_memory(f"Reading {path}", growth * size, advice, on_device=False)
 
 
 def check_memory(job: str, size: float, advice: str, on_device: bool = True) -> None:

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import fieldjax
 from fieldjax import _limits
+from fieldjax.io._table import read_table
 from fieldjax.sklearn import FieldNCM, FieldQDF, KernelCSC
 
 
@@ -50,3 +52,23 @@ def test_predictions_that_this_machine_cannot_hold(vowel, monkeypatch):
     with pytest.raises(MemoryError, match=r"a field of 462 rows.*Split"):
         model.predict(vowel.test.x, groups=0)
     assert len(model.predict(vowel.test.x, vowel.test.g)) == 462
+
+
+@pytest.mark.parametrize("read", [read_table, fieldjax.read_pot])
+def test_files_that_are_too_large(read, tmp_path, monkeypatch):
+    path = tmp_path / "large"
+    with path.open("wb") as file:
+        file.truncate(_limits.LARGEST_FILE + 1)  # sparse, so it takes no room
+        with pytest.raises(ValueError, match="large is over the limit of 4 GiB"):
+            read(path)
+        file.truncate(10**9)
+    monkeypatch.setattr(_limits, "host_memory", lambda: 2e9)
+    with pytest.raises(MemoryError, match=r"this machine has 2\.0 GB"):
+        read(path)
+
+
+def test_a_table_with_too_many_columns(tmp_path):
+    path = tmp_path / "wide.csv"
+    path.write_text(",".join(f"f{k}" for k in range(70_000)) + "\n" + "1," * 69_999 + "1\n")
+    with pytest.raises(ValueError, match=r"70,000 columns in .*transposed"):
+        read_table(path)

@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from fieldjax._limits import check_memory
 from fieldjax._pytree import PYTREES
 from fieldjax.io._atomic import replacing
 
@@ -118,6 +119,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:  # noqa: PTH123
         try:
             archive = zipfile.ZipFile(file)
+            size = sum(member.file_size for member in archive.infolist())
+            check_memory(f"Loading {path}", 2 * size, "Use a larger machine.", on_device=False)
             tree = json.loads(archive.read(_TREE))
             if tree["format_version"] <= FORMAT_VERSION:
                 return _decode(tree["model"], archive)

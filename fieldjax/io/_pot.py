@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fieldjax._limits import check_file
 from fieldjax.features._characters import Characters
 
 _HEADER = struct.Struct("<H4sH")
@@ -29,6 +30,7 @@ def read_pot(path: str | os.PathLike[str]) -> Characters:
         ValueError: The file is cut or malformed. The message has its name and the offset of the
             record at fault.
     """
+    check_file(Path(path), 6, "Is it a .pot file? One holds a single writer.")
     data = Path(path).read_bytes()
     labels: list[str] = []
     counts, bodies = [], []

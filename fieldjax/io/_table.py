@@ -1,7 +1,9 @@
 """Reads CSV, TSV and Parquet tables as people save them. Cells stay text until asked for."""
 
+import contextlib
 import csv
 import dataclasses
+import functools
 import io
 import itertools
 import re
@@ -14,9 +16,11 @@ import numpy as np
 import pandas as pd
 from bs4.dammit import UnicodeDammit
 
+from fieldjax._limits import MOST_FEATURES, check_count, check_file
 from fieldjax.io._numbers import NotANumberError, parse_numbers
 
-LARGEST_FILE = 4 * 2**30
+_MOST_COLUMNS = MOST_FEATURES + 1024  # with room for labels and ids
+_GROWTH = 10  # bytes in memory for each byte of a file, while it is read
 _HEADER_SEARCH = 100  # rows
 
 
@@ -36,10 +40,17 @@ class Table:
     def names(self) -> list[str]:
         return list(self.cells.columns)
 
+    @functools.cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        columns: dict[str, list[str]] = {}
+        for name in self.names:
+            columns.setdefault(_key(name), []).append(name)
+        return columns
+
     def matches(self, name: str) -> list[str]:
         """The columns called `name` or, failing that, so called but for case and spacing."""
-        exact = [column for column in self.names if column == name]
-        return exact or [column for column in self.names if _key(column) == _key(name)]
+        alike = self._by_key.get(_key(name), [])
+        return [column for column in alike if column == name] or alike
 
     def find(self, name: str) -> str:
         """The one column that `name` means."""
@@ -80,8 +91,7 @@ def listed(names: Sequence[str], most: int = 30) -> str:
 def read_table(path: str | Path, expected: Sequence[str] = ()) -> Table:
     """Reads a table. The `expected` column names help to tell the header from a title."""
     path = Path(path)
-    if path.stat().st_size > LARGEST_FILE:
-        raise ValueError(f"{path} is over the limit of 4 GiB. Split it, keeping each field whole.")
+    check_file(path, _GROWTH, "Split it, keeping each field whole.")
     data = path.read_bytes()
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise ValueError(f"{path} is a workbook or an archive. Give a CSV, TSV or Parquet file.")
@@ -115,7 +125,7 @@ def _read_text(path: Path, data: bytes, expected: Sequence[str]) -> pd.DataFrame
             stacklevel=2,
         )
     lines = io.StringIO(text, newline="")
-    top = list(itertools.islice(lines, _HEADER_SEARCH))
+    top = lines.readlines(2**21)[:_HEADER_SEARCH]  # and fewer rows where they are very long
     try:
         delimiter, header_row = _find_header(top, expected)
         lines.seek(0)
@@ -135,12 +145,13 @@ def _find_header(lines: list[str], expected: Sequence[str]) -> tuple[str, int]:
         names = {_key(cell) for cell in record} - {""}
         return len(names & wanted), sum(any(map(str.isalpha, name)) for name in names)
 
-    candidates = [
-        (merit(record), -row, delimiter)
-        for delimiter in ",;\t|"
-        for row, record in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    ]
-    _, row, delimiter = max(candidates, key=lambda candidate: candidate[:2])
+    candidates = []
+    for delimiter in ",;\t|":
+        records = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        with contextlib.suppress(csv.Error):  # under a wrong delimiter, a long row is one huge cell
+            for row, record in enumerate(records):
+                candidates.append((merit(record), -row, delimiter))
+    _, row, delimiter = max(candidates, key=lambda candidate: candidate[:2], default=(0, 0, ","))
     return delimiter, -row
 
 
@@ -149,6 +160,7 @@ def _read_rows(
 ) -> pd.DataFrame:
     """The rows under the header, less those that are empty."""
     width, parts = len(header), []
+    check_count(f"columns in {path}", width, _MOST_COLUMNS, "Is it transposed? If not, drop some.")
     numbered = ((row, cells) for row, cells in enumerate(records, first) if "".join(cells).strip())
     # In pieces, because Python's strings take many times the memory of Arrow's.
     while piece := dict(itertools.islice(numbered, max(2**20 // width, 1))):

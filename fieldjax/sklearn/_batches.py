@@ -99,8 +99,16 @@ def map_fields(
     return by_row, by_field
 
 
-def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
-    """Runs a jitted function of independent rows on all of them, in chunks of a few sizes."""
+def map_rows(
+    function: Callable[[Any], Any],
+    rows: Any,
+    width: int,
+    then: Callable[[Any], Any] = lambda result: result,
+) -> Any:
+    """Runs a jitted function of independent rows on all of them, in chunks of a few sizes.
+
+    `then` is applied on the host to each chunk's result, so that only what it returns is kept.
+    """
     n = len(jax.tree.leaves(rows)[0])
     function, count = split_among(own_devices(), function), max(len(own_devices()), 1)
     size = count * min(_power_of_two(max(n / count, 8)), max(CHUNK // _power_of_two(width), 256))
@@ -108,7 +116,7 @@ def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
     def run(start: int) -> tuple[np.ndarray, Any]:
         index = np.arange(start, min(start + size, n))
         chunk = jax.tree.map(lambda a: a.take(np.resize(index, size), 0), rows)
-        return index, jax.device_get(function(chunk))
+        return index, then(jax.device_get(function(chunk)))
 
     whole = None
     for part in _two_at_a_time(run, [(start,) for start in range(0, n, size)]):

@@ -1,7 +1,7 @@
 """The kernel estimators, which classify rows one by one."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
 import jax
@@ -16,7 +16,12 @@ from fieldjax.kernel._rules import UniformModel, uniform_logits
 from fieldjax.kernel._weighted import WeightedModel, weighted_logits
 from fieldjax.sklearn._batches import map_rows
 from fieldjax.sklearn._kernel_training import fit_uniform, fit_weighted, padded
-from fieldjax.sklearn._validation import as_column, as_features, encode_labels
+from fieldjax.sklearn._validation import (
+    as_column,
+    as_features,
+    check_probabilities_fit,
+    encode_labels,
+)
 
 MAX_CUES = 32
 MAX_PROTOTYPES = 8192
@@ -55,12 +60,14 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row."""
-        best = self._logits(X).argmax(1)
+        best = self._from_logits(self._new_rows(X), lambda logits: logits.argmax(1))
         return self.classes_[best]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities [rows, classes], in the order of `classes_`."""
-        return softmax(self._logits(X).astype(np.float64), axis=1)
+        x = self._new_rows(X)
+        check_probabilities_fit(len(x), len(self.classes_))
+        return self._from_logits(x, lambda logits: softmax(logits.astype(np.float64), axis=1))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that `predict` gets right."""
@@ -109,17 +116,25 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
     def _shifted(self, x: np.ndarray) -> np.ndarray:
         return np.subtract(x, self._origin, out=np.empty(x.shape, np.float32), casting="same_kind")
 
-    def _logits(self, X: Any) -> np.ndarray:
+    def _new_rows(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        x = self._shifted(self._read(X, training=False))
+        return self._shifted(self._read(X, training=False))
+
+    def _from_logits(self, x: np.ndarray, finish: Callable[[np.ndarray], Any]) -> np.ndarray:
+        """`finish` of the rows' logits, which are held only a chunk at a time."""
+
+        def checked(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return finish(np.nan_to_num(logits)), np.isfinite(logits).all(1)
+
         score = uniform_logits if isinstance(self.model_, UniformModel) else weighted_logits
         model = jax.device_put(self.model_)
         rows = padded(x, max(len(x), 64))  # small calls share a compilation, and its rounding
-        logits = map_rows(functools.partial(score, model), rows, model.prototypes.size)[: len(x)]
-        if not np.isfinite(logits).all():
-            row = np.isfinite(logits).all(1).argmin()
+        scorer = functools.partial(score, model)
+        result, finite = map_rows(scorer, rows, model.prototypes.size, checked)
+        if not finite[: len(x)].all():
+            row = finite.argmin()
             raise ValueError(f"Row {row} is too far from the training rows to score in float32.")
-        return logits
+        return result[: len(x)]
 
 
 class SpinGlassMRF(_KernelClassifier):
