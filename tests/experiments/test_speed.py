@@ -1,0 +1,51 @@
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from experiments._timing import Race, run_race, same_labels, with_peak
+
+
+def launch(name, folder, *flags):
+    command = [sys.executable, "-m", f"experiments.{name}", "--quick", f"--out_dir={folder}"]
+    subprocess.run([*command, *flags], check=True, cwd=Path(__file__).parents[2])
+    return json.loads((folder / f"{name}.json").read_text())
+
+
+def test_quick_speed(tmp_path):
+    results = launch("speed", tmp_path, "--only=growth,shapes", "--estimators=StyleMixture")
+    growth, extremes, sizes = results["tables"].values()
+    assert [row["Job"] for row in growth] == ["StyleMixture.fit", "StyleMixture.predict"]
+    assert [row["Fields × rows"] for row in extremes] == ["1 × 1,000", "100 × 10"]
+    assert sizes[0]["Compilations"] == 4  # two programs, for 8 rows and for 16
+
+
+def test_quick_device(tmp_path):
+    calls = launch("device", tmp_path, "--only=solve_snt")["calls"]
+    assert [call["Verdict"] for call in calls] == ["ok"]
+    assert 0 < float(calls[0]["Difference"]) < 1e-5  # float32 against float64
+
+
+def test_a_race_fails_where_the_outputs_differ():
+    with pytest.raises(RuntimeError, match=r"agree to 0\.5"):
+        run_race(Race("job", lambda: [0, 1], "peer", lambda: [0, 0], same_labels))
+
+
+def test_peak_memory_is_that_of_the_call_alone():
+    np.ones(200 * 10**6, np.uint8)
+    peak, _ = with_peak(lambda: np.ones(80 * 10**6, np.uint8).sum())
+    if peak is None:
+        pytest.skip("needs Linux with glibc")
+    assert 70 < peak < 120
+
+
+def test_a_race_times_our_side():
+    race = Race("job", lambda: time.sleep(0.1), "peer", list, lambda *_: 1.0, flops=1e9, repeats=1)
+    result = run_race(race)
+    assert result["speedup"] == result["peer_s"] / result["warm_s"]
+    assert result["gflops"] == pytest.approx(1 / result["warm_s"])
+    assert min(result["cold_s"], result["warm_s"]) >= 0.1
