@@ -19,8 +19,8 @@ from fieldjax.kernel._kernel import Kernel, kernel_sum
 from fieldjax.kernel._learning import learn_kernels
 from fieldjax.kernel._rules import csc_scores
 from fieldjax.style._adapt import adapt_field
-from fieldjax.style._classify import open_stream, stream_step
 from fieldjax.style._prior import fit_style_prior
+from fieldjax.style._stream import open_stream, stream_step
 
 __version__ = "0.1.0"
 __all__ = [

@@ -15,7 +15,6 @@ from fieldjax._numerics import argmax
 from fieldjax._status import Status
 from fieldjax.sklearn._base import FieldEstimator, Output, report_statuses
 from fieldjax.sklearn._batches import Fields, map_fields, map_rows
-from fieldjax.sklearn._embedding import Embedding
 from fieldjax.sklearn._rehearsal import rehearse
 from fieldjax.sklearn._stream import FieldStream
 from fieldjax.sklearn._training import MANY_CLASSES, Trainer, calibrated, group_means
@@ -27,7 +26,7 @@ from fieldjax.style._classify import (
     remove_style,
     style_size,
 )
-from fieldjax.style._trust import cautious_trust
+from fieldjax.style._embedding import Embedding
 
 
 def _as_output(log_probabilities: Array, output: str) -> Array:
@@ -92,29 +91,24 @@ class FieldClassifier(FieldEstimator):
         log_weights = self._log_class_weights(y) + (
             0 if mix is None else np.where(mix > 0, 0, -1e4)
         )
-        self._embedding = Embedding.fit(x)
-        self._class_means = group_means(self._embedding.scores(x), y, classes)
+        embedding = Embedding.fit(x)
+        self._class_means = group_means(embedding.scores(x), y, classes)
 
         several = len(fields.ids) > 1
         if not several:  # random parts stand in for fields, to calibrate single rows
             parts = np.random.default_rng(0).permutation(len(y)) % 4
             fields = Fields(np.unique(parts), parts)
         views = 3 if several and mix is None and classes < MANY_CLASSES else 1
-        trainer = Trainer(self._embedding(x), y, fields, views, mix)
-        lessons = rehearse(trainer, declared)
+        trainer = Trainer(embedding(x), y, fields, views, mix)
+        lessons = rehearse(trainer, declared, several)
         experts = trainer.fit(np.ones(len(y), bool), final=True)
-        if lessons:
-            experts, trust = (
-                calibrated(experts, lessons.temperatures, lessons.tempers),
-                lessons.trust,
-            )
-        else:
-            experts = calibrated(experts, np.full(views, 0.2), np.full(1 + views, 0.4))
-            trust = cautious_trust(views).without(free=declared, bias=50 if declared else -50)
+        experts, trust = calibrated(experts, lessons.temperatures, lessons.tempers), lessons.trust
         # A declared mix is knowledge that the training fields need not confirm.
-        self.adapts_ = bool(mix is not None or (several and lessons and lessons.helps))
-        self.validation_ = lessons.errors if lessons and several else {}
-        model = StyleModel(experts, trust, np.array(self.adapts_), log_weights.astype(np.float32))
+        self.adapts_ = mix is not None or lessons.helps
+        self.validation_ = lessons.errors
+        model = StyleModel(
+            embedding, experts, trust, np.array(self.adapts_), log_weights.astype(np.float32)
+        )
         self.model_ = jax.device_get(model)
         if several and not self.adapts_:
             warn("Adapting did not help on held-out training fields: rows will go one by one.")
@@ -153,18 +147,22 @@ class FieldClassifier(FieldEstimator):
         self, x: np.ndarray, fields: Fields | None, known: np.ndarray, output: Output
     ) -> np.ndarray:
         if output == "rows":
-            cleaned, varies = x.copy(), self._embedding.scale > 0
-            if fields and varies.any():
+            cleaned, embedding = x.copy(), self.model_.embedding
+            if fields:
                 moves = self._by_field(x, fields, known, output)[0]
-                cleaned[:, varies] += moves * self._embedding.scale[varies]
+                cleaned[:, embedding.columns] += moves * embedding.scale
             return cleaned
         if fields and (self.adapts_ or (known >= 0).any()):
             return self._by_field(x, fields, known, output)[0]
         classify = functools.partial(_rows, jax.device_put(self.model_), output)
-        return map_rows(classify, self._embedding(x), max(self._class_means.shape))
+        return map_rows(classify, self.model_.embedding(x), max(self._class_means.shape))
 
     def _by_field(self, x: np.ndarray, fields: Fields, known: np.ndarray, output: str) -> tuple:
-        rows = (self._embedding(x), known, *([self._embedding.scores(x)] * (output == "rows")))
+        rows = (
+            self.model_.embedding(x),
+            known,
+            *([self.model_.embedding.scores(x)] * (output == "rows")),
+        )
         run = functools.partial(_fields, *jax.device_put((self.model_, self._class_means)), output)
         result, about = map_fields(
             run, fields, rows, 4 * max(self.model_.experts.priors.means.shape)

@@ -14,7 +14,7 @@ from fieldjax.sklearn._calibration import fit_temperature
 from fieldjax.sklearn._training import MANY_CLASSES, Trainer, calibrated
 from fieldjax.style._anchor import Anchor
 from fieldjax.style._experts import Experts, Opinions, consult
-from fieldjax.style._trust import REGIMES, Trust, blend, fit_trust, single_rows
+from fieldjax.style._trust import REGIMES, Trust, blend, cautious_trust, fit_trust, single_rows
 
 _TEMPERS = 0.15, 0.4, 1.0
 _FOLDS = 5
@@ -128,19 +128,24 @@ def _soft_errors(log_probabilities: np.ndarray) -> np.ndarray:
     return (1 - np.tanh(margin / 2)).mean(-1) / 2
 
 
-def rehearse(trainer: Trainer, declared: bool) -> Lessons | None:
-    """Chooses the calibration, the tempers and the trust. None if nothing can be held out."""
+def rehearse(trainer: Trainer, declared: bool, real_fields: bool) -> Lessons:
+    """Chooses the anchors' temperatures and, where the fields are real, the tempers and trust."""
     count, views = len(trainer.fields.ids), len(trainer.views)
     folds = min(count, _FOLDS)
     used = 1 if trainer.classes >= MANY_CLASSES else folds if count < 40 else 2
-    regimes = REGIMES[:1] if declared else REGIMES
+    regimes = REGIMES[:1] if declared or not real_fields else REGIMES
     scenes = list(_scenes(trainer, folds, used, regimes))
+    trust = cautious_trust(views).without(free=declared, bias=50 if declared else -50)
+    untried = Lessons(np.full(views, 0.2), np.full(1 + views, 0.4), trust, {}, helps=False)
     if not scenes:
-        return None
+        return untried
     wholes = [scene for scene in scenes if scene.regime == "whole"]
     top = max(2 ** (max(len(scene.rows) for scene in scenes) - 1).bit_length(), 8)
     casts = [trainer.fit(trainer.rank % folds != fold) for fold in progress(range(used), "Folds")]
     temperatures = np.array([_temperature(trainer, casts, wholes, view) for view in range(views)])
+
+    if not real_fields:
+        return dataclasses.replace(untried, temperatures=temperatures)
 
     def perform(tempers: np.ndarray, scenes: list[Scene]) -> Opinions:
         ready = [jax.device_put(calibrated(cast, temperatures, tempers)) for cast in casts]

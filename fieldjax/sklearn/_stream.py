@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fieldjax.sklearn._validation import encode_known
-from fieldjax.style._classify import StreamState, open_stream, stream_step
-
-_WINDOW = 256
+from fieldjax.style._stream import StreamState, advance, open_stream
 
 
 class FieldStream:
@@ -31,8 +29,7 @@ class FieldStream:
             raise ValueError(f"forget must be at least 0 and less than 1, not {forget!r}.")
         self._estimator = copy.copy(estimator)  # a later fit must not change the stream
         self._forget, self.rows_seen = float(forget), 0
-        window = max(_WINDOW, 2 ** len(estimator.classes_).bit_length())
-        self._state = jax.device_get(open_stream(estimator.model_, window))
+        self._state = jax.device_get(open_stream(estimator.model_))
 
     def predict(self, X: Any, known: Any = None) -> np.ndarray:
         """Takes in the rows, and labels them from themselves and all earlier ones.
@@ -48,12 +45,12 @@ class FieldStream:
         estimator, state, parts = self._estimator, self._state, []
         x = self._features(X)
         given = encode_known(known, len(x), estimator.classes_)
-        rows, model = estimator._embedding(x), jax.device_put(estimator.model_)
+        rows, model = estimator.model_.embedding(x), jax.device_put(estimator.model_)
         size = len(state.rows)
         for start in range(0, len(rows), size):
             count = min(size, len(rows) - start)
             index = start + np.arange(size) % count
-            state, found = stream_step(model, state, rows[index], given[index], count, self._forget)
+            state, found = advance(model, state, rows[index], given[index], count, self._forget)
             parts.append(np.exp(np.asarray(found)[:count]))
         probabilities = estimator._finish(np.concatenate(parts), x, given, "probabilities")
         self._state, self.rows_seen = jax.device_get(state), self.rows_seen + len(x)

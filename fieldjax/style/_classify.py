@@ -1,4 +1,4 @@
-"""The whole classifier as pure functions: one field, its cleaned rows, and a stream."""
+"""The whole classifier as pure functions: one field, and its cleaned rows."""
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ from fieldjax._numerics import argmax, full_precision
 from fieldjax._pytree import Leaf, pytree
 from fieldjax._status import Info
 from fieldjax.style._adapt import log_likelihood
+from fieldjax.style._embedding import Embedding
 from fieldjax.style._experts import Experts, consult, single_opinions
 from fieldjax.style._prior import StylePrior, posterior
 from fieldjax.style._trust import Trust, belief, blend, single_rows
@@ -16,8 +17,9 @@ from fieldjax.style._views import Earlier
 
 @pytree
 class StyleModel:
-    """A fitted `FieldClassifier`, for rows that are already standardised."""
+    """A fitted `FieldClassifier`. The functions here take rows that are already embedded."""
 
+    embedding: Embedding
     experts: Experts
     trust: Trust
     adapts: Leaf  # if not, only a field with known labels is adapted to
@@ -33,6 +35,11 @@ class Verdict:
     changed: Array  # how many labels differ from those of single rows
     training_mix: Array  # the probability that the field has it
     info: Info
+
+    @property
+    def members(self) -> Array:
+        """Soft labels, shared out among near copies."""
+        return jnp.exp(self.log_probabilities) * self.independence[:, None]
 
     def weighted(self, model: StyleModel) -> Array:
         return jax.nn.log_softmax(self.log_probabilities + model.log_class_weights)
@@ -57,10 +64,6 @@ def classify_field(
     return Verdict(found, own, changed, adapts * belief(model.trust, opinions), info)
 
 
-def _members(verdict: Verdict, weights: Array) -> Array:
-    return jnp.exp(verdict.log_probabilities) * (weights * verdict.independence)[:, None]
-
-
 def _offsets(prior: StylePrior, x: Array, members: Array) -> tuple[Array, Array]:
     """The posterior mean and variance of δ, given soft labels."""
     counts = members.sum(0)
@@ -72,7 +75,7 @@ def _offsets(prior: StylePrior, x: Array, members: Array) -> tuple[Array, Array]
 @full_precision
 def style_size(prior: StylePrior, x: Array, weights: Array, verdict: Verdict) -> Array:
     """How far the field's classes lie from their means, over what the prior expects."""
-    members = _members(verdict, weights)
+    members = verdict.members * weights[:, None]
     counts, (offsets, variances) = members.sum(0), _offsets(prior, x, members)
     expected = counts @ (prior.factors**2).sum(1) * prior.spread.sum()
     return jnp.sqrt(counts @ (offsets**2 + variances).sum(1) / (expected + 1e-12))
@@ -87,55 +90,9 @@ def remove_style(
     Each class's offset in these columns is smoothed over classes as the prior says. A row loses a
     blend of the offsets that depends on its position alone, so neighbours move together.
     """
-    members = _members(verdict, weights)
+    members = verdict.members * weights[:, None]
     counts, (offsets, variances) = members.sum(0), _offsets(prior, x, members)
     nearness = log_likelihood(x @ prior.basis, prior.means + offsets, variances)
     w, g = posterior(prior.factors, prior.spread.mean(keepdims=True), counts)
     moves = w @ (g * (w.T @ (members.T @ columns - counts[:, None] * means)))
     return columns - jax.nn.softmax(nearness + jnp.log(counts + 1e-3)) @ moves
-
-
-@pytree
-class StreamState:
-    """A field so far: its latest rows, whose labels stay open, and sums over the rest."""
-
-    rows: Array  # [window, features], the oldest first
-    weights: Array
-    known: Array
-    members: Array  # [window, classes]: the rows' soft labels, times their independence
-    earlier: Earlier
-
-
-def open_stream(model: StyleModel, window: int) -> StreamState:
-    """A field without rows."""
-    earlier = model.experts.no_earlier_rows()
-    (classes, features), dtype = earlier.sums.shape, earlier.sums.dtype
-    rows, weights, members = (jnp.zeros((window, *s), dtype) for s in ([features], [], [classes]))
-    return StreamState(rows, weights, jnp.full(window, -1, jnp.int32), members, earlier)
-
-
-@jax.jit
-@full_precision
-def stream_step(
-    model: StyleModel, state: StreamState, rows: Array, known: Array, count: Array, forget: Array
-) -> tuple[StreamState, Array]:
-    """Takes the first `count` of `rows`, and gives their log probabilities [rows, classes].
-
-    Each new row multiplies the weight of all before it by 1 - `forget`.
-    """
-    size, window = len(rows), len(state.rows)
-    decay, places = (1 - forget) ** count, jnp.arange(size)
-    leaving = state.members[:size] * (state.weights[:size] * (places < count))[:, None]
-    old = state.rows[:size]
-    folded = Earlier(leaving.sum(0), leaving.T @ old, leaving.sum(1) * old.T @ old)
-    earlier = jax.tree.map(lambda a, b: decay * (a + b), state.earlier, folded)
-
-    def push(kept: Array, new: Array) -> Array:
-        return jax.lax.dynamic_slice_in_dim(jnp.concatenate([kept, new]), count, window)
-
-    ages = jnp.maximum(count - 1 - places, 0)
-    x, known = push(state.rows, rows), push(state.known, known)
-    weights = push(decay * state.weights, ((1 - forget) ** ages).astype(rows.dtype))
-    verdict = classify_field(model, x, weights, known, earlier)
-    state = StreamState(x, weights, known, _members(verdict, jnp.ones_like(weights)), earlier)
-    return state, verdict.weighted(model)[jnp.minimum(window - count + places, window - 1)]

@@ -4,11 +4,11 @@ import sys
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fieldjax.sklearn import FieldNCM, FieldQDF
+from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF
 
 
 @pytest.mark.filterwarnings("ignore:.*got no groups")
-@parametrize_with_checks([FieldNCM(), FieldQDF(n_axes=1)])
+@parametrize_with_checks([FieldClassifier(), FieldNCM(), FieldQDF(n_axes=1)])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -1,0 +1,145 @@
+"""The measurements of `experiments.suite`. Each yields (figure, values) for one fold."""
+
+import copy
+import dataclasses
+import functools
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from experiments._suite_peers import predictions
+from fieldjax.sklearn import FieldClassifier
+
+REGIMES = "whole", "skewed", "one_class", "five_rows"
+Figures = Iterator[tuple[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    x: np.ndarray
+    y: np.ndarray
+    field: np.ndarray
+
+    def each_field(self) -> Iterator[np.ndarray]:
+        return (np.flatnonzero(self.field == field) for field in np.unique(self.field))
+
+
+@dataclasses.dataclass
+class Fold:
+    """Training rows, and shuffled test rows for each regime."""
+
+    train: Rows
+    tests: dict[str, Rows]
+    random: np.random.Generator
+
+    def fit(self, **settings: Any) -> FieldClassifier:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return FieldClassifier(**settings).fit(self.train.x, self.train.y, self.train.field)
+
+    @functools.cached_property
+    def model(self) -> FieldClassifier:
+        return self.fit()
+
+    def wrong(self, model: Any, regime: str = "whole") -> np.ndarray:
+        test = self.tests[regime]
+        return model.predict(test.x, test.field) != test.y
+
+    def single_rows_wrong(self) -> np.ndarray:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return self.model.predict(self.tests["whole"].x) != self.tests["whole"].y
+
+
+def default(fold: Fold) -> Figures:
+    start, whole = time.perf_counter(), fold.tests["whole"]
+    probabilities = fold.model.predict_proba(whole.x, whole.field)
+    yield "seconds", [time.perf_counter() - start]
+    yield "whole", fold.model.classes_[probabilities.argmax(1)] != whole.y
+    yield "confidence", probabilities.max(1)
+    yield "single rows", fold.single_rows_wrong()
+    for regime in REGIMES[1:]:
+        yield regime, fold.wrong(fold.model, regime)
+
+
+def declared(fold: Fold) -> Figures:
+    yield "whole", fold.wrong(fold.fit(class_mix="as_trained"))
+
+
+def peers(fold: Fold) -> Figures:
+    tests = {regime: (test.x, test.field) for regime, test in fold.tests.items()}
+    last = time.perf_counter()
+    for name, regime, labels in predictions(fold.train.x, fold.train.y, fold.train.field, tests):
+        if regime == "whole":  # it comes first, so it carries the time of fitting
+            yield "seconds", [time.perf_counter() - last]
+        yield f"{regime}/{name}", labels != fold.tests[regime].y
+        last = time.perf_counter()
+
+
+def _switched_off(model: FieldClassifier) -> dict[str, Any]:
+    """The fitted model with one part disabled at a time. Its trust is not fitted again."""
+    core, replace = model.model_, dataclasses.replace
+    experts, trust, priors = core.experts, core.trust, core.experts.priors
+    by_view = trust.held.reshape(2, -1)
+    raw_only = by_view.sum(1, keepdims=True) * (np.arange(by_view.shape[1]) == 0)
+    deaf = tuple(replace(a, temperature=a.temperature * np.float32(1e9)) for a in experts.anchors)
+    shift = np.zeros_like(priors.factors)
+    shift[..., 0] = 1
+    return {
+        "the mix always free": replace(core, trust=trust.without(bias=-50)),
+        "the mix always held": replace(core, trust=trust.without(bias=50)),
+        "the raw view only": replace(core, trust=replace(trust, held=raw_only.ravel())),
+        "no anchor": replace(core, experts=replace(experts, anchors=deaf)),
+        "shifts only": replace(
+            core, experts=replace(experts, priors=replace(priors, factors=shift))
+        ),
+    }
+
+
+def ablation(fold: Fold) -> Figures:
+    changed = copy.copy(fold.model)
+    for name, changed.model_ in _switched_off(fold.model).items():
+        for regime in ("whole", "one_class"):
+            yield f"{regime}/{name}", fold.wrong(changed, regime)
+
+
+def known(fold: Fold) -> Figures:
+    test = fold.tests["whole"]
+    given = np.zeros(len(test.y), bool)
+    for rows in test.each_field():
+        given[fold.random.choice(rows, max(round(len(rows) / 10), 1), replace=False)] = True
+    labels = fold.model.predict(test.x, test.field, known=np.where(given, test.y, None))
+    yield "with", (labels != test.y)[~given]
+    yield "without", fold.wrong(fold.model)[~given]
+
+
+def stream(fold: Fold) -> Figures:
+    test, batch, single = fold.tests["whole"], fold.wrong(fold.model), fold.single_rows_wrong()
+    for rows in test.each_field():
+        opened, late = fold.model.stream(), slice(len(rows) // 2, None)
+        labels = [opened.predict(test.x[rows[k : k + 8]]) for k in range(0, len(rows), 8)]
+        yield "stream", (np.concatenate(labels) != test.y[rows])[late]
+        yield "batch", batch[rows][late]
+        yield "single rows", single[rows][late]
+
+
+def transform(fold: Fold) -> Figures:
+    train, test = fold.train, fold.tests["whole"]
+    cleaned = [fold.model.transform(part.x.astype(float), part.field) for part in (train, test)]
+    cells = np.unique(np.column_stack([test.field, test.y]), axis=0, return_inverse=True)[1]
+    unit = StandardScaler().fit(train.x).scale_
+    for name, (old, new) in {"raw": (train.x, test.x), "cleaned": cleaned}.items():
+        logistic = make_pipeline(StandardScaler(), LogisticRegression(max_iter=200))
+        with warnings.catch_warnings(action="ignore"):
+            yield name, logistic.fit(old, train.y).predict(new) != test.y
+        parts = (new[cells == cell] / unit for cell in np.unique(cells))
+        yield f"{name} scatter", [sum(len(part) * part.var(0).sum() for part in parts)]
+
+
+PARTS: dict[str, Callable[[Fold], Figures]] = {
+    part.__name__: part for part in (default, declared, known, stream, transform, ablation, peers)
+}

@@ -1,0 +1,164 @@
+import jax
+import numpy as np
+import pytest
+
+import fieldjax
+from fieldjax.sklearn import FieldClassifier
+from tests import oracle
+
+
+@pytest.fixture(scope="module")
+def model(vowel):
+    return FieldClassifier().fit(vowel.train.x, vowel.train.y, vowel.train.g)
+
+
+def single_rows(model, x):
+    with pytest.warns(UserWarning, match="no groups"):
+        return model.predict(x)
+
+
+def calibration_error(p, y):
+    gaps = p.max(1) - (p.argmax(1) == y)
+    return np.abs(np.bincount((p.max(1) * 9.999).astype(int), gaps)).sum() / len(y)
+
+
+def test_it_beats_the_papers_best_vowel_error(model, vowel):
+    declared = FieldClassifier("as_trained").fit(vowel.train.x, vowel.train.y, vowel.train.g)
+    for fitted in (model, declared):
+        assert 1 - fitted.score(vowel.test.x, vowel.test.y, groups=vowel.test.g) < 0.2165
+
+
+def test_fields_that_lack_classes_are_not_spread_over_all(model, vowel):
+    x, y, g = vowel.test.x, vowel.test.y, vowel.test.g
+    plain = (single_rows(model, x) != y).mean()
+    for groups in (11 * g + y, 4 * g + y // 3):
+        assert (model.predict(x, groups) != y).mean() <= plain + 0.03
+    pooled = model.predict(x, y)  # one class each, and as large as most of a whole field
+    assert (pooled != y).mean() <= plain + 0.03
+
+
+def test_diagnostics(model, vowel):
+    x, g = np.vstack([vowel.test.x, vowel.test.x[:66] + 3]), np.append(vowel.test.g, [99] * 66)
+    about = model.diagnose(x, g)
+    changed = model.predict(x, g) != single_rows(model, x)
+    assert about.changed.tolist() == [changed[g == field].sum() for field in about.index]
+    assert (about.rows == 66).all()
+    assert about.style_size.drop(99).between(0.4, 2).all()
+    assert about.style_size[99] > 2.5
+
+
+def test_units_offsets_and_useless_columns_cost_nothing(model, vowel):
+    def spoil(x):
+        return np.column_stack([x * 10.0 ** np.arange(-5, 5) + 1e6, np.full(len(x), 0.1), -x[:, 0]])
+
+    fitted = FieldClassifier().fit(spoil(vowel.train.x), vowel.train.y, vowel.train.g)
+    clean = model.score(vowel.test.x, vowel.test.y, groups=vowel.test.g)
+    assert fitted.score(spoil(vowel.test.x), vowel.test.y, groups=vowel.test.g) > clean - 0.06
+    assert (fitted.transform(spoil(vowel.test.x), vowel.test.g)[:, 10] == 0.1).all()
+
+
+def test_repeated_rows_stay_safe_and_calibrated(model, vowel):
+    random = np.random.default_rng(0)
+
+    def repeated(part):
+        x, y, g = (np.repeat(a, 10, axis=0) for a in (part.x, part.y, part.g))
+        return x + 0.01 * random.normal(size=x.shape), y, g
+
+    fitted, (x, y, g) = FieldClassifier().fit(*repeated(vowel.train)), repeated(vowel.test)
+    plain = (single_rows(fitted, x) != y).mean()
+    tiny = np.repeat(random.permutation(462) % 14, 10) + 14 * g
+    for groups in (11 * g + y, tiny):
+        assert (fitted.predict(x, groups) != y).mean() <= plain + 0.03
+    usual = calibration_error(model.predict_proba(vowel.test.x, vowel.test.g), vowel.test.y)
+    assert calibration_error(fitted.predict_proba(x, g), y) < usual + 0.05
+    assert fitted.score(x, y, groups=g) > 1 - 0.7 * plain
+
+
+def test_without_styles_it_falls_back_and_says_so():
+    random = np.random.default_rng(0)
+    y, g = random.choice(3, 1200, p=[0.8, 0.1, 0.1]), np.arange(1200) % 8
+    x = 1.5 * np.eye(3)[y] + random.normal(size=(1200, 3))
+    with pytest.warns(UserWarning, match="did not help"):
+        plain, balanced = (FieldClassifier(class_weight=w).fit(x, y, g) for w in (None, "balanced"))
+    assert not plain.adapts_
+    np.testing.assert_array_equal(plain.predict(x, g), single_rows(plain, x))
+    rare = 1.5 * np.eye(3)[1] + random.normal(size=(300, 3))
+    assert (balanced.predict(rare, 0) == 1).mean() > (plain.predict(rare, 0) == 1).mean() + 0.15
+
+
+def test_given_proportions_are_kept(vowel):
+    mix = {0: 2, 1: 1, 2: 1}
+    fitted = FieldClassifier(mix).fit(vowel.train.x, vowel.train.y, vowel.train.g)
+    y = vowel.test.y
+    rows = (y == 0) | ((y < 3) & (np.arange(462) % 66 < 33))
+    labels = fitted.predict(vowel.test.x[rows], vowel.test.g[rows])
+    np.testing.assert_allclose(np.bincount(labels) / len(labels), [0.5, 0.25, 0.25], atol=0.1)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"class_mix": "even"},
+        {"class_mix": [1, 2]},
+        {"class_mix": {"x": 1}},
+        {"class_weight": {0: -1}},
+    ],
+)
+def test_bad_settings_are_named(vowel, bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        FieldClassifier(**bad).fit(vowel.train.x, vowel.train.y, vowel.train.g)
+
+
+def test_many_classes_and_wide_tables():
+    x, y = oracle.styled(0, fields=10, rows=260, features=6, classes=260, spread=4.0)
+    x = x.reshape(-1, 6) @ np.random.default_rng(0).normal(size=(6, 170))
+    y, g = y.ravel(), np.arange(2600) // 260
+    fitted = FieldClassifier().fit(x[g < 9], y[g < 9], g[g < 9])
+    plain = (single_rows(fitted, x[g == 9]) != y[g == 9]).mean()
+    assert 1 - fitted.score(x[g == 9], y[g == 9], groups=9) < 0.6 * plain
+
+
+def feed(stream, x):
+    return np.concatenate([stream.predict(x[k : k + 8]) for k in range(0, len(x), 8)])
+
+
+def test_a_stream_gains_and_resumes(model, vowel, tmp_path):
+    order = np.random.default_rng(0).permutation(66)
+    fields = vowel.test.x.reshape(7, 66, 10)[:, order]
+    y = vowel.test.y.reshape(7, 66)[:, order]
+    live = np.stack([feed(model.stream(), x) for x in fields])
+    plain = single_rows(model, fields.reshape(-1, 10)).reshape(7, 66)
+    assert (live != y)[:, 33:].sum() < 0.75 * (plain != y)[:, 33:].sum()
+
+    stream = model.stream()
+    feed(stream, fields[0, :32])
+    fieldjax.save(stream, tmp_path / "stream")
+    resumed = fieldjax.load(tmp_path / "stream")
+    with pytest.raises(ValueError, match="NaN"):
+        resumed.predict(np.full((1, 10), np.nan))
+    np.testing.assert_array_equal(feed(resumed, fields[0, 32:]), live[0, 32:])
+    assert resumed.rows_seen == 66
+    assert resumed.predict(fields[0, :2], known=[7, None])[0] == 7
+
+
+def test_a_stream_forgets_an_old_style_in_constant_memory():
+    x, y = oracle.styled(3, fields=14, rows=800, spread=1.5)
+    fitted = FieldClassifier().fit(
+        x[:12, :66].reshape(-1, 5), y[:12, :66].ravel(), np.arange(792) // 66
+    )
+    drifting, errors = np.vstack([x[12] + 1, x[12, :304] - 1]), []
+    for forget in (0.0, 0.02):
+        stream = fitted.stream(forget)
+        shapes = jax.tree.map(np.shape, stream._state)
+        stream.predict(drifting[:960])
+        errors.append((feed(stream, drifting[960:]) != y[12, 160:304]).mean())
+        assert jax.tree.map(np.shape, stream._state) == shapes
+    assert errors[1] < errors[0]
+
+
+def test_the_stream_step_scans(model, vowel):
+    x, core = vowel.test.x[:64], model.model_
+    pieces = x.reshape(8, 8, -1)
+    state = fieldjax.open_stream(core)
+    _, labels = jax.lax.scan(lambda s, rows: fieldjax.stream_step(core, s, rows), state, pieces)
+    np.testing.assert_array_equal(labels.ravel(), feed(model.stream(), x))
