@@ -6,6 +6,7 @@ import functools
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import fieldjax
 from experiments._suite_peers import predictions
 from fieldjax.sklearn import FieldClassifier
 
@@ -37,6 +39,7 @@ class Fold:
     train: Rows
     tests: dict[str, Rows]
     random: np.random.Generator
+    model_file: Path
 
     def fit(self, **settings: Any) -> FieldClassifier:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -44,7 +47,10 @@ class Fold:
 
     @functools.cached_property
     def model(self) -> FieldClassifier:
-        return self.fit()
+        """The default model, which the parts share, also between runs."""
+        if not self.model_file.exists():
+            fieldjax.save(self.fit(), self.model_file)
+        return fieldjax.load(self.model_file)
 
     def wrong(self, model: Any, regime: str = "whole") -> np.ndarray:
         test = self.tests[regime]
@@ -56,6 +62,7 @@ class Fold:
 
 
 def default(fold: Fold) -> Figures:
+    fold.model_file.unlink(missing_ok=True)  # fitting counts toward the time
     start, whole = time.perf_counter(), fold.tests["whole"]
     probabilities = fold.model.predict_proba(whole.x, whole.field)
     yield "seconds", [time.perf_counter() - start]

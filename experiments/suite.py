@@ -36,14 +36,15 @@ def quick_table() -> Table:
     return table | {"fold": np.where(field >= 8, 0, -1)}
 
 
-def folds(table: Table) -> Iterator[Fold]:
+def folds(table: Table, stem: Path) -> Iterator[Fold]:
     for k in range(table["fold"].max() + 1):
         random, train, tests = np.random.default_rng([SEED.value, k]), table["fold"] != k, {}
         for regime in REGIMES:
             rows, fields = table[f"{regime}_rows"], table[f"{regime}_field"]
             kept = random.permutation(np.flatnonzero(table["fold"][rows] == k))
             tests[regime] = Rows(table["x"][rows[kept]], table["y"][rows[kept]], fields[kept])
-        yield Fold(Rows(*(table[key][train] for key in ("x", "y", "field"))), tests, random)
+        training = Rows(*(table[key][train] for key in ("x", "y", "field")))
+        yield Fold(training, tests, random, Path(f"{stem}.{k}.fieldjax"))
 
 
 def has_one_mix(table: Table) -> bool:
@@ -61,7 +62,7 @@ def measure(name: str, table: Table) -> dict[str, Table]:
         p for p in RUN.value if not paths[p].exists() and (p != "declared" or has_one_mix(table))
     ]
     values: dict[str, dict[str, list[Any]]] = {part: defaultdict(list) for part in missing}
-    for fold in tqdm(folds(table), name, leave=False, disable=None):
+    for fold in tqdm(folds(table, folder / name), name, leave=False, disable=None):
         for part in missing:
             for figure, found in PARTS[part](fold):
                 values[part][figure].append(found)

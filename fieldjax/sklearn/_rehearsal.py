@@ -18,7 +18,7 @@ from fieldjax.style._trust import REGIMES, Trust, blend, cautious_trust, fit_tru
 
 _TEMPERS = 0.15, 0.4, 1.0
 _FOLDS = 5
-_FIELDS = {"whole": 48, "half": 12, "skewed": 40, "one class": 30, "tiny": 60}  # at most
+_FIELDS = {"whole": 48, "half": 12, "skewed": 32, "one class": 24, "tiny": 48}  # at most
 _ROWS = {"whole": 6144, "half": 2048, "skewed": 4096, "one class": 2048, "tiny": 512}
 _RIVALS = 7  # classes kept beside the true one
 
@@ -95,7 +95,8 @@ def _anchor_scores(anchor: Anchor, x: Array) -> Array:
 
 def _perform(trainer: Trainer, casts: list[Experts], scenes: list[Scene], top: int) -> Opinions:
     """The opinions on all scenes, row by row. Scenes are padded to one of three sizes."""
-    parts, sizes = [], [8, *([top // 4] if top > 128 else []), top]
+    small = int(np.clip(2 ** (trainer.classes.bit_length() - 2), 8, 32))  # too small to hold a mix
+    parts, sizes = [], [small, *([top // 4] if top > 128 else []), top]
     for scene in progress(scenes, "Rehearsing"):
         n = len(scene.rows)
         index = np.resize(scene.rows, next(size for size in sizes if size >= n))
@@ -173,6 +174,9 @@ def rehearse(trainer: Trainer, declared: bool, real_fields: bool) -> Lessons:
     weights = (regime[index] == np.arange(len(REGIMES))[:, None]).astype(np.float32)
     weights /= np.maximum(weights.sum(1, keepdims=True), 1)
     trust = jax.device_get(fit_trust(found, weights, np.float32(len(wholes)), declared))
+
+    if not all(np.isfinite(weights).all() for weights in jax.tree.leaves(trust)):
+        raise ValueError("Training overflowed float32. Look for extreme values in the features.")
 
     adapted, plain = jax.device_get(_both(trust, found))
     wrong = {"adapted": adapted.argmax(1) > 0, "single rows": plain.argmax(1) > 0}

@@ -163,7 +163,7 @@ def fit_style_prior(
         ratio = (jnp.tensordot(kernels, found) + 1e-6) / (
             freedom * jnp.tensordot(kernels, expected) + 1e-6
         )
-        blend *= jnp.sqrt(jnp.maximum(ratio, 1e-4))
+        blend *= jnp.clip(ratio, 0.1, 10)
         return (scatter + back.T @ noise @ back) / rows, back.T @ style @ back, blend / blend.sum()
 
     start = total / 2, total / 2, jnp.full(4, 0.25, x.dtype)

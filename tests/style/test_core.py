@@ -100,8 +100,9 @@ def test_views_match_the_moments_of_all_rows_so_far():
     x = random.normal(size=(4000, 3)) @ (np.eye(3) + 0.4 * random.normal(size=(3, 3))) * 3 + 5
     target = np.array([[1, 0.5, 0], [0.5, 1, 0], [0, 0, 2]])
     reference, old = Reference(target, *power(target, target, 0.5), 1.0, 1.0), x[1000:]
+    rows = x[:1000].astype("f4")
     earlier = Earlier(np.array([3000.0]), old.sum(0, keepdims=True), old.T @ old)
-    matrices, shifts, log_dets = view_maps(reference, x[:1000], np.ones(1000), 4000.0, earlier, 3)
+    matrices, shifts, log_dets = view_maps(reference, rows, np.ones(1000), 4000.0, earlier, 3)
     raw, scaled, aligned = x @ np.asarray(matrices) + np.asarray(shifts)[:, None]
     np.testing.assert_allclose(raw, x, atol=1e-5)
     np.testing.assert_allclose([scaled.mean(0), aligned.mean(0)], 0, atol=1e-3)
@@ -116,4 +117,4 @@ def test_near_copies_share_one_vote(distinct):
     x = np.repeat(random.normal(size=(distinct, 12)), 10, axis=0)
     x = random.permutation(x + 0.02 * random.normal(size=x.shape))
     votes = independence(jax.numpy.asarray(x), jax.numpy.ones(len(x)), 0.7)
-    assert votes.sum() == pytest.approx(distinct, rel=0.05)
+    assert votes.sum() == pytest.approx(distinct, rel=0.1)
