@@ -43,7 +43,7 @@ def _every_size(model: Any, largest: int, seed: int) -> dict[str, Any]:
 def races(quick: bool, seed: int) -> Iterator[Figures]:
     rows, largest = (1000, 16) if quick else (1_000_000, 1000)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        table = simulated(*((4, 100) if quick else (20, 1000)), seed)
+        table = simulated(4 if quick else 20, 100, seed)
         models = [estimator.fit(*table) for estimator in estimators()]
         extremes = [
             _extreme(model, *shape, seed)

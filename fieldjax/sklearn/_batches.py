@@ -111,7 +111,10 @@ def map_rows(
     """
     n = len(jax.tree.leaves(rows)[0])
     function, count = split_among(own_devices(), function), max(len(own_devices()), 1)
-    size = count * min(_power_of_two(max(n / count, 8)), max(CHUNK // _power_of_two(width), 256))
+    each = _power_of_two(max(n / count, 16))
+    if each in (32, 128, 512):  # small calls are cheap, and not worth a shape for each doubling
+        each *= 2
+    size = count * min(each, max(CHUNK // _power_of_two(width), 256))
 
     def run(start: int) -> tuple[np.ndarray, Any]:
         index = np.arange(start, min(start + size, n))

@@ -21,7 +21,7 @@ def test_quick_speed(tmp_path):
     growth, extremes, sizes = results["tables"].values()
     assert [row["Job"] for row in growth] == ["StyleMixture.fit", "StyleMixture.predict"]
     assert [row["Fields × rows"] for row in extremes] == ["1 × 1,000", "100 × 10"]
-    assert sizes[0]["Compilations"] == 4  # two programs, for 8 rows and for 16
+    assert sizes[0]["Compilations"] == 2  # it has two programs
 
 
 def test_quick_device(tmp_path):
