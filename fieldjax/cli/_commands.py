@@ -14,6 +14,8 @@ from fieldjax._progress import progress
 from fieldjax.cli._flags import FLAGS
 from fieldjax.cli._inputs import Labelled, read_class_mix, read_labelled, read_unlabelled
 from fieldjax.cli._main import tell
+from fieldjax.io._atomic import replacing
+from fieldjax.io._images import printable
 from fieldjax.io._output import write_table
 from fieldjax.io._table import listed
 from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF, KernelCSC, SpinGlassMRF
@@ -108,10 +110,18 @@ def transform(model_path: str, path: str) -> None:
 def evaluate(path: str) -> None:
     from fieldjax.cli import _evaluation
 
+    _check_output(FLAGS.report, path)
     data = read_labelled(path)
-    study = _evaluation.cross_validate(_estimator(data), data, FLAGS.folds)
+    study = _evaluation.cross_validate(_estimator(data), data, FLAGS.folds, bool(FLAGS.report))
     figures = _evaluation.summarise(study)
     print(json.dumps(figures, indent=1) if FLAGS.json else _evaluation.as_text(figures))
+    if FLAGS.report:
+        from fieldjax.cli import _report  # matplotlib loads slowly
+
+        page = _report.page(study, figures, printable(Path(path).resolve().name))
+        with replacing(FLAGS.report) as file:
+            file.write(page.encode())
+        tell(f"Wrote the report to {FLAGS.report}.")
 
 
 def demo() -> None:

@@ -35,6 +35,7 @@ flags.DEFINE_integer(
     "folds", 5, "N: how many ways to hold out (5).", lower_bound=2, flag_values=FLAGS
 )
 flags.DEFINE_bool("json", False, "Print the figures as JSON.", flag_values=FLAGS)
+flags.DEFINE_string("report", None, "FILE: also write a page of HTML.", flag_values=FLAGS)
 flags.DEFINE_string("out", None, "FILE: where to write.", flag_values=FLAGS)
 
 
@@ -49,7 +50,7 @@ _TRAINING = "label", "field", "ignore", "model", "class_mix", "cues"
 COMMANDS = {
     "demo": Command((), "Compare the methods on new speakers' vowels."),
     "evaluate": Command(
-        ("DATA",), "Measure the gain on held-out fields.", (*_TRAINING, "folds", "json")
+        ("DATA",), "Measure the gain on held-out fields.", (*_TRAINING, "folds", "json", "report")
     ),
     "fit": Command(("TRAIN",), "Train a model and save it to --out.", (*_TRAINING, "out")),
     "predict": Command(

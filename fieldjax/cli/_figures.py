@@ -1,0 +1,160 @@
+"""The report's figures, each as an SVG element whose text stays text."""
+
+import functools
+import html
+import io
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from fieldjax.cli._evaluation import ADAPTED, PLAIN, TITLES, Z_SCORED
+
+MOST_FIELDS, MOST_CLASSES = 40, 24  # that a figure names
+_COLOURS = {ADAPTED: "#1769aa", PLAIN: "#737b85", Z_SCORED: "#b8860b"}
+_LOSS = "#c8401f"
+_PALETTE = [f"C{k}" for k in range(10)] + ["#1b1b6b", "#f2c500"]
+_STYLE = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # a label may hold dollar signs
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def _svg(draw: Callable[..., Figure]) -> Callable[..., str]:
+    """Makes `draw` return SVG. The first line of its docstring is for screen readers."""
+
+    @functools.wraps(draw)
+    def render(*arguments: Any) -> str:
+        text, style = io.StringIO(), _STYLE | {"svg.hashsalt": draw.__name__}
+        with matplotlib.style.context(["default", style]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser has fonts
+            nothing = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            draw(*arguments).savefig(text, format="svg", metadata=nothing)
+        box, body = re.findall(r'<svg [^>]*(viewBox="[^"]*")[^>]*>(.*)', text.getvalue(), re.S)[0]
+        about = html.escape((draw.__doc__ or "").partition("\n")[0])
+        body = re.sub(r'<g id="[^"]*"', "<g", body)  # every figure would repeat these ids
+        return f'<svg role="img" aria-label="{about}" {box}>{body}'
+
+    return render
+
+
+def _figure(height: float) -> tuple[Figure, Axes]:
+    figure = Figure((4.8, height), layout="constrained")  # narrow, to be legible on a phone
+    return figure, figure.subplots()
+
+
+def _short(names: Sequence[Any]) -> list[str]:
+    shown = [name if name.isprintable() else repr(name) for name in map(str, names)]
+    return [name if len(name) <= 15 else f"{name[:8]}…{name[-6:]}" for name in shown]
+
+
+@_svg
+def errors(error: dict[str, float], intervals: dict[str, list[float]]) -> Figure:
+    """Each method's error, with its interval."""
+    figure, axes = _figure(0.7 + 0.55 * len(error))
+    for row, (name, share) in enumerate(error.items()):
+        axes.barh(row, share, 0.6, color=_COLOURS[name])
+        axes.plot(intervals[name], [row, row], "|-", color="black", linewidth=1)
+    axes.set_yticks(range(len(error)), [TITLES[name].replace(" ", "\n", 1) for name in error])
+    axes.set(xlabel="error", xlim=(0, max(axes.get_xlim()[1], 0.01)), ylim=(len(error) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.locator_params("x", nbins=5)
+    return figure
+
+
+@_svg
+def field_gains(error: pd.DataFrame) -> Figure:
+    """Each field's error with and without adaptation."""
+    error = error.iloc[np.argsort((error[ADAPTED] - error[PLAIN]).to_numpy(), kind="stable")]
+    before, after, rows = error[PLAIN], error[ADAPTED], np.arange(len(error))
+    colours = np.where(after > before, _LOSS, _COLOURS[ADAPTED])
+    if len(error) <= MOST_FIELDS:
+        figure, axes = _figure(1.1 + 0.2 * len(error))
+        axes.hlines(rows, before, after, colours)
+        axes.scatter(before, rows, 30, "white", edgecolors="0.3", zorder=2, label=TITLES[PLAIN])
+        axes.scatter(after, rows, 22, colours, zorder=3, label=TITLES[ADAPTED])
+        axes.set_yticks(rows, _short(error.index))
+        axes.set(xlabel="error", ylabel="field", ylim=(len(error) - 0.3, -0.7))
+        figure.legend(loc="outside upper center", ncols=2)
+    else:
+        figure, axes = _figure(4.2)
+        axes.axline((0, 0), slope=1, color="0.7", linewidth=1)
+        axes.scatter(before, after, 14, colours, alpha=0.6, linewidths=0, rasterized=True)
+        axes.set(xlabel=f"error {TITLES[PLAIN]}", ylabel=f"error {TITLES[ADAPTED]}")
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        figure.set_dpi(200)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.locator_params("x", nbins=5)
+    return figure
+
+
+@_svg
+def rows(points: np.ndarray, y: np.ndarray, classes: list[str], frame: np.ndarray) -> Figure:
+    """The rows on two axes, coloured by class."""
+    figure, axes = _figure(4.4)
+    largest = np.sort(np.argsort(-np.bincount(y), kind="stable")[: len(_PALETTE)])
+    largest = largest[np.isin(largest, y)]
+    colours = np.full(len(classes), "0.8", object)
+    colours[largest] = _PALETTE[: len(largest)]
+    axes.scatter(*points.T, 11, colours[y].tolist(), alpha=0.75, linewidths=0, rasterized=True)
+    keys = [axes.scatter([], [], 25, colours[k]) for k in largest]
+    names = _short([classes[k] for k in largest])
+    columns = 6 if max(map(len, names)) <= 4 else 3
+    figure.legend(
+        keys, names, loc="outside lower center", ncols=columns, handletextpad=0, columnspacing=0.8
+    )
+    axes.set(xlim=frame[:, 0], ylim=frame[:, 1], xticks=[], yticks=[])
+    figure.set_dpi(200)
+    return figure
+
+
+@_svg
+def confusion(counts: np.ndarray, sizes: np.ndarray, classes: list[str]) -> Figure:
+    """How many rows of each class were given each label."""
+    figure, axes = _figure(4.6)
+    shares, names, count = counts / sizes[:, None], _short(classes), len(classes)
+    axes.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="none")
+    if count * len(str(counts.max())) <= 40:
+        for true, given in np.argwhere(counts):
+            ink = "white" if shares[true, given] > 0.55 else "black"
+            text = str(counts[true, given])
+            axes.text(given, true, text, color=ink, size=8, ha="center", va="center")
+    axes.set_xticks(range(count), names, rotation=90 * (count * max(map(len, names)) > 30))
+    axes.set_yticks(range(count), names)
+    axes.tick_params(labelsize=9 if count <= 16 else 7)
+    axes.set(xlabel="predicted", ylabel="true")
+    return figure
+
+
+@_svg
+def cue_shares(shares: pd.DataFrame) -> Figure:
+    """Each cue's share of the distance under each class's kernel."""
+    figure, axes = _figure(1.2 + 0.22 * len(shares))
+    rows, starts = np.arange(len(shares)), shares.cumsum(axis=1) - shares
+    for cue in shares:
+        axes.barh(rows, shares[cue], left=starts[cue], label=cue)
+    axes.set_yticks(rows, _short(shares.index))
+    axes.set(xlabel="share of the distance", xlim=(0, 1), ylim=(len(shares) - 0.4, -0.6))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside upper center", ncols=4, columnspacing=1, handlelength=1)
+    return figure
+
+
+@_svg
+def narrowness(values: pd.Series) -> Figure:
+    """How narrow each class's kernel is."""
+    figure, axes = _figure(0.9 + 0.22 * len(values))
+    axes.barh(np.arange(len(values)), values, color=_COLOURS[ADAPTED])
+    axes.set_yticks(range(len(values)), _short(values.index))
+    axes.set(xlabel=values.name, ylim=(len(values) - 0.4, -0.6))
+    return figure
