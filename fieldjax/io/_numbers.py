@@ -8,7 +8,6 @@ import pyarrow as pa
 
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _SPACES = " \u00a0\u202f\u2009'’"  # between thousands, whatever the decimal mark
-_NOT_FINITE = ("", "nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf", "infinity", "?")
 
 
 @dataclasses.dataclass
@@ -16,7 +15,7 @@ class NotANumberError(ValueError):
     row: object
     column: object
     problem: str
-    is_text: bool = False
+    is_text: bool = False  # the column as a whole, and not just this cell
 
 
 def _pattern(mark: str) -> str:
@@ -89,15 +88,16 @@ def _possible_marks(column: pd.Series) -> str:
         return marks
     neither = ~(fits["."] | fits[","])
     if neither.any():
-        raise _refusal(column, neither.idxmax())
+        raise _refusal(column, neither.idxmax(), (neither & (column != "")).mean() > 0.5)
     row = max(fits.values(), key=sum).idxmin()
     problem = f"has {column[row]!r}, with another decimal mark than the rest of its column"
     raise NotANumberError(row, column.name, problem)
 
 
-def _refusal(column: pd.Series, row: object) -> NotANumberError:
+def _refusal(column: pd.Series, row: object, is_text: bool = False) -> NotANumberError:
     value = "" if pd.isna(column[row]) else str(column[row])
     if not value:
-        return NotANumberError(row, column.name, "is empty or NaN, and a feature needs a number")
-    is_text = value.lower() not in _NOT_FINITE
+        return NotANumberError(
+            row, column.name, "is empty or NaN, and a feature needs a number", is_text
+        )
     return NotANumberError(row, column.name, f"has {value!r}, not a finite number", is_text)

@@ -29,6 +29,11 @@ def _key(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
+def _spelling(value: str) -> str:
+    """What labels that were probably meant to be one have in common, as "Cat." and "cat" do."""
+    return re.sub(r"\.0*$", "", " ".join(unicodedata.normalize("NFKC", value).casefold().split()))
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
     """A file's cells, indexed by the row numbers that a spreadsheet would show."""
@@ -66,7 +71,15 @@ class Table:
         column = self.cells[self.find(name)]
         column = column.mask(column.astype(object).isin([""]))
         if complete and column.isna().any():
-            raise ValueError(f"{self._at(column.isna().idxmax(), column.name)} is empty.")
+            row = column.isna().idxmax()
+            raise ValueError(f"{self._at(row, column.name)} is empty.{self._if_no_data(row)}")
+        spellings: dict[str, str] = {}
+        for text in (value for value in column.unique() if isinstance(value, str)):
+            if (other := spellings.setdefault(_spelling(text), text)) != text:
+                where = self._at(column.isin([text]).idxmax(), column.name)
+                message = f"{where} has {text!r}, which is kept apart from {other!r}."
+                warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=2)
+                break
         return column
 
     def numbers(self, names: Sequence[str], advice: str = "") -> pd.DataFrame:
@@ -75,11 +88,17 @@ class Table:
             numbers = parse_numbers(self.cells[[self.find(name) for name in names]])
         except NotANumberError as error:
             where = self._at(error.row, error.column)
-            raise ValueError(f"{where} {error.problem}.{advice * error.is_text}") from None
+            advice = advice if error.is_text else self._if_no_data(error.row)
+            raise ValueError(f"{where} {error.problem}.{advice}") from None
         return pd.DataFrame(numbers, self.cells.index, list(names))
 
     def _at(self, row: object, column: object) -> str:
         return f"{self.path}, row {row}, column {column!r}"
+
+    def _if_no_data(self, row: object) -> str:
+        """Advice for the rows where spreadsheets keep other things."""
+        kinds = {self.cells.index[0]: "units", self.cells.index[-1]: "totals or a note"}
+        return f" If that row holds {kinds[row]}, delete it." if row in kinds else ""
 
 
 def listed(names: Sequence[str], most: int = 30) -> str:
@@ -115,9 +134,10 @@ def _read_text(path: Path, data: bytes, expected: Sequence[str]) -> pd.DataFrame
     if not data.strip():
         return pd.DataFrame()
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    text = decoded.unicode_markup or ""
+    text = unicodedata.normalize("NFC", decoded.unicode_markup or "")  # macOS sets accents apart
     if "\0" in text or decoded.contains_replacement_characters:
-        raise ValueError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.")
+        cause = "has NUL bytes, so it is not text" if "\0" in text else "is in an unknown encoding"
+        raise ValueError(f"{path} {cause}. Save it as CSV in UTF-8.")
     if not str(decoded.original_encoding).startswith("utf"):
         warnings.warn(
             f"{path} is not UTF-8, and was read as {decoded.original_encoding}. "
@@ -155,13 +175,17 @@ def _find_header(lines: list[str], expected: Sequence[str]) -> tuple[str, int]:
     return delimiter, -row
 
 
+def _is_data(cells: list[str], header: list[str]) -> bool:
+    return cells != header and bool("".join(cells).strip())
+
+
 def _read_rows(
     path: Path, records: Iterator[list[str]], header: list[str], first: int
 ) -> pd.DataFrame:
-    """The rows under the header, less those that are empty."""
+    """The rows under the header, less the empty ones, and the headers of files that were joined."""
     width, parts = len(header), []
     check_count(f"columns in {path}", width, _MOST_COLUMNS, "Is it transposed? If not, drop some.")
-    numbered = ((row, cells) for row, cells in enumerate(records, first) if "".join(cells).strip())
+    numbered = ((row, cells) for row, cells in enumerate(records, first) if _is_data(cells, header))
     # In pieces, because Python's strings take many times the memory of Arrow's.
     while piece := dict(itertools.islice(numbered, max(2**20 // width, 1))):
         for row, cells in piece.items():

@@ -23,6 +23,8 @@ def read(tmp_path, content, name="table.csv"):
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("é", "e\u0301"),
+        CLEAN.replace("NA\n", "NA\nwho,pitch,first formant,label\n"),
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",,\n\n,,,\n"),
         "Vowels, by label\nlabel,,,\n\n" + CLEAN,
@@ -63,6 +65,8 @@ def test_a_legacy_encoding_is_read_with_a_notice(tmp_path):
         (CLEAN.replace("-0.25", "inf"), "row 3, column 'pitch' has 'inf'"),
         (CLEAN.replace("-0.25", "high"), "row 3, column 'pitch' has 'high'"),
         (CLEAN.replace(",NA", ""), "row 2, column 'label' is empty"),
+        (CLEAN.replace("label\n", "label\n,Hz,Hz,\n"), "row 2, column 'pitch' has 'Hz'.*units"),
+        (CLEAN + ",1.25,3234.25,\n", "row 4, column 'who' is empty.*totals"),
         (CLEAN.replace("NA", '"NA'), "quotes"),
         (CLEAN.replace("first formant", "pitch"), "2 columns called 'pitch'"),
         (CLEAN.replace("pitch", "f0"), "no column 'pitch'"),
@@ -76,6 +80,13 @@ def test_a_legacy_encoding_is_read_with_a_notice(tmp_path):
 def test_refusals_name_the_cause(tmp_path, content, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize(("first", "second"), [("cat", "Cat."), ("cat", "ｃat"), ("3", "3.0")])
+def test_labels_that_look_alike_stay_apart_with_a_notice(tmp_path, first, second):
+    with pytest.warns(UserWarning, match=f"row 3, column 'label' has '{second}'.*'{first}'"):
+        labels = read(tmp_path, CLEAN.replace("NA", first).replace("=1+1", second))[2]
+    assert labels == [first, second]
 
 
 def test_parquet_keeps_types_and_a_named_index(tmp_path):
