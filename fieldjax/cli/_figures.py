@@ -75,14 +75,15 @@ def errors(error: dict[str, float], intervals: dict[str, list[float]]) -> Figure
 @_svg
 def field_gains(error: pd.DataFrame) -> Figure:
     """Each field's error with and without adaptation."""
-    error = error.iloc[np.argsort((error[ADAPTED] - error[PLAIN]).to_numpy(), kind="stable")]
+    error = error.iloc[np.argsort((error[PLAIN] - error[ADAPTED]).to_numpy(), kind="stable")]
     before, after, rows = error[PLAIN], error[ADAPTED], np.arange(len(error))
-    colours = np.where(after > before, _LOSS, _COLOURS[ADAPTED])
+    colours = np.where(after > before, _LOSS, _COLOURS[ADAPTED]).tolist()
     if len(error) <= MOST_FIELDS:
         figure, axes = _figure(1.1 + 0.2 * len(error))
         axes.hlines(rows, before, after, colours)
         axes.scatter(before, rows, 30, "white", edgecolors="0.3", zorder=2, label=TITLES[PLAIN])
-        axes.scatter(after, rows, 22, colours, zorder=3, label=TITLES[ADAPTED])
+        axes.scatter(after, rows, 22, colours, zorder=3)
+        axes.scatter([], [], 22, _COLOURS[ADAPTED], label=TITLES[ADAPTED])
         axes.set_yticks(rows, _short(error.index))
         axes.set(xlabel="error", ylabel="field", ylim=(len(error) - 0.3, -0.7))
         figure.legend(loc="outside upper center", ncols=2)
@@ -106,7 +107,8 @@ def rows(points: np.ndarray, y: np.ndarray, classes: list[str], frame: np.ndarra
     largest = largest[np.isin(largest, y)]
     colours = np.full(len(classes), "0.8", object)
     colours[largest] = _PALETTE[: len(largest)]
-    axes.scatter(*points.T, 11, colours[y].tolist(), alpha=0.75, linewidths=0, rasterized=True)
+    across, up = points.T
+    axes.scatter(across, up, 11, colours[y].tolist(), alpha=0.75, linewidths=0, rasterized=True)
     keys = [axes.scatter([], [], 25, colours[k]) for k in largest]
     names = _short([classes[k] for k in largest])
     columns = 6 if max(map(len, names)) <= 4 else 3

@@ -102,6 +102,9 @@ def read_labelled(path: str) -> Labelled:
     x = table.numbers(features, " If the column is no feature, leave it out with --ignore.")
     for name in x.columns[(len(x) > 10) & (np.diff(x, axis=0) == 1).all(0)]:
         warnings.warn(f"Column {name!r} counts the rows. Drop it with --ignore.", stacklevel=1)
+    if (y == y[-1]).sum() == 1 and len(y) > 2 * len(pd.unique(y)):
+        message = f"Only the last row has the label {str(y[-1])!r}. If it holds totals, delete it."
+        warnings.warn(message, stacklevel=1)
     return Labelled(x, y, groups, {"label": label, "field": field})
 
 

@@ -1,6 +1,7 @@
 """The entry point: help, exit codes, and one line for each warning or refusal."""
 
 import contextlib
+import io
 import os
 import sys
 import tempfile
@@ -74,5 +75,7 @@ def _cache_compilations() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may lie outside the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     _cache_compilations()
     sys.exit(run(sys.argv[1:]))

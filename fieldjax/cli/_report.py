@@ -26,13 +26,16 @@ p { max-width: 46rem }
 figure { margin: 0; max-width: 30rem }
 figcaption { font-weight: 600; text-align: center }
 svg { width: 100%; height: auto }
-.table { overflow: auto; max-height: 28rem }
+.table { overflow: auto; max-height: 36rem }
 table { border-collapse: collapse; width: 100%; font-size: .9rem; overflow-wrap: normal;
   font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .4rem; text-align: right; border-bottom: 1px solid #e6e9ed }
 th:first-child { text-align: left }
-tbody th { font-weight: 400; min-width: 4rem; overflow-wrap: anywhere }
-thead th { position: sticky; top: 0; background: white; vertical-align: bottom }
+td { white-space: nowrap }
+tbody th { font-weight: 400; max-width: 9rem; overflow-wrap: break-word }
+thead th { font-weight: 500; color: #59626d;
+  position: sticky; top: 0; background: white; vertical-align: bottom }
+@media (max-width: 30rem) { table { font-size: .75rem } th, td { padding: .25rem .2rem } }
 @media print { .table { max-height: none } figure { break-inside: avoid } }
 """
 
@@ -68,7 +71,9 @@ def _errors(study: Study, figures: dict[str, Any]) -> list[str]:
     table = pd.DataFrame(
         {
             "error": _percent(pd.Series(error)),
-            "95% interval": {k: f"{low:.1%} to {high:.1%}" for k, (low, high) in intervals.items()},
+            "95% interval": {
+                k: f"{100 * low:.1f}–{high:.1%}" for k, (low, high) in intervals.items()
+            },
             "balanced accuracy": _percent(pd.Series(figures["balanced_accuracy"])),
         }
     )
@@ -98,10 +103,11 @@ def _fields(figures: dict[str, Any]) -> list[str]:
     if ADAPTED not in error:
         return _section("Each field", "The error on each field.", _table(table, "field"))
     gain = error[PLAIN] - error[ADAPTED]
-    table["gain, points"] = [f"{100 * points:+.1f}" for points in gain]
+    table.insert(0, "gain, points", [f"{100 * points:+.1f}" for points in gain])
     text = (
         f"Adapting helped {(gain > 0).sum():,} of the {len(gain):,} fields, harmed "
-        f"{(gain < 0).sum():,} (in red) and left {(gain == 0).sum():,} as they were. "
+        f"{(gain < 0).sum():,}{' (in red)' * int(gain.min() < 0)} and left "
+        f"{(gain == 0).sum():,} as they were. "
         f"{'Each dot is a field. ' * (len(gain) > MOST_FIELDS)}"
         "The table gives the errors, from the least gain to the most."
     )

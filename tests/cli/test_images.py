@@ -40,9 +40,12 @@ def test_fit_then_predict(capsys):
     assert list(fieldjax.load("model").describe())[-4:] == ["dxdy1", "dxdy2", "dxdy4", "colour"]
 
 
-def test_evaluate(capsys):
-    assert run(["evaluate", "train", "--folds=2", "--json"]) == 0
+def test_evaluate(capsys, folder):
+    assert run(["evaluate", "train", "--folds=2", "--json", "--report=page.html"]) == 0
     assert list(json.loads(capsys.readouterr().out)["error"].values()) == [0]
+    page = (folder / "page.html").read_text("utf-8")
+    assert page.count("<svg") == 4
+    assert ">colour<" in page.partition("What each class learned")[2]
 
 
 def test_a_model_remembers_its_cues(capsys):

@@ -11,7 +11,7 @@ import pytest
 
 import fieldjax
 from fieldjax.cli._flags import parse
-from fieldjax.cli._inputs import read_class_mix
+from fieldjax.cli._inputs import read_class_mix, read_labelled
 from fieldjax.cli._main import run
 from fieldjax.sklearn import FieldClassifier, FieldNCM
 
@@ -95,6 +95,13 @@ def test_fit_says_which_columns_it_used(output, vowel, capsys):
     assert "Used 10 feature columns: 'Unnamed: 0', 'f0'" in said
 
 
+def test_a_row_of_totals_is_pointed_out(tmp_path):
+    (tmp_path / "totals.csv").write_text("kind,size\n" + "a,1\nb,2\n" * 4 + "Total,12\n")
+    parse(["fit", "x", "--label=kind"])
+    with pytest.warns(UserWarning, match="last row has the label 'Total'"):
+        read_labelled(str(tmp_path / "totals.csv"))
+
+
 def test_evaluate_holds_out_whole_fields(output, vowel):
     figures = json.loads(output("evaluate", "train.csv", *COLUMNS, "--folds=8", "--json"))
     x, y, g = vowel.train.x, vowel.train.y, vowel.train.g
@@ -161,6 +168,7 @@ def test_help_is_short_and_our_own(output):
         ("predict model test.csv --known=speaker", "'11' in row 200"),
         ("predict test.csv model", "not a fieldjax model"),
         ("evaluate train.csv --label=vowel", "--field"),
+        ("evaluate train.csv --label=vowel --report=train.csv", "overwrite"),
     ],
 )
 def test_a_refusal_is_one_line(output, vowel, capsys, argv, message):
