@@ -1,0 +1,32 @@
+import json
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+COLAB = Path(__file__).parents[1] / "colab"
+CLAIMS = {
+    "core": lambda seen: seen["errors"]["TBR"] < seen["errors"]["single rows"],
+    "objects": lambda seen: seen["error"] < 0.5,  # from four images a class
+    "tour": lambda seen: seen["wrong"]["fields"].mean() < seen["wrong"]["single rows"].mean(),
+}
+
+
+@pytest.mark.filterwarnings("ignore:FieldClassifier got no groups")
+@pytest.mark.parametrize("name", sorted(path.stem for path in COLAB.glob("*.ipynb")))
+def test_a_notebook_runs_and_shows_what_it_claims(name, monkeypatch):
+    pictures = []
+
+    def show():
+        pictures.append(plt.gcf())
+        plt.close("all")
+
+    plt.switch_backend("agg")
+    monkeypatch.setattr(plt, "show", show)
+    monkeypatch.setenv("FIELDJAX_QUICK", "1")
+    seen = {"__name__": "__main__"}
+    for cell in json.loads((COLAB / f"{name}.ipynb").read_bytes())["cells"]:
+        if cell["cell_type"] == "code":
+            exec(compile("".join(cell["source"]), f"{name}, {cell['id']}", "exec"), seen)
+    assert len(pictures) >= 3
+    assert CLAIMS[name](seen)
