@@ -97,9 +97,7 @@ def _learned_kernels(a: Inputs) -> Array:
 
 
 def _stream(a: Inputs, model: Any) -> Array:
-    state, size = fieldjax.open_stream(model, 64), jnp.asarray(32)
-    unknown, forget = jnp.full(32, -1, jnp.int32), jnp.zeros((), a.x.dtype)
-    return jnp.exp(fieldjax.stream_step(model, state, a.x[0, :32], unknown, size, forget)[1])
+    return fieldjax.stream_step(model, fieldjax.open_stream(model), a.x[0, :256])[1]
 
 
 # Each is named after the functions that it calls. It returns labels, or numbers to compare.

@@ -15,10 +15,12 @@ from fieldjax._numerics import argmax
 from fieldjax._status import Status
 from fieldjax.sklearn._base import FieldEstimator, Output, report_statuses
 from fieldjax.sklearn._batches import Fields, map_fields, map_rows
+from fieldjax.sklearn._compile import lean_jit
 from fieldjax.sklearn._rehearsal import rehearse
 from fieldjax.sklearn._stream import FieldStream
-from fieldjax.sklearn._training import MANY_CLASSES, Trainer, calibrated, group_means
+from fieldjax.sklearn._training import Trainer, calibrated, group_means
 from fieldjax.sklearn._validation import encode_known, warn
+from fieldjax.style._candidates import MANY_CLASSES
 from fieldjax.style._classify import (
     StyleModel,
     classify_field,
@@ -33,12 +35,12 @@ def _as_output(log_probabilities: Array, output: str) -> Array:
     return argmax(log_probabilities) if output == "labels" else jax.nn.softmax(log_probabilities)
 
 
-@functools.partial(jax.jit, static_argnames="output")
+@functools.partial(lean_jit, static_argnames="output")
 def _rows(model: StyleModel, output: str, x: Array) -> Array:
     return _as_output(classify_rows(model, x) + model.log_class_weights, output)
 
 
-@functools.partial(jax.jit, static_argnames="output")
+@functools.partial(lean_jit, static_argnames="output")
 def _fields(model: StyleModel, means: Array, output: str, rows: tuple, weights: Array) -> tuple:
     def one_field(weights: Array, x: Array, known: Array, *columns: Array) -> tuple:
         verdict, prior = classify_field(model, x, weights, known), model.experts.raw_prior

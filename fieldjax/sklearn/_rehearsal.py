@@ -11,8 +11,10 @@ from jax import Array
 
 from fieldjax._progress import progress
 from fieldjax.sklearn._calibration import fit_temperature
-from fieldjax.sklearn._training import MANY_CLASSES, Trainer, calibrated
+from fieldjax.sklearn._compile import lean_jit
+from fieldjax.sklearn._training import Trainer, calibrated
 from fieldjax.style._anchor import Anchor
+from fieldjax.style._candidates import MANY_CLASSES
 from fieldjax.style._experts import Experts, Opinions, consult
 from fieldjax.style._trust import REGIMES, Trust, blend, cautious_trust, fit_trust, single_rows
 
@@ -21,6 +23,7 @@ _FOLDS = 5
 _FIELDS = {"whole": 48, "half": 12, "skewed": 32, "one class": 24, "tiny": 48}  # at most
 _ROWS = {"whole": 6144, "half": 2048, "skewed": 4096, "one class": 2048, "tiny": 512}
 _RIVALS = 7  # classes kept beside the true one
+_fit_trust = lean_jit(fit_trust)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +79,7 @@ def _scenes(trainer: Trainer, folds: int, used: int, regimes: tuple[str, ...]) -
                 break
 
 
-@jax.jit
+@lean_jit
 def _rehearse(experts: Experts, x: Array, y: Array, weights: Array) -> Opinions:
     """The opinions on each row's true class, then on its strongest rivals."""
     found, _, _ = consult(experts, x, weights, jnp.full_like(y, -1), experts.no_earlier_rows())
@@ -88,15 +91,16 @@ def _rehearse(experts: Experts, x: Array, y: Array, weights: Array) -> Opinions:
     return dataclasses.replace(found, **kept)
 
 
-@jax.jit
+@lean_jit
 def _anchor_scores(anchor: Anchor, x: Array) -> Array:
     return anchor(x)
 
 
 def _perform(trainer: Trainer, casts: list[Experts], scenes: list[Scene], top: int) -> Opinions:
-    """The opinions on all scenes, row by row. Scenes are padded to one of three sizes."""
+    """The opinions on all scenes, row by row. Scenes are padded to three sizes at most."""
     small = int(np.clip(2 ** (trainer.classes.bit_length() - 2), 8, 32))  # too small to hold a mix
-    parts, sizes = [], [small, *([top // 4] if top > 128 else []), top]
+    worth_compiling = top * trainer.x.shape[1] > 4096
+    parts, sizes = [], [*[small] * worth_compiling, *[top // 4] * (top > 128), top]
     for scene in progress(scenes, "Rehearsing"):
         n = len(scene.rows)
         index = np.resize(scene.rows, next(size for size in sizes if size >= n))
@@ -173,7 +177,7 @@ def rehearse(trainer: Trainer, declared: bool, real_fields: bool) -> Lessons:
     found = jax.tree.map(lambda a: a[:, index] if a.ndim == 3 else a[index], found)
     weights = (regime[index] == np.arange(len(REGIMES))[:, None]).astype(np.float32)
     weights /= np.maximum(weights.sum(1, keepdims=True), 1)
-    trust = jax.device_get(fit_trust(found, weights, np.float32(len(wholes)), declared))
+    trust = jax.device_get(_fit_trust(found, weights, np.float32(len(wholes)), declared))
 
     if not all(np.isfinite(weights).all() for weights in jax.tree.leaves(trust)):
         raise ValueError("Training overflowed float32. Look for extreme values in the features.")
@@ -189,6 +193,6 @@ def rehearse(trainer: Trainer, declared: bool, real_fields: bool) -> Lessons:
     return Lessons(temperatures, tempers, trust, report, bool(helps))
 
 
-@jax.jit
+@lean_jit
 def _both(trust: Trust, opinions: Opinions) -> tuple[Array, Array]:
     return blend(trust, opinions), single_rows(trust, opinions.single)

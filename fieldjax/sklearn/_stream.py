@@ -8,8 +8,11 @@ import jax
 import numpy as np
 import pandas as pd
 
+from fieldjax.sklearn._compile import lean_jit
 from fieldjax.sklearn._validation import encode_known
 from fieldjax.style._stream import StreamState, advance, open_stream
+
+_advance = lean_jit(advance)
 
 
 class FieldStream:
@@ -50,7 +53,7 @@ class FieldStream:
         for start in range(0, len(rows), size):
             count = min(size, len(rows) - start)
             index = start + np.arange(size) % count
-            state, found = advance(model, state, rows[index], given[index], count, self._forget)
+            state, found = _advance(model, state, rows[index], given[index], count, self._forget)
             parts.append(np.exp(np.asarray(found)[:count]))
         probabilities = estimator._finish(np.concatenate(parts), x, given, "probabilities")
         self._state, self.rows_seen = jax.device_get(state), self.rows_seen + len(x)

@@ -11,14 +11,17 @@ from scipy import sparse
 from fieldjax._numerics import full_precision
 from fieldjax.field._mqdf import Mqdf
 from fieldjax.sklearn._batches import Fields, map_fields
+from fieldjax.sklearn._compile import lean_jit
 from fieldjax.style._anchor import Anchor, fit_kernel_ridge
+from fieldjax.style._candidates import MANY_CLASSES
 from fieldjax.style._experts import Experts
 from fieldjax.style._prior import LANDMARKS, dispersion, fit_style_prior
 from fieldjax.style._views import Earlier, Reference, independence, power, view_maps
 
-MANY_CLASSES = 256  # from here on the anchor is MQDF, and only the raw view is used
 CENTRES, FINAL_CENTRES = 2048, 8192
 _fit_mqdf = jax.jit(Mqdf.fit, static_argnums=(2, 3))
+_fit_prior = lean_jit(fit_style_prior, static_argnums=(3, 4))
+_power = lean_jit(power, static_argnums=2)
 
 
 def group_means(x: np.ndarray, group: np.ndarray, count: int) -> np.ndarray:
@@ -40,7 +43,7 @@ def _rounded_up(n: int) -> int:
     return -(-n // step) * step
 
 
-@functools.partial(jax.jit, static_argnames="views")
+@functools.partial(lean_jit, static_argnames="views")
 @full_precision
 def _in_views(reference: Reference, views: int, x: Array, weights: Array) -> tuple[tuple, tuple]:
     def one_field(x: Array, weights: Array) -> tuple[Array, Array]:
@@ -62,7 +65,7 @@ class Trainer:
         random = np.random.default_rng(0)
         covariance = _pooled_covariance(x, fields.of_row)
         copy_distance = np.float32(0.06 * np.trace(_pooled_covariance(x, y)) + 1e-4)
-        colour, log_det = jax.jit(power, static_argnums=2)(covariance, covariance, 0.5)
+        colour, log_det = _power(covariance, covariance, 0.5)
         self.reference = Reference(covariance, colour, log_det, np.float32(1), copy_distance)
         viewer = functools.partial(_in_views, self.reference, views)
         (rows, self.independence), _ = map_fields(viewer, fields, x, views * x.shape[1])
@@ -95,7 +98,7 @@ class Trainer:
         y, rank = self.y[index], self.rank[index]
         # One at a time: see `one_by_one_on_cpu`.
         priors = [
-            jax.device_get(fit_style_prior(x[index], y, rank, *sizes, weights)) for x in self.views
+            jax.device_get(_fit_prior(x[index], y, rank, *sizes, weights)) for x in self.views
         ]
         most = [FINAL_CENTRES if final else CENTRES] + [CENTRES * (1 + final)] * (len(priors) - 1)
         anchors = tuple(map(functools.partial(self._anchor, train), self.views, most))

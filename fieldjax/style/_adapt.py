@@ -12,6 +12,7 @@ from fieldjax._numerics import argmax, as_float, full_precision
 from fieldjax._pytree import pytree
 from fieldjax._status import Info, Status
 from fieldjax.field._snt import row_weights
+from fieldjax.style._candidates import MANY_CLASSES, AllClasses, Candidates, Shortlist
 from fieldjax.style._prior import StylePrior, posterior
 
 _TAILS = 20.0  # degrees of freedom of the noise, so that stray rows move no class
@@ -30,7 +31,7 @@ class Adaptation:
 
 class _State(NamedTuple):
     steps: Array
-    labels: Array  # soft: [rows, classes]
+    labels: Array  # soft: [rows, candidates]
     typical: Array  # [rows]: Student's weights, which are small for stray rows
     bias: Array  # [classes]: Sinkhorn's
     moved: Array  # the share of labels that the last step moved
@@ -40,14 +41,19 @@ class _State(NamedTuple):
 
 def log_likelihood(z: Array, centres: Array, variances: Array) -> Array:
     """Student's t around centres that are uncertain by `variances`, as [rows, classes]."""
-    return _student(*_distances(z, centres, variances), z.shape[1])
+    return _student(*_distances(AllClasses(), z, centres, variances), z.shape[1])
 
 
-def _distances(z: Array, centres: Array, variances: Array) -> tuple[Array, Array]:
-    precision = 1 / (1 + variances)
-    squares = jnp.hstack([z**2, -2 * z]) @ jnp.hstack([precision, precision * centres]).T
-    squares += jnp.einsum("cd,cd->c", precision, centres**2)
-    return jnp.maximum(squares, 0), jnp.log1p(variances).sum(1)
+def marginal_log_likelihood(prior: StylePrior, z: Array) -> Array:
+    """`log_likelihood` where nothing is known of the style."""
+    return log_likelihood(z, prior.means, jnp.outer((prior.factors**2).sum(1), prior.spread))
+
+
+def _distances(
+    among: Candidates, z: Array, centres: Array, variances: Array
+) -> tuple[Array, Array]:
+    log_det = among.lookup(jnp.log1p(variances).sum(1))
+    return among.squares(z, centres, 1 / (1 + variances)), log_det
 
 
 def _student(squares: Array, log_det: Array, features: int) -> Array:
@@ -55,14 +61,20 @@ def _student(squares: Array, log_det: Array, features: int) -> Array:
 
 
 def _balance(
-    logits: Array, bias: Array, weights: Array, wanted: Array, earlier: Array, slack: Array
+    among: Candidates,
+    logits: Array,
+    bias: Array,
+    weights: Array,
+    wanted: Array,
+    earlier: Array,
+    slack: Array,
 ) -> Array:
     """Sinkhorn steps on the classes' biases, toward the `wanted` counts. Slack loosens the hold."""
-    p = jnp.maximum(jax.nn.softmax(logits + bias), 1e-20)
+    p = jnp.maximum(jax.nn.softmax(logits + among.lookup(bias)), 1e-20)
 
     def step(_: int, change: Array) -> Array:
         scale = jnp.exp(change)
-        counts = scale * ((weights / (p @ scale)) @ p) + earlier
+        counts = scale * among.counts(weights / among.mix(p, scale), p) + earlier
         return jnp.clip((bias + change + jnp.log(wanted / counts)) / (1 + slack) - bias, -15, 15)
 
     return bias + lax.fori_loop(0, 12, step, jnp.zeros_like(bias))
@@ -83,6 +95,8 @@ def adapt_field(
     earlier: tuple[Array, Array] | None = None,
 ) -> tuple[Adaptation, Info]:
     """Labels one field under a style prior.
+
+    From 256 classes on, each row moves among the 48 that the anchor, or the prior, ranks first.
 
     Args:
       prior: from `fit_style_prior`.
@@ -106,8 +120,11 @@ def adapt_field(
     z, own = jnp.where(weights[:, None] > 0, x, 0) @ prior.basis, weights * independence
     known = jnp.full(rows, -1) if known is None else jnp.asarray(known)
     given = jax.nn.one_hot(known, classes, dtype=x.dtype)
-    anchor = jnp.log(prior.mix) if anchor is None else jnp.asarray(anchor)
+    ranking = marginal_log_likelihood(prior, z) if anchor is None else jnp.asarray(anchor)
+    anchor = jnp.log(prior.mix) if anchor is None else ranking
     anchor = jnp.where(known[:, None] < 0, anchor, 1e4 * (given - 1))
+    among = Shortlist.of(ranking + 1e4 * given) if classes >= MANY_CLASSES else AllClasses()
+    anchor, given = among.narrow(anchor), among.narrow(given)
     old_counts, old_sums = earlier or (jnp.zeros_like(prior.mix), jnp.zeros_like(prior.means))
     size = own.sum() + old_counts.sum()
     wanted = (weights.sum() + old_counts.sum()) * prior.mix + 1e-12
@@ -118,33 +135,35 @@ def adapt_field(
         # Guessed labels count for little at first, so that the classes do not chase early errors.
         ramp = (size / classes + 1) ** (jnp.minimum(steps / _RAMP, 1) - 1)
         trust = typical * jnp.where(known < 0, ramp, 1)
-        members = r * (own * trust)[:, None]
-        counts = members.sum(0) + old_counts
-        residuals = members.T @ z + old_sums @ prior.basis - counts[:, None] * prior.means
+        counts = among.counts(own * trust, r) + old_counts
+        sums = among.sums(r * (own * trust)[:, None], z) + old_sums @ prior.basis
+        residuals = sums - counts[:, None] * prior.means
         w, g = posterior(prior.factors, prior.spread, counts)
         offsets, variances = w @ (g * (w.T @ residuals)), w**2 @ g
-        squares, log_det = _distances(z, prior.means + offsets, variances)
+        squares, log_det = _distances(among, z, prior.means + offsets, variances)
 
         # No row may vouch for itself: take each out of its own class again.
-        best = argmax(r)
+        place = argmax(r)
+        best = among.classes(place)
         share = jnp.minimum(r.max(1) * trust, counts[best])
         rest = jnp.maximum(1 - variances[best] * share[:, None], 1e-3)
         without = variances[best] / rest
         apart = (((z - (prior.means + offsets)[best]) / rest) ** 2 / (1 + without)).sum(1)
-        is_best = jnp.arange(classes) == best[:, None]
+        is_best = jnp.arange(r.shape[1]) == place[:, None]
         squares = jnp.where(is_best, apart[:, None], squares)
         log_det = jnp.where(is_best, jnp.log1p(without).sum(1)[:, None], log_det)
         likelihood = _student(squares, log_det, features)
         logits = anchor + temper * likelihood
 
         def held() -> tuple[Array, Array]:
-            new = _balance(logits, bias, weights, wanted, old_counts + 1e-12, loosened)
-            return new, jnp.broadcast_to(new, r.shape)
+            new = _balance(among, logits, bias, weights, wanted, old_counts + 1e-12, loosened)
+            return new, jnp.broadcast_to(among.lookup(new), r.shape)
 
         def free() -> tuple[Array, Array]:
             # Known rows were picked for their class, so they say nothing about the others' mix.
-            others = jnp.maximum((own * (known < 0)) @ r + old_counts - r, 0)
-            return bias, jnp.log(others / prior.mix + prior.concentration)
+            others = among.lookup(among.counts(own * (known < 0), r) + old_counts) - r
+            shares = jnp.maximum(others, 0) / among.lookup(prior.mix)
+            return bias, jnp.log(shares + prior.concentration)
 
         bias, log_mix = lax.cond(jnp.isfinite(slack), held, free)
         log_posterior = jax.nn.log_softmax(logits + log_mix)
@@ -166,4 +185,8 @@ def adapt_field(
     steps, *_, moved, bound, found = lax.while_loop(going, step, start)
     status = jnp.where(moved > _SETTLED, Status.STEP_LIMIT, Status.OK)
     status = jnp.where(jnp.isfinite(bound), status, Status.NOT_FINITE).astype(jnp.int32)
-    return found, Info(steps, bound, status)
+    by_row = map(
+        among.widen, (found.log_posterior, found.log_likelihood, found.log_mix), (25, 250, 0)
+    )
+    log_posterior, likelihood, log_mix = by_row
+    return Adaptation(log_posterior, likelihood, log_mix, found.offsets), Info(steps, bound, status)

@@ -9,7 +9,7 @@ from jax import Array, lax
 from fieldjax._numerics import full_precision
 from fieldjax._pytree import Leaf, pytree
 from fieldjax._status import Info
-from fieldjax.style._adapt import adapt_field, log_likelihood
+from fieldjax.style._adapt import adapt_field, marginal_log_likelihood
 from fieldjax.style._anchor import Anchor
 from fieldjax.style._prior import StylePrior
 from fieldjax.style._views import Earlier, Reference, independence, view_maps
@@ -56,8 +56,7 @@ def _log_probabilities(*logits: Array) -> Array:
 def single_opinions(experts: Experts, x: Array) -> Array:
     """`Opinions.single`, which needs no field."""
     prior = experts.raw_prior
-    unknown_style = jnp.outer((prior.factors**2).sum(1), prior.spread)
-    marginal = log_likelihood(x @ prior.basis, prior.means, unknown_style)
+    marginal = marginal_log_likelihood(prior, x @ prior.basis)
     return _log_probabilities(experts.anchors[0](x), marginal, jnp.log(prior.mix))
 
 
@@ -113,7 +112,9 @@ def consult(
     free = _log_probabilities(experts.tempers[0] * likelihoods[0], log_mixes[0])
     in_views = jnp.zeros((2 * views, *free.shape[1:]), x.dtype)
     if held:
-        in_views = jnp.concatenate([jnp.maximum(posteriors[1:], -25), anchors])
+        # The posteriors again, but with known rows judged like all others.
+        logits = anchors + experts.tempers[1:, None, None] * likelihoods[1:] + log_mixes[1:]
+        in_views = jnp.concatenate([_log_probabilities(*logits), anchors])
     fullness = jnp.clip(2.5 * size / classes - 1.25, 0, 1)
     summary = Info(info.steps.max(), info.objective[0], info.status.max())
     return Opinions(single, free, in_views, cues, size, fullness), summary, own

@@ -34,7 +34,6 @@ def open_stream(model: StyleModel) -> StreamState:
     return StreamState(rows, weights, jnp.full(window, -1, jnp.int32), members, earlier)
 
 
-@jax.jit
 @full_precision
 def advance(
     model: StyleModel, state: StreamState, rows: Array, known: Array, count: Array, forget: Array

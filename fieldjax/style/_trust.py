@@ -70,7 +70,6 @@ def cautious_trust(views: int) -> Trust:
     )
 
 
-@jax.jit
 @full_precision
 def fit_trust(opinions: Opinions, regimes: Array, fields: Array, declared: Array) -> Trust:
     """Minimises the log loss on rehearsed rows, with a surcharge on any regime that is harmed.

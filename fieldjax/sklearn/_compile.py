@@ -1,0 +1,25 @@
+"""Cheaper compilation for programs that are long, and run for less time than they compile."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+# On a CPU these halve the time to compile, and the programs run no slower.
+_OPTIONS = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+if jax.__version_info__ < (0, 11):  # later versions lack the option
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
+
+
+def lean_jit(function: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
+    """`jax.jit`, with those options wherever they apply: on a CPU, outside any other `jit`."""
+    plain = jax.jit(function, **settings)
+    lean = jax.jit(function, compiler_options=_OPTIONS, **settings)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        nested = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args))
+        return (plain if nested or jax.default_backend() != "cpu" else lean)(*args)
+
+    return call

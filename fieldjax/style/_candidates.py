@@ -1,0 +1,88 @@
+"""The classes that a row may have: all of them or, where they are many, a shortlist.
+
+Arrays by row are [rows, candidates]. Both kinds have the same methods.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+MANY_CLASSES, _SHORTLIST = 256, 48
+
+
+class AllClasses:
+    def lookup(self, by_class: Array) -> Array:
+        return by_class
+
+    def classes(self, places: Array) -> Array:
+        return places
+
+    def narrow(self, by_row: Array) -> Array:
+        return by_row
+
+    def widen(self, by_row: Array, gap: float) -> Array:
+        return by_row
+
+    def mix(self, members: Array, by_class: Array) -> Array:
+        return members @ by_class
+
+    def counts(self, weights: Array, members: Array) -> Array:
+        return weights @ members
+
+    def sums(self, members: Array, z: Array) -> Array:
+        return members.T @ z
+
+    def squares(self, z: Array, centres: Array, precision: Array) -> Array:
+        squares = jnp.hstack([z**2, -2 * z]) @ jnp.hstack([precision, precision * centres]).T
+        return jnp.maximum(squares + jnp.einsum("cd,cd->c", precision, centres**2), 0)
+
+
+class Shortlist(NamedTuple):
+    lists: Array  # [rows, candidates] class numbers
+    n_classes: int
+
+    @classmethod
+    def of(cls, scores: Array) -> "Shortlist":
+        return cls(lax.top_k(scores, _SHORTLIST)[1], scores.shape[1])
+
+    def lookup(self, by_class: Array) -> Array:
+        """Each candidate's value."""
+        return by_class[self.lists]
+
+    def classes(self, places: Array) -> Array:
+        """The class at one place of each row's list."""
+        return self.lists[jnp.arange(len(places)), places]
+
+    def narrow(self, by_row: Array) -> Array:
+        """From [rows, classes]."""
+        return jnp.take_along_axis(by_row, self.lists, 1)
+
+    def widen(self, by_row: Array, gap: float) -> Array:
+        """To [rows, classes], with the classes off a list `gap` below its last."""
+        rest = jnp.repeat(by_row.min(1, keepdims=True) - gap, self.n_classes, 1)
+        return rest.at[jnp.arange(len(rest))[:, None], self.lists].set(by_row)
+
+    def mix(self, members: Array, by_class: Array) -> Array:
+        """Each row's mean of a value for each class."""
+        return jnp.einsum("nk,nk->n", members, by_class[self.lists])
+
+    def counts(self, weights: Array, members: Array) -> Array:
+        """The weight of each class."""
+        empty = jnp.zeros(self.n_classes, members.dtype)
+        return empty.at[self.lists].add(weights[:, None] * members)
+
+    def sums(self, members: Array, z: Array) -> Array:
+        """The weighted sum of each class's rows."""
+
+        def add(k: int, sums: Array) -> Array:
+            return sums.at[self.lists[:, k]].add(members[:, k, None] * z)
+
+        return lax.fori_loop(0, _SHORTLIST, add, jnp.zeros((self.n_classes, z.shape[1]), z.dtype))
+
+    def squares(self, z: Array, centres: Array, precision: Array) -> Array:
+        """Squared distances to the candidates' centres."""
+        return lax.map(lambda c: ((z - centres[c]) ** 2 * precision[c]).sum(1), self.lists.T).T
+
+
+Candidates = AllClasses | Shortlist
