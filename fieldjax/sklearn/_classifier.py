@@ -42,7 +42,7 @@ def _rows(model: StyleModel, output: str, x: Array) -> Array:
 
 @functools.partial(lean_jit, static_argnames="output")
 def _fields(model: StyleModel, means: Array, output: str, rows: tuple, weights: Array) -> tuple:
-    def one_field(weights: Array, x: Array, known: Array, *columns: Array) -> tuple:
+    def one_field(weights: Array, x: Array, known: Array | None, *columns: Array) -> tuple:
         verdict, prior = classify_field(model, x, weights, known), model.experts.raw_prior
         about = {"status": verdict.info.status}
         if output == "rows":
@@ -162,7 +162,7 @@ class FieldClassifier(FieldEstimator):
     def _by_field(self, x: np.ndarray, fields: Fields, known: np.ndarray, output: str) -> tuple:
         rows = (
             self.model_.embedding(x),
-            known,
+            known if (known >= 0).any() else None,
             *([self.model_.embedding.scores(x)] * (output == "rows")),
         )
         run = functools.partial(_fields, *jax.device_put((self.model_, self._class_means)), output)

@@ -39,6 +39,11 @@ class _State(NamedTuple):
     found: Adaptation
 
 
+def classes_in(mix: Array) -> Array:
+    """How many classes have a share. A declared mix may leave some out."""
+    return (mix > 1e-8).sum().astype(mix.dtype)
+
+
 def log_likelihood(z: Array, centres: Array, variances: Array) -> Array:
     """Student's t around centres that are uncertain by `variances`, as [rows, classes]."""
     return _student(*_distances(AllClasses(), z, centres, variances), z.shape[1])
@@ -128,7 +133,8 @@ def adapt_field(
     old_counts, old_sums = earlier or (jnp.zeros_like(prior.mix), jnp.zeros_like(prior.means))
     size = own.sum() + old_counts.sum()
     wanted = (weights.sum() + old_counts.sum()) * prior.mix + 1e-12
-    loosened = 3 * jnp.maximum(1 - size / classes, 0) ** 2 + slack  # few rows cannot show a mix
+    # Few rows cannot show a mix.
+    loosened = 3 * jnp.maximum(1 - size / classes_in(prior.mix), 0) ** 2 + slack
 
     def step(state: _State) -> _State:
         steps, r, typical, bias = state[:4]

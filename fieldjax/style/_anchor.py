@@ -13,7 +13,7 @@ from fieldjax.field._mqdf import Mqdf
 _RIDGE = 0.03
 
 
-def _matern(z: Array, centres: Array) -> Array:
+def matern(z: Array, centres: Array) -> Array:
     """Matérn 3/2. Its heavy tail still tells classes apart on rows that a style has moved."""
     squares = (z**2).sum(1)[:, None] + (centres**2).sum(1) - 2 * z @ centres.T
     distance = jnp.sqrt(jnp.maximum(squares, 0))
@@ -30,7 +30,7 @@ class KernelRidge:
     def log_density(self, z: Array) -> Array:
         """Scores [rows, classes], which a temperature turns into log probabilities."""
         size = max(CHUNK // len(self.centres), 64)
-        return map_chunks(lambda z: _matern(z, self.centres) @ self.coefficients, z, size)
+        return map_chunks(lambda z: matern(z, self.centres) @ self.coefficients, z, size)
 
 
 @functools.partial(jax.jit, static_argnames="classes")
@@ -39,7 +39,7 @@ def fit_kernel_ridge(z: Array, y: Array, weights: Array, classes: int) -> Kernel
     """Every row of weight 1 becomes a centre. Those of weight 0 get no coefficient."""
     targets = jax.nn.one_hot(y, classes, dtype=z.dtype)
     targets = weights[:, None] * (targets - weights @ targets / weights.sum())
-    gram = _matern(z, z) * jnp.outer(weights, weights) + _RIDGE * jnp.eye(len(z), dtype=z.dtype)
+    gram = matern(z, z) * jnp.outer(weights, weights) + _RIDGE * jnp.eye(len(z), dtype=z.dtype)
     root = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
     return KernelRidge(z, jax.scipy.linalg.cho_solve((root, True), targets))
 

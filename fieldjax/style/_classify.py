@@ -10,6 +10,7 @@ from fieldjax._status import Info
 from fieldjax.style._adapt import log_likelihood
 from fieldjax.style._embedding import Embedding
 from fieldjax.style._experts import Experts, consult, single_opinions
+from fieldjax.style._known import corrected
 from fieldjax.style._prior import StylePrior, posterior
 from fieldjax.style._trust import Trust, belief, blend, single_rows
 from fieldjax.style._views import Earlier
@@ -51,15 +52,21 @@ def classify_rows(model: StyleModel, x: Array) -> Array:
 
 
 def classify_field(
-    model: StyleModel, x: Array, weights: Array, known: Array, earlier: Earlier | None = None
+    model: StyleModel, x: Array, weights: Array, known: Array | None, earlier: Earlier | None = None
 ) -> Verdict:
-    """Blends the experts' opinions on one field. `known` is -1 where the label is not."""
+    """Blends the experts' opinions on one field. `known` is -1 where the label is not.
+
+    With None in its place, the work on known labels is left out of the program.
+    """
+    labels = jnp.full(len(x), -1) if known is None else known
     earlier = earlier or model.experts.no_earlier_rows()
-    opinions, info, own = consult(model.experts, x, weights, known, earlier)
-    plain, adapts = single_rows(model.trust, opinions.single), model.adapts | (known >= 0).any()
+    opinions, info, own = consult(model.experts, x, weights, labels, earlier)
+    plain, adapts = single_rows(model.trust, opinions.single), model.adapts | (labels >= 0).any()
     found = jnp.where(adapts, blend(model.trust, opinions), plain)
-    given = 1e4 * (jax.nn.one_hot(known, found.shape[1], dtype=x.dtype) - 1)
-    found = jnp.where(known[:, None] < 0, found, given)
+    if known is not None:
+        found = corrected(found, x @ model.experts.raw_prior.basis, known, weights)
+        given = 1e4 * (jax.nn.one_hot(known, found.shape[1], dtype=x.dtype) - 1)
+        found = jnp.where(known[:, None] < 0, found, given)
     changed = ((weights > 0) & (argmax(found) != argmax(plain))).sum()
     return Verdict(found, own, changed, adapts * belief(model.trust, opinions), info)
 

@@ -9,7 +9,7 @@ from jax import Array, lax
 from fieldjax._numerics import full_precision
 from fieldjax._pytree import Leaf, pytree
 from fieldjax._status import Info
-from fieldjax.style._adapt import adapt_field, marginal_log_likelihood
+from fieldjax.style._adapt import adapt_field, classes_in, marginal_log_likelihood
 from fieldjax.style._anchor import Anchor
 from fieldjax.style._prior import StylePrior
 from fieldjax.style._views import Earlier, Reference, independence, view_maps
@@ -115,6 +115,6 @@ def consult(
         # The posteriors again, but with known rows judged like all others.
         logits = anchors + experts.tempers[1:, None, None] * likelihoods[1:] + log_mixes[1:]
         in_views = jnp.concatenate([_log_probabilities(*logits), anchors])
-    fullness = jnp.clip(2.5 * size / classes - 1.25, 0, 1)
+    fullness = jnp.clip(2.5 * size / classes_in(experts.mix) - 1.25, 0, 1)
     summary = Info(info.steps.max(), info.objective[0], info.status.max())
     return Opinions(single, free, in_views, cues, size, fullness), summary, own

@@ -65,14 +65,13 @@ def cautious_trust(views: int) -> Trust:
     """Where training starts, and what it falls back toward where there are few fields."""
     held = jnp.array([0.6 / views] * views + [0.3 / views] * views)
     single, free = jnp.array([0.9, 0.1, 0.0]), jnp.array([0.9, 0.05, 0.0, 0.3, 0.5])
-    return Trust(
-        single, free, held, jnp.array([0.0, 1.0] + [0.5] * (1 + views)), jnp.zeros(()), jnp.ones(())
-    )
+    gate = jnp.array([0.0, 1.0] + [0.5] * (1 + views))
+    return Trust(single, free, held, gate, jnp.zeros(()), jnp.full((), 2.0, gate.dtype))
 
 
 @full_precision
 def fit_trust(opinions: Opinions, regimes: Array, fields: Array, declared: Array) -> Trust:
-    """Minimises the log loss on rehearsed rows, with a surcharge on any regime that is harmed.
+    """Minimises log loss and error on rehearsed rows, with a surcharge on any harmed regime.
 
     Args:
       opinions: with cues and sizes for each row, and the row's true class first.
@@ -90,17 +89,27 @@ def fit_trust(opinions: Opinions, regimes: Array, fields: Array, declared: Array
         return jax.tree.map(lambda a, b: jnp.where(declared, a, b), opened, trust)
 
     def losses(log_probabilities: Array) -> Array:
+        """The log loss and a smooth error rate, as [2, regimes]."""
+        right, rival = log_probabilities[:, 0], log_probabilities[:, 1:].max(1)
         # Bounded, since a whole class that one field gets wrong must not decide everything.
-        return -regimes @ jnp.logaddexp(log_probabilities[:, 0], -6.0)
+        return (
+            jnp.stack([-jnp.logaddexp(right, -6.0), jax.nn.sigmoid(2 * (rival - right))])
+            @ regimes.T
+        )
 
     def loss(trust: Trust) -> Array:
         plain = losses(single_rows(trust, opinions.single))
         adapted, unit = losses(blend(jammed(trust), standard)), lax.stop_gradient(plain)
-        excess = (adapted - unit) / (unit.mean() + 0.02)
-        cost = jnp.array(_STAKES) @ (excess + _HARM * jax.nn.relu(excess))
+        excess = (adapted - unit) / (unit.mean(1, keepdims=True) + 0.02)
+        cost = (excess + _HARM * jax.nn.relu(excess)).sum(0) @ jnp.array(_STAKES)
         moves = jax.tree.map(lambda a, b: ((a - b) ** 2).sum(), trust, start)
         caution = (moves.single + moves.free + moves.held + 0.1 * moves.patience) / fields
-        return cost + 3 * plain[0] / (unit[0] + 0.02) + caution + 0.01 * (moves.gate + moves.bias)
+        return (
+            cost
+            + 3 * plain[0, 0] / (unit[0, 0] + 0.02)
+            + caution
+            + 0.01 * (moves.gate + moves.bias)
+        )
 
     optimiser = optax.adam(optax.cosine_decay_schedule(0.1, 150), b1=0.8, b2=0.95)
     pace = Trust(*map(jnp.asarray, (0.5, 0.5, 0.5, 2.0, 2.0, 1.0)))

@@ -6,6 +6,8 @@ from scipy.spatial.distance import cdist
 
 from fieldjax import Status, adapt_field, fit_style_prior
 from fieldjax.style._anchor import fit_kernel_ridge
+from fieldjax.style._candidates import AllClasses, Shortlist
+from fieldjax.style._known import corrected
 from fieldjax.style._prior import posterior
 from fieldjax.style._views import Earlier, Reference, independence, power, view_maps
 
@@ -118,3 +120,31 @@ def test_near_copies_share_one_vote(distinct):
     x = random.permutation(x + 0.02 * random.normal(size=x.shape))
     votes = independence(jax.numpy.asarray(x), jax.numpy.ones(len(x)), 0.7)
     assert votes.sum() == pytest.approx(distinct, rel=0.1)
+
+
+def test_a_shortlist_gives_what_all_classes_give():
+    random, dense = np.random.default_rng(0), AllClasses()
+    z, centres = (jax.numpy.asarray(random.normal(size=(n, 3))) for n in (20, 60))
+    short = Shortlist.of(-cdist(z, centres))
+    members, weights = jax.numpy.asarray(random.random((20, 48))), random.random(20)
+    wide = np.maximum(short.widen(members, 2), 0)
+    assert ((wide == 0) == (cdist(z, centres).argsort().argsort() >= 48)).all()
+    for name, ours, expected in (
+        ("counts", (weights, members), (weights, wide)),
+        ("sums", (members, z), (wide, z)),
+        ("mix", (members, centres[:, 0]), (wide, centres[:, 0])),
+    ):
+        found = getattr(short, name)(*ours)
+        np.testing.assert_allclose(found, getattr(dense, name)(*expected), atol=1e-5)
+    squares = short.squares(z, centres, 0 * centres + 1)
+    np.testing.assert_allclose(squares, short.narrow(cdist(z, centres) ** 2), atol=1e-4)
+
+
+def test_known_labels_correct_their_neighbours_but_controls_pull_nothing():
+    y = np.arange(60) % 3
+    z = 20 * np.eye(3)[y] + 0.3 * np.random.default_rng(0).normal(size=(60, 3))
+    swapped = np.log(0.1 + 0.7 * np.eye(3)[[1, 0, 2]][y])
+    some, controls = np.where(np.arange(60) < 12, y, -1), np.where(y == 0, 0, -1)
+    correct = jax.jit(corrected)
+    np.testing.assert_array_equal(correct(swapped, z, some, np.ones(60)).argmax(1), y)
+    np.testing.assert_allclose(correct(swapped, z, controls, np.ones(60)), swapped, atol=1e-5)
