@@ -1,5 +1,8 @@
+import atexit
 import os
+import tempfile
 from importlib import metadata, resources
+from pathlib import Path
 from types import SimpleNamespace
 
 import hypothesis
@@ -11,11 +14,27 @@ _FLAGS = ["--xla_backend_optimization_level=0"]
 if metadata.version("jaxlib").startswith("0.10."):
     _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
+# One run's workers, and the programs that they start, share what they compile.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _CACHE = tempfile.TemporaryDirectory()
+    atexit.register(_CACHE.cleanup)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=15, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_to_compile():
+    """Each compiled program holds memory maps, and Linux lets a process have 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        import jax  # after the flags above
+
+        jax.clear_caches()
 
 
 @pytest.fixture(scope="session")

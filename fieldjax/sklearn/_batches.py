@@ -111,8 +111,8 @@ def map_rows(
     """
     n = len(jax.tree.leaves(rows)[0])
     function, count = split_among(own_devices(), function), max(len(own_devices()), 1)
-    each = _power_of_two(max(n / count, 16))
-    if each in (32, 128, 512):  # small calls are cheap, and not worth a shape for each doubling
+    each = _power_of_two(max(n / count, 64))
+    if each in (128, 512):  # small calls are cheap, and not worth a shape for each doubling
         each *= 2
     size = count * min(each, max(CHUNK // _power_of_two(width), 256))
 

@@ -1,5 +1,6 @@
 """The estimator to recommend."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -101,10 +102,12 @@ class FieldClassifier(FieldEstimator):
             parts = np.random.default_rng(0).permutation(len(y)) % 4
             fields = Fields(np.unique(parts), parts)
         views = 3 if several and mix is None and classes < MANY_CLASSES else 1
-        trainer = Trainer(embedding(x), y, fields, views, mix)
+        trainer = Trainer(embedding(x), y, fields, views)
         lessons = rehearse(trainer, declared, several)
         experts = trainer.fit(np.ones(len(y), bool), final=True)
         experts, trust = calibrated(experts, lessons.temperatures, lessons.tempers), lessons.trust
+        if mix is not None:  # only now, because the rehearsed fields have the training mix
+            experts = dataclasses.replace(experts, mix=np.maximum(mix, 1e-9).astype(np.float32))
         # A declared mix is knowledge that the training fields need not confirm.
         self.adapts_ = mix is not None or lessons.helps
         self.validation_ = lessons.errors

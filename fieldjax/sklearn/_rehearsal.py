@@ -20,8 +20,8 @@ from fieldjax.style._trust import REGIMES, Trust, blend, cautious_trust, fit_tru
 
 _TEMPERS = 0.15, 0.4, 1.0
 _FOLDS = 5
-_FIELDS = {"whole": 48, "half": 12, "skewed": 32, "one class": 24, "tiny": 48}  # at most
-_ROWS = {"whole": 6144, "half": 2048, "skewed": 4096, "one class": 2048, "tiny": 512}
+_FIELDS = dict(zip(REGIMES, (48, 12, 28, 16, 20, 40), strict=True))  # at most
+_ROWS = dict(zip(REGIMES, (6144, 2048, 3072, 2048, 2048, 512), strict=True))
 _RIVALS = 7  # classes kept beside the true one
 _fit_trust = lean_jit(fit_trust)
 
@@ -46,9 +46,14 @@ class Lessons:
     helps: bool
 
 
-def _cut(regime: str, rows: np.ndarray, y: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _cut(
+    regime: str, rows: np.ndarray, trainer: Trainer, random: np.random.Generator
+) -> np.ndarray:
     """A field of the given regime, from a whole one."""
-    labels = y[rows]
+    labels = trainer.y[rows]
+    if regime == "similar classes":  # these are the easiest to mistake for a style
+        apart = ((trainer.means - trainer.means[random.choice(labels)]) ** 2).sum(1)
+        return rows[apart[labels] <= np.quantile(apart, random.uniform(0.1, 0.5))]
     if regime == "half":
         return rows[random.random(len(rows)) < random.uniform(0.5, 0.9)]
     if regime == "skewed":
@@ -72,7 +77,7 @@ def _scenes(trainer: Trainer, folds: int, used: int, regimes: tuple[str, ...]) -
         spent = 0
         for k in range(min(_FIELDS[regime], len(wholes)) if regime == "whole" else _FIELDS[regime]):
             fold, whole = wholes[k % len(wholes)]
-            if len(rows := _cut(regime, whole, y, random)):
+            if len(rows := _cut(regime, whole, trainer, random)):
                 yield Scene(regime, fold, rows)
             spent += len(rows)
             if spent >= _ROWS[regime] and k >= used:
@@ -166,7 +171,7 @@ def rehearse(trainer: Trainer, declared: bool, real_fields: bool) -> Lessons:
     found = perform(tempers, scenes)
     # Thinning makes every uneven field a small one. Real ones may be large, so some pose as such.
     posing = [
-        s.regime == "one class" or (s.regime == "skewed" and k % 3 == 0)
+        s.regime == "one class" or (s.regime in ("skewed", "similar classes") and k % 3 == 0)
         for k, s in enumerate(scenes)
     ]
     found.cues[np.repeat(posing, [len(s.rows) for s in scenes]), 0] = 0

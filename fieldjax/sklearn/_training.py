@@ -58,11 +58,9 @@ def _in_views(reference: Reference, views: int, x: Array, weights: Array) -> tup
 class Trainer:
     """What all fits to one table share."""
 
-    def __init__(
-        self, x: np.ndarray, y: np.ndarray, fields: Fields, views: int, mix: np.ndarray | None
-    ) -> None:
+    def __init__(self, x: np.ndarray, y: np.ndarray, fields: Fields, views: int) -> None:
         self.x, self.y, self.fields, self.classes = x, y, fields, int(y.max()) + 1
-        random = np.random.default_rng(0)
+        self.means, random = group_means(x, y, self.classes), np.random.default_rng(0)
         covariance = _pooled_covariance(x, fields.of_row)
         copy_distance = np.float32(0.06 * np.trace(_pooled_covariance(x, y)) + 1e-4)
         colour, log_det = _power(covariance, covariance, 0.5)
@@ -80,9 +78,8 @@ class Trainer:
         self.n_fields = min(_rounded_up(len(fields.ids)) if len(fields.ids) > 16 else 16, most)
         cells = np.zeros((self.n_fields + 1, self.classes), np.float32)
         np.add.at(cells, (np.minimum(self.rank, self.n_fields), y), 1)
-        trained = cells.sum(0) / len(y)
-        self.mix = np.maximum(trained if mix is None else mix, 1e-9).astype(np.float32)
-        self.slack = np.float32(0.3 * min(float(jax.jit(dispersion)(cells[:-1], trained)), 1))
+        self.mix = cells.sum(0) / np.float32(len(y))
+        self.slack = np.float32(0.3 * min(float(jax.jit(dispersion)(cells[:-1], self.mix)), 1))
 
         # Centres are drawn by weight, after one row of each class.
         keys = random.exponential(size=len(y)) / self.independence

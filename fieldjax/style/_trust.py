@@ -11,8 +11,8 @@ from fieldjax._numerics import full_precision
 from fieldjax._pytree import pytree
 from fieldjax.style._experts import Opinions
 
-REGIMES = "whole", "half", "skewed", "one class", "tiny"
-_STAKES = 3.0, 1.0, 1.0, 0.5, 1.0
+REGIMES = "whole", "half", "skewed", "similar classes", "one class", "tiny"
+_STAKES = 3.0, 1.0, 1.0, 0.5, 0.5, 1.0
 _HARM = 4.0  # doing worse than single rows costs this many times more than doing better earns
 
 

@@ -30,12 +30,12 @@ def test_a_thousand_sizes_take_eight_shapes():
     assert len({shape for size in range(1, 1001) for shape in shapes_for([size])}) == 8
 
 
-def test_a_thousand_counts_of_single_rows_take_four_shapes():
+def test_a_thousand_counts_of_single_rows_take_three_shapes():
     shapes = set()
     for count in range(1, 1001):
         rows = map_rows(lambda rows: shapes.add(rows.shape) or rows, np.arange(count), width=16)
         np.testing.assert_array_equal(rows, np.arange(count))
-    assert len(shapes) == 4
+    assert len(shapes) == 3
 
 
 @pytest.mark.parametrize("sizes", [[300_000], [2100] * 100, [10] * 100_000, [33] * 6000])

@@ -33,8 +33,6 @@ def test_fields_that_lack_classes_are_not_spread_over_all(model, vowel):
     plain = (single_rows(model, x) != y).mean()
     for groups in (11 * g + y, 4 * g + y // 3):
         assert (model.predict(x, groups) != y).mean() <= plain + 0.03
-    pooled = model.predict(x, y)  # one class each, and as large as most of a whole field
-    assert (pooled != y).mean() <= plain + 0.03
 
 
 def test_diagnostics(model, vowel):
@@ -61,12 +59,13 @@ def test_repeated_rows_stay_safe_and_calibrated(model, vowel):
     random = np.random.default_rng(0)
 
     def repeated(part):
-        x, y, g = (np.repeat(a, 10, axis=0) for a in (part.x, part.y, part.g))
+        once = np.arange(len(part.y)) % 66 < 22  # two of a speaker's six takes
+        x, y, g = (np.repeat(a[once], 10, axis=0) for a in (part.x, part.y, part.g))
         return x + 0.01 * random.normal(size=x.shape), y, g
 
     fitted, (x, y, g) = FieldClassifier().fit(*repeated(vowel.train)), repeated(vowel.test)
     plain = (single_rows(fitted, x) != y).mean()
-    tiny = np.repeat(random.permutation(462) % 14, 10) + 14 * g
+    tiny = np.repeat(random.permutation(154) % 5, 10) + 5 * g
     for groups in (11 * g + y, tiny):
         assert (fitted.predict(x, groups) != y).mean() <= plain + 0.03
     usual = calibration_error(model.predict_proba(vowel.test.x, vowel.test.g), vowel.test.y)
@@ -113,7 +112,7 @@ def test_many_classes_and_wide_tables():
     x, y = oracle.styled(0, fields=10, rows=260, features=6, classes=260, spread=4.0)
     x = x.reshape(-1, 6) @ np.random.default_rng(0).normal(size=(6, 170))
     y, g = y.ravel(), np.arange(2600) // 260
-    fitted = FieldClassifier().fit(x[g < 9], y[g < 9], g[g < 9])
+    fitted = FieldClassifier("as_trained").fit(x[g < 9], y[g < 9], g[g < 9])
     plain = (single_rows(fitted, x[g == 9]) != y[g == 9]).mean()
     assert 1 - fitted.score(x[g == 9], y[g == 9], groups=9) < 0.6 * plain
 

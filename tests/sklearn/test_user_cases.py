@@ -141,7 +141,10 @@ def test_field_column_by_name_or_position(model, vowel):
 
 
 def test_scikit_learn_never_drops_the_fields_silently(model, vowel):
-    x, y, g, cv = vowel.train.x, vowel.train.y, vowel.train.g, GroupKFold(2)
+    x, y, g = vowel.train.x, vowel.train.y, vowel.train.g
+    if isinstance(model, FieldClassifier):  # this path rehearses whole fields only, so it is quick
+        model = FieldClassifier("as_trained").fit(x, y, g)
+    cv = GroupKFold(2)
     with pytest.warns(UserWarning, match="no groups"):
         cross_val_score(model, x, y, groups=g, cv=cv, params={"groups": g})
     table, carried = np.column_stack([x, g]), clone(model).set_params(field_column=-1)
