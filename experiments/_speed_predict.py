@@ -1,7 +1,6 @@
 """`FieldClassifier.predict` on the suite's whole fields, against a default SVC's `predict`."""
 
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from experiments._common import DATA_DIR
+from experiments._suite_parts import Fold, Rows, cache_folder
 from experiments._timing import Figures, Race, run_race, same_labels
-from fieldjax.sklearn import FieldClassifier
 
 
 def _race(path: Path) -> Race:
@@ -20,12 +19,13 @@ def _race(path: Path) -> Race:
     with np.load(path) as table:
         x, y, field, fold = (table[name] for name in ("x", "y", "field", "fold"))
     ours, theirs, truth = [], [], []
-    for test in (fold == k for k in range(fold.max() + 1)):
-        z = StandardScaler().fit(x[~test]).transform(x)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            ours.append(
-                (FieldClassifier().fit(x[~test], y[~test], field[~test]), x[test], field[test])
-            )
+    for k in range(fold.max() + 1):
+        test, kept = fold == k, cache_folder() / f"{path.stem}.{k}.fieldjax"
+        train, z = (
+            Rows(x[~test], y[~test], field[~test]),
+            StandardScaler().fit(x[~test]).transform(x),
+        )
+        ours.append((Fold(train, {}, np.random.default_rng(k), kept).model, x[test], field[test]))
         theirs.append((SVC().fit(z[~test], y[~test]), z[test]))
         truth.append(y[test])
 

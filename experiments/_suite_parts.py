@@ -15,11 +15,19 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fieldjax
+from experiments._common import OUT_DIR, SEED
 from experiments._suite_peers import predictions
 from fieldjax.sklearn import FieldClassifier
 
 REGIMES = "whole", "skewed", "one_class", "five_rows"
 Figures = Iterator[tuple[str, Any]]
+
+
+def cache_folder() -> Path:
+    """Where each part's figures and each fold's model are kept."""
+    folder = Path(OUT_DIR.value) / "suite" / f"seed{SEED.value}"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,8 +14,8 @@ import pandas as pd
 from absl import app, flags
 from tqdm import tqdm
 
-from experiments._common import OUT_DIR, QUICK, SEED, data_path, markdown_table, write_results
-from experiments._suite_parts import PARTS, REGIMES, Fold, Rows
+from experiments._common import QUICK, SEED, data_path, markdown_table, write_results
+from experiments._suite_parts import PARTS, REGIMES, Fold, Rows, cache_folder
 from fieldjax.io._atomic import replacing
 
 ONLY = flags.DEFINE_list("only", None, "The tables to run. Default: all in the suite folder.")
@@ -55,8 +55,7 @@ def has_one_mix(table: Table) -> bool:
 
 def measure(name: str, table: Table) -> dict[str, Table]:
     """Every figure's values for each part that is asked for or cached."""
-    folder = Path(OUT_DIR.value) / "suite" / f"seed{SEED.value}"
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = cache_folder()
     paths = {part: folder / f"{name}.{part}.npz" for part in PARTS}
     missing = [
         p for p in RUN.value if not paths[p].exists() and (p != "declared" or has_one_mix(table))

@@ -141,9 +141,10 @@ def test_a_stream_gains_and_resumes(model, vowel, tmp_path):
 
 
 def test_a_stream_forgets_an_old_style_in_constant_memory():
-    x, y = oracle.styled(3, fields=14, rows=800, spread=1.5)
+    # The vowels' shapes, which are compiled already.
+    x, y = oracle.styled(3, fields=13, rows=800, features=10, classes=11, spread=1.0)
     fitted = FieldClassifier().fit(
-        x[:12, :66].reshape(-1, 5), y[:12, :66].ravel(), np.arange(792) // 66
+        x[:8, :66].reshape(-1, 10), y[:8, :66].ravel(), np.arange(528) // 66
     )
     drifting, errors = np.vstack([x[12] + 1, x[12, :304] - 1]), []
     for forget in (0.0, 0.02):

@@ -50,14 +50,21 @@ def test_near_the_bayes_rule_with_calibrated_probabilities(estimator, tmp_path):
 
 
 @each_estimator
-@pytest.mark.parametrize("distance", [1e2, 1e6, 1e14])
-def test_a_far_row_takes_the_nearest_prototypes_class(estimator, distance):
+def test_a_far_row_takes_the_nearest_prototypes_class(estimator):
     model = clone(estimator).fit(3 * MEANS[Y] + X, Y)
-    assert np.isfinite(model.predict_proba(distance * MEANS)).all()
-    assert model.predict(distance * MEANS).tolist() == [0, 1, 2]
+    for distance in (1e2, 1e6, 1e14):
+        assert np.isfinite(model.predict_proba(distance * MEANS)).all()
+        assert model.predict(distance * MEANS).tolist() == [0, 1, 2]
 
 
-@each_estimator
+@pytest.mark.parametrize("estimator", ESTIMATORS[1:], ids=["uniform", "mrf"])
+def test_the_papers_rules_stay_finite_on_awkward_columns(estimator):
+    def spoil(x):
+        return np.column_stack([1e9 * x[:, 0], x[:, 0], x[:, 1].round() + 1e9, np.full(len(x), 7)])
+
+    assert np.isfinite(clone(estimator).fit(spoil(X), Y).predict_proba(spoil(NEW))).all()
+
+
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -69,11 +76,10 @@ def test_a_far_row_takes_the_nearest_prototypes_class(estimator, distance):
     ],
     ids=["units", "offset", "constant", "collinear", "ties"],
 )
-def test_awkward_columns(estimator, spoil):
-    model = clone(estimator).fit(spoil(X), Y)
+def test_awkward_columns_cost_nothing(spoil):
+    model = KernelCSC().fit(spoil(X), Y)
     assert np.isfinite(model.predict_proba(spoil(NEW))).all()
-    if estimator is ESTIMATORS[0]:
-        assert model.score(spoil(NEW), TRUTH) > BAYES - 0.04
+    assert model.score(spoil(NEW), TRUTH) > BAYES - 0.04
 
 
 @each_estimator
