@@ -27,9 +27,8 @@ import fieldjax
 from experiments import _casia, _fields
 from experiments._common import OUT_DIR, QUICK, SEED, data_path, markdown_table, write_results
 from experiments._fields import Method, Rows
-from fieldjax._progress import progress, showing_progress
+from fieldjax._progress import showing_progress
 from fieldjax.io._atomic import replacing
-from fieldjax.sklearn import FieldClassifier
 
 STEPS = flags.DEFINE_string("steps", "", "Run only the steps whose names match this pattern.")
 
@@ -126,28 +125,12 @@ class Run:
 
     def score(self, protocol: str, method: Method) -> dict[str, Any]:
         train, test = self.split(protocol)
-        if isinstance(method.estimator, FieldClassifier):
-            return self._score_in_parts(f"{protocol} {method.name}", method.estimator, train, test)
         held_out = [np.random.default_rng(self.seed).permutation(np.unique(train.field))[:4]]
         method = method.untuned() if self.quick else method
         result, model = _fields.run_method(method, train, test, held_out)
         if method.name in CHECKED:
             fieldjax.save(model, self.path(f"{protocol} {method.name}", ".fieldjax"))
         return result
-
-    def _score_in_parts(self, name: str, estimator: Any, train: Rows, test: Rows) -> dict[str, Any]:
-        """For a slow method: keeps the model, and the labels of each pair of writers."""
-        if not (path := self.path(name, ".fieldjax")).exists():
-            fieldjax.save(estimator.fit(train.x, train.y, train.field), path)
-        model, labels = fieldjax.load(path), np.empty_like(test.y)
-
-        def predict(rows: np.ndarray) -> dict[str, np.ndarray]:
-            return {"labels": model.predict(test.x[rows], test.field[rows])}
-
-        for pair in progress(np.unique(test.field).reshape(-1, 2), "Writers"):
-            rows, path = np.isin(test.field, pair), self.path(f"{name} {pair[0]}", ".npz")
-            labels[rows] = _casia.cached(path, functools.partial(predict, rows))["labels"]
-        return _fields.result_of(labels, test, {})
 
     def check(self, protocol: str, name: str, part: int) -> dict[str, Any]:
         """Compares the shortlist with the exact rule on one part of the checked test rows."""
