@@ -127,7 +127,7 @@ def known(fold: Fold) -> Figures:
     given = np.zeros(len(test.y), bool)
     for rows in test.each_field():
         given[fold.random.choice(rows, max(round(len(rows) / 10), 1), replace=False)] = True
-    labels = fold.model.predict(test.x, test.field, known=np.where(given, test.y, None))
+    labels = fold.model.predict(test.x, test.field, known=np.where(given, test.y, np.array(None)))
     yield "with", (labels != test.y)[~given]
     yield "without", fold.wrong(fold.model)[~given]
 

@@ -77,5 +77,5 @@ def stream_step(
     x = model.embedding(jnp.asarray(rows))
     chex.assert_axis_dimension_lteq(x, 0, len(state.rows))
     known = jnp.full(len(x), -1, jnp.int32) if known is None else jnp.asarray(known, jnp.int32)
-    state, found = advance(model, state, x, known, len(x), forget)
+    state, found = advance(model, state, x, known, jnp.asarray(len(x)), jnp.asarray(forget))
     return state, argmax(found)
