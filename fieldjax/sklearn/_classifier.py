@@ -163,6 +163,9 @@ class FieldClassifier(FieldEstimator):
         return map_rows(classify, self.model_.embedding(x), max(self._class_means.shape))
 
     def _by_field(self, x: np.ndarray, fields: Fields, known: np.ndarray, output: str) -> tuple:
+        # Rounding can tip a near tie, so rows go in an order that depends on their values alone.
+        order = np.argsort(np.ascontiguousarray(x).view(np.uint32).sum(1), kind="stable")
+        x, known, fields = x[order], known[order], Fields(fields.ids, fields.of_row[order])
         rows = (
             self.model_.embedding(x),
             known if (known >= 0).any() else None,
@@ -174,7 +177,9 @@ class FieldClassifier(FieldEstimator):
         )
         # Soft labels that still drift a little at the last step are no cause for a warning.
         report_statuses(about["status"] * (about["status"] != Status.STEP_LIMIT), fields.ids)
-        return result, about
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        return jax.tree.map(lambda a: a[back], result), about
 
     def diagnose(self, X: Any, groups: Any = None, known: Any = None) -> pd.DataFrame:
         """One line for each field of X.

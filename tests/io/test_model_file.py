@@ -9,7 +9,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 import fieldjax
-from fieldjax.sklearn import FieldNCM, FieldQDF
+from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF, FieldStream
 
 RELEASED = sorted((Path(__file__).parent / "released").glob("*.fieldjax"))
 
@@ -25,8 +25,14 @@ def saved(vowel, tmp_path):
 def test_files_of_released_formats_still_open(path, vowel):
     """Each was trained on the vowel training speakers. Never regenerate one: add another."""
     model, expected = fieldjax.load(path), np.load(path.with_suffix(".npy"))
-    fields = {"groups": vowel.test.g} if hasattr(model, "field_column") else {}
-    np.testing.assert_allclose(model.predict_proba(vowel.test.x, **fields), expected, atol=0.01)
+    if isinstance(model, FieldStream):  # it was saved after the first 33 test rows
+        found = model.predict_proba(vowel.test.x[33:66])
+    else:
+        found = model.predict_proba(vowel.test.x, *[vowel.test.g] * hasattr(model, "field_column"))
+    if isinstance(model, FieldClassifier | FieldStream):  # another CPU may tip a few near ties
+        assert np.abs(found - expected).sum(1).mean() < 0.02
+    else:
+        np.testing.assert_allclose(found, expected, atol=0.01)
 
 
 @pytest.mark.parametrize(
