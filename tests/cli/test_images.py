@@ -49,7 +49,7 @@ def test_evaluate(capsys, folder):
 
 
 def test_a_model_remembers_its_cues(capsys):
-    assert run(["fit", "train", "--model=sgmrf", "--cues=colour", "--out=colours"]) == 0
+    assert run(["fit", "train", "--cues=colour", "--out=colours"]) == 0
     assert fieldjax.load("colours").n_features_in_ == 216
     assert run(["predict", "colours", "new/deeper/NA/0.png"]) == 0
     assert capsys.readouterr().out == "file,prediction\n0.png,NA\n"

@@ -66,7 +66,7 @@ def four_devices():
         with compilations() as compiled:
             summary(models["ncm"]), kernel.predict_proba(x)
         results["compiled again"] = len(compiled)
-        results["devices of rows"] = map_rows(device_number, np.zeros(64), 1)
+        results["devices of rows"] = map_rows(device_number, np.zeros(256), 1)
         results["devices of fields"] = map_fields(
             lambda x, _: (x, device_number(x[:, 0])),
             Fields(np.arange(8), np.arange(64) % 8),

@@ -54,7 +54,7 @@ def test_four_devices(alone, tmp_path):
     assert_same_models(results, alone)
     np.testing.assert_allclose(results["kernel"], results["kernel alone"], atol=1e-5)
     assert results["compiled again"] == 0
-    np.testing.assert_array_equal(results["devices of rows"], np.arange(64) // 16)
+    np.testing.assert_array_equal(results["devices of rows"], np.arange(256) // 64)
     np.testing.assert_array_equal(results["devices of fields"], np.arange(8) // 2)
 
 

@@ -13,7 +13,7 @@ def test_quick_mode_resumes(tmp_path):
         subprocess.run([*command, *flags], check=True, cwd=Path(__file__).parents[2])
         return json.loads((tmp_path / "suite.json").read_text())["quick"]
 
-    first, figures = launch("--parts=peers"), launch()
+    first, figures = launch("--parts=peers"), launch("--parts=default,known,transform,peers")
     assert figures["peers/seconds"] == first["peers/seconds"]
     assert figures["default/whole"] < figures["default/single rows"]
     assert figures["transform/cleaned"] < figures["transform/raw"]

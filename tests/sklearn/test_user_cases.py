@@ -1,9 +1,7 @@
 """Inputs on which such libraries tend to fail, for every field estimator."""
 
-import contextlib
 import pickle
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 
+from experiments._timing import compilations
 from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF
 
 ESTIMATORS = {
@@ -25,21 +24,6 @@ ESTIMATORS = {
 @pytest.fixture(scope="module", params=ESTIMATORS)
 def model(request, vowel):
     return clone(ESTIMATORS[request.param]).fit(vowel.train.x, vowel.train.y, vowel.train.g)
-
-
-@contextlib.contextmanager
-def compilations():
-    events = []
-
-    def listen(event, *_, **__):
-        if event.endswith("backend_compile_duration"):
-            events.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield events
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def test_predict_keeps_no_state_and_ids_mean_only_grouping(model, vowel):
@@ -144,11 +128,10 @@ def test_field_column_by_name_or_position(model, vowel):
     np.testing.assert_array_equal(placed.predict(test.to_numpy()), expected)
 
 
-def test_scikit_learn_never_drops_the_fields_silently(model, vowel):
-    x, y, g = vowel.train.x, vowel.train.y, vowel.train.g
-    if isinstance(model, FieldClassifier):  # this path rehearses whole fields only, so it is quick
-        model = FieldClassifier("as_trained").fit(x, y, g)
-    cv = GroupKFold(2)
+def test_scikit_learn_never_drops_the_fields_silently(vowel):
+    """The estimators share this code, so the quickest stands for all."""
+    x, y, g, cv = vowel.train.x, vowel.train.y, vowel.train.g, GroupKFold(2)
+    model = clone(ESTIMATORS["ncm"]).fit(x, y, g)
     with pytest.warns(UserWarning, match="no groups"):
         cross_val_score(model, x, y, groups=g, cv=cv, params={"groups": g})
     table, carried = np.column_stack([x, g]), clone(model).set_params(field_column=-1)
@@ -198,9 +181,10 @@ def test_transform_in_a_pipeline(model, vowel):
     assert pipeline.score(test, vowel.test.y) > raw.score(vowel.test.x, vowel.test.y)
 
 
-def test_a_thousand_sizes_compile_a_dozen_times_at_most(model, vowel):
+def test_the_sizes_of_one_bucket_share_a_compilation(model, vowel):
+    """`test_batches.py` shows that a thousand sizes fall into eight buckets."""
     x = np.tile(vowel.test.x, (3, 1))
     with compilations() as events:
-        for size in range(1, 1001, 37):
+        for size in range(513, 1025, 73):
             model.predict(x[:size], 0)
-    assert 0 < len(events) <= 12
+    assert len(events) == 1
