@@ -8,7 +8,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-MANY_CLASSES, _SHORTLIST = 256, 48
+MANY_CLASSES = 256  # from here on rows get shortlists, the anchor is MQDF, and there is one view
+_SHORTLIST = 48
 
 
 class AllClasses:
