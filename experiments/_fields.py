@@ -119,18 +119,14 @@ def run_method(
         settings = {k: v for k, v in settings.items() if k in ("n_axes", "smoothing")}
     if getattr(model, "snt", None) == "mahalanobis":
         del settings["delta"]
-    return result_of(_predict(model, test), test, settings), model
-
-
-def result_of(labels: np.ndarray, test: Rows, settings: dict[str, Any]) -> dict[str, Any]:
-    """The errors of predicted labels, overall and for each field."""
-    wrong = labels != test.y
-    return {
+    wrong = _predict(model, test) != test.y
+    result = {
         "error": 100 * float(wrong.mean()),
         "wrong": int(wrong.sum()),
         "by_field": {str(f): 100 * wrong[test.field == f].mean() for f in np.unique(test.field)},
         "settings": settings,
     }
+    return result, model
 
 
 def run_methods(

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from experiments._common import DATA_DIR
-from experiments._suite_parts import Fold, Rows, cache_folder
+from experiments._suite_parts import Rows, cache_folder
 from experiments._timing import Figures, Race, run_race, same_labels
 
 
@@ -21,11 +21,9 @@ def _race(path: Path) -> Race:
     ours, theirs, truth = [], [], []
     for k in range(fold.max() + 1):
         test, kept = fold == k, cache_folder() / f"{path.stem}.{k}.fieldjax"
-        train, z = (
-            Rows(x[~test], y[~test], field[~test]),
-            StandardScaler().fit(x[~test]).transform(x),
-        )
-        ours.append((Fold(train, {}, np.random.default_rng(k), kept).model, x[test], field[test]))
+        model = Rows(x[~test], y[~test], field[~test]).default_model(kept)
+        ours.append((model, x[test], field[test]))
+        z = StandardScaler().fit(x[~test]).transform(x)
         theirs.append((SVC().fit(z[~test], y[~test]), z[test]))
         truth.append(y[test])
 

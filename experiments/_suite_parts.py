@@ -39,6 +39,16 @@ class Rows:
     def each_field(self) -> Iterator[np.ndarray]:
         return (np.flatnonzero(self.field == field) for field in np.unique(self.field))
 
+    def fit(self, **settings: Any) -> FieldClassifier:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return FieldClassifier(**settings).fit(self.x, self.y, self.field)
+
+    def default_model(self, file: Path) -> FieldClassifier:
+        """The model of these rows, which `file` keeps between runs."""
+        if not file.exists():
+            fieldjax.save(self.fit(), file)
+        return fieldjax.load(file)
+
 
 @dataclasses.dataclass
 class Fold:
@@ -49,16 +59,9 @@ class Fold:
     random: np.random.Generator
     model_file: Path
 
-    def fit(self, **settings: Any) -> FieldClassifier:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return FieldClassifier(**settings).fit(self.train.x, self.train.y, self.train.field)
-
     @functools.cached_property
     def model(self) -> FieldClassifier:
-        """The default model, which the parts share, also between runs."""
-        if not self.model_file.exists():
-            fieldjax.save(self.fit(), self.model_file)
-        return fieldjax.load(self.model_file)
+        return self.train.default_model(self.model_file)
 
     def wrong(self, model: Any, regime: str = "whole") -> np.ndarray:
         test = self.tests[regime]
@@ -82,7 +85,7 @@ def default(fold: Fold) -> Figures:
 
 
 def declared(fold: Fold) -> Figures:
-    yield "whole", fold.wrong(fold.fit(class_mix="as_trained"))
+    yield "whole", fold.wrong(fold.train.fit(class_mix="as_trained"))
 
 
 def peers(fold: Fold) -> Figures:

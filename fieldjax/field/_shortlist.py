@@ -5,6 +5,7 @@ from typing import Protocol
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from fieldjax._numerics import CHUNK, map_chunks
 from fieldjax._pytree import pytree
@@ -68,9 +69,9 @@ def _is_low(scores: Array) -> Array:
     return scores.argmax(1) >= TRACKED // 4
 
 
-def spread(scores: Array, classes: Array, n_classes: int) -> Array:
-    """[rows, n_classes], where all classes off a row's list share the density of its last."""
-    rest = scores.min(1, keepdims=True) - jnp.log(n_classes)
+def spread(scores: Array, classes: Array, n_classes: int, gap: ArrayLike) -> Array:
+    """[rows, n_classes], with the classes off a row's list `gap` below its last."""
+    rest = scores.min(1, keepdims=True) - gap
     rows = jnp.arange(len(scores))[:, None]
     return jnp.broadcast_to(rest, (len(scores), n_classes)).at[rows, classes].set(scores)
 

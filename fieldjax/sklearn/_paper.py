@@ -63,9 +63,9 @@ def _single_rows(
             return bdr(model, x, shortlist=shortlist)
         return vdr(model, voters, x, shortlist=shortlist)
     if shortlist and (voters is not None or isinstance(model, Mqdf)):
-        scores = spread(
-            *shortlisted(model, voters, x), jax.eval_shape(model.log_density, x).shape[1]
-        )
+        classes = jax.eval_shape(model.log_density, x).shape[1]
+        # All classes off a row's list share the density of its last.
+        scores = spread(*shortlisted(model, voters, x), classes, gap=np.log(classes))
     else:
         scores = model.log_density(x) if voters is None else voted_log_density(model, voters, x)
     return scores if output == "scores" else jax.nn.softmax(scores / temperature)

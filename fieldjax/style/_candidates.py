@@ -8,6 +8,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fieldjax.field._shortlist import spread
+
 MANY_CLASSES = 256  # from here on rows get shortlists, the anchor is MQDF, and there is one view
 _SHORTLIST = 48
 
@@ -61,8 +63,7 @@ class Shortlist(NamedTuple):
 
     def widen(self, by_row: Array, gap: float) -> Array:
         """To [rows, classes], with the classes off a list `gap` below its last."""
-        rest = jnp.repeat(by_row.min(1, keepdims=True) - gap, self.n_classes, 1)
-        return rest.at[jnp.arange(len(rest))[:, None], self.lists].set(by_row)
+        return spread(by_row, self.lists, self.n_classes, gap)
 
     def mix(self, members: Array, by_class: Array) -> Array:
         """Each row's mean of a value for each class."""

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from fieldjax._numerics import argmax, full_precision
 from fieldjax._pytree import Leaf, pytree
@@ -64,7 +64,8 @@ def classify_field(
     plain, adapts = single_rows(model.trust, opinions.single), model.adapts | (labels >= 0).any()
     found = jnp.where(adapts, blend(model.trust, opinions), plain)
     if known is not None:
-        found = corrected(found, x @ model.experts.raw_prior.basis, known, weights)
+        arguments = found, x @ model.experts.raw_prior.basis, known, weights
+        found = lax.cond((known >= 0).any(), corrected, lambda found, *_: found, *arguments)
         given = 1e4 * (jax.nn.one_hot(known, found.shape[1], dtype=x.dtype) - 1)
         found = jnp.where(known[:, None] < 0, found, given)
     changed = ((weights > 0) & (argmax(found) != argmax(plain))).sum()
