@@ -1,6 +1,7 @@
 """The entry point: help, exit codes, and one line for each warning or refusal."""
 
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -78,4 +79,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may lie outside the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     _cache_compilations()
-    sys.exit(run(sys.argv[1:]))
+    # Imports and tracing make a million objects that all stay alive. Searching them for cycles,
+    # on the way and again at exit, would take a fifth of a short command's time.
+    gc.set_threshold(50_000)
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)

@@ -1,16 +1,15 @@
 """Field-NCM's SNTs from each field's sums by class, which is all that its targets depend on.
 
-A round of FBM is then two matrix products for each field, and never touches the rows.
+A round of FBM is then two large matrix products, and never touches the rows.
 """
 
 from typing import cast
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import CHUNK
 from fieldjax._pytree import pytree
 from fieldjax.field._class_model import NearestMean
 from fieldjax.field._snt import Style, factor_field, style_of
@@ -21,7 +20,7 @@ class SummedFields:
     """Labelled fields, stacked on the first axis of each array."""
 
     counts: Array  # [fields, classes]
-    sums: Array  # [fields, classes, features], of the centred rows
+    sums: Array  # [fields, features, classes], of the centred rows
     scatter: Array  # [fields, features, features], of the centred rows
     mean: Array  # [fields, features]
     inverse: Array  # [fields, features, features]: P⁻¹ of eq. 24
@@ -40,7 +39,7 @@ class SummedFields:
 
     def _solve(self, targets: Array, residual: Array) -> tuple[Array, Array]:
         """D = A - I, and the product of the centred rows with the residuals s - x."""
-        cross = jnp.einsum("ce,fcd->fed", targets, self.sums).swapaxes(1, 2) - self.scatter
+        cross = self.sums @ targets - self.scatter
         return self.inverse @ cross + self.pull[:, :, None] * residual[:, None], cross
 
     def _squares(self, cross: Array, residual: Array) -> Array:
@@ -57,28 +56,14 @@ class SummedFields:
         """`model.sums` of the rows under their SNTs, and eq. 22 summed over fields."""
         targets, residual, spread = self._residuals(model)
         counts, origin = self.counts.sum(0), model.means[model.counts.argmax()]
-
-        def add(total: tuple[Array, Array], some: tuple[SummedFields, Array]) -> tuple:
-            fields, residual = some
-            change, cross = fields._solve(targets, residual)
-            shift = (1 - fields.freedom) * jnp.einsum("fd,fde->fe", fields.mean, change)
-            shift += fields.freedom * residual  # how far each field's mean moves
-            matrices = change + jnp.eye(len(origin), dtype=change.dtype)
-            sums = jnp.einsum("fcd,fde->ce", fields.sums, matrices)
-            gained = jnp.vdot(cross, change) + fields.counts.sum(1) @ (residual * shift).sum(1)
-            return (total[0] + sums, total[1] + fields._squares(cross, residual) - gained), shift
-
-        # Large fields go one at a time, so that their sums stay in cache between both products.
-        start = jnp.zeros_like(targets), spread
-        if self.sums[0].size < CHUNK // 16:
-            (moves, loss), shift = add(start, (self, residual))
-        else:
-            (moves, loss), shift = lax.scan(
-                lambda total, one: add(total, jax.tree.map(lambda a: a[None], one)),
-                start,
-                (self, residual),
-            )
-        moves += self.counts.T @ (self.mean - origin + shift.reshape(residual.shape))
+        change, cross = self._solve(targets, residual)
+        shift = (1 - self.freedom) * jnp.einsum("fd,fde->fe", self.mean, change)
+        shift += self.freedom * residual  # how far each field's mean moves
+        matrices = change + jnp.eye(len(origin), dtype=change.dtype)
+        moves = self.sums.reshape(-1, len(counts)).T @ matrices.reshape(-1, len(origin))
+        moves += self.counts.T @ (self.mean - origin + shift)
+        gained = jnp.vdot(cross, change) + self.counts.sum(1) @ (residual * shift).sum(1)
+        loss = spread + self._squares(cross, residual) - gained
         return (counts, moves - counts[:, None] * (model.means - origin)), loss / 2
 
     def styles(self, model: NearestMean, moved: Array) -> Style:
@@ -98,7 +83,7 @@ def sum_field(
     scaled = jnp.sqrt(weights)[:, None] * centred
     return SummedFields(
         counts=jax.ops.segment_sum(weights, y, classes),
-        sums=jax.ops.segment_sum(weights[:, None] * centred, y, classes),
+        sums=jax.ops.segment_sum(weights[:, None] * centred, y, classes).T,
         scatter=scaled.T @ scaled,
         mean=field.mean,
         inverse=cast(Array, field.inverse),

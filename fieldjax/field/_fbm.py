@@ -23,7 +23,10 @@ Buckets = ArrayLike | Sequence[ArrayLike]
 
 def _each_field(function: Callable[..., Any], like: Array, *fields: Any) -> Any:
     """`vmap` over fields shaped `like`, a few at a time so that they stay in cache."""
-    return map_chunks(lambda some: jax.vmap(function)(*some), fields, CHUNK // 4 // like[0].size)
+    count = CHUNK // 4 // like[0].size
+    if count <= 1:  # an axis for chunks would make XLA copy all the fields
+        return lax.map(lambda one: function(*one), fields)
+    return map_chunks(lambda some: jax.vmap(function)(*some), fields, count)
 
 
 def _add(parts: Sequence[Any]) -> Any:
