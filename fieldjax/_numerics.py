@@ -13,6 +13,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 CHUNK = 2**20  # numbers in one temporary array: enough for fast products, few enough for cache
+GROUP = 16  # scores that `top_k` passes over together
 
 
 def full_precision(function: Callable[P, R]) -> Callable[P, R]:
@@ -74,6 +75,21 @@ def argmax(scores: Array) -> Array:
     index = jnp.arange(scores.shape[-1], dtype=jnp.float32)
     is_best = scores >= scores.max(-1, keepdims=True)
     return jnp.where(is_best, index, index[-1]).min(-1).astype(jnp.int32)
+
+
+def top_k(scores: Array, k: int) -> tuple[Array, Array]:
+    """`lax.top_k` of each row, which is first cut to the k groups whose maxima are largest.
+
+    Those groups hold the answer, and XLA on CPU vectorises a maximum but not a selection. Only
+    long rows gain, whose length is a multiple of `GROUP`.
+    """
+    rows, length = scores.shape
+    if length % GROUP or length < 4 * GROUP * k:
+        return tuple(lax.top_k(scores, k))
+    _, groups = lax.top_k(scores.reshape(rows, GROUP, -1).max(1), k)
+    members = (groups[:, None] + jnp.arange(0, length, length // GROUP)[:, None]).reshape(rows, -1)
+    best, places = lax.top_k(jnp.take_along_axis(scores, members, 1, mode="promise_in_bounds"), k)
+    return best, jnp.take_along_axis(members, places, 1).astype(jnp.int32)
 
 
 def one_by_one_on_cpu(function: Callable[..., R]) -> Callable[..., R]:

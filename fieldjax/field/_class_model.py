@@ -5,10 +5,10 @@ from typing import Any, Protocol, Self
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import CHUNK, as_float, full_precision, map_chunks, sum_chunks
+from fieldjax._numerics import CHUNK, GROUP, as_float, full_precision, map_chunks, sum_chunks, top_k
 from fieldjax._pytree import pytree
 from fieldjax.field._snt import FactoredField, row_weights
 
@@ -56,21 +56,31 @@ class NearestMean:
         size = max(CHUNK // x.shape[1], n_classes)
         return model.refit(sum_chunks(model.sums, (x, y), weights, size))
 
+    def _centred(self, z: Array) -> tuple[Array, Array, Array]:
+        """z and the means about their centre, or an offset cancels in float32; and -|mean|² / 2."""
+        centre = self.counts @ self.means / self.counts.sum()
+        means = self.means - centre
+        return z - centre, means, jnp.where(self.counts > 0, -(means**2).sum(1) / 2, -jnp.inf)
+
     @full_precision
     def log_density(self, z: Array) -> Array:
-        centre = self.counts @ self.means / self.counts.sum()  # or an offset cancels in float32
-        z, means = z - centre, self.means - centre
-        bias = jnp.where(self.counts > 0, -(means**2).sum(1) / 2, -jnp.inf)
+        z, means, bias = self._centred(z)
         return z @ means.T + bias - (z**2).sum(1, keepdims=True) / 2
 
+    @full_precision
     def likeliest(self, z: Array, count: int) -> tuple[Array, Array]:
         """Log densities and class numbers, each [rows, count], the likeliest first."""
+        z, means, bias = self._centred(z)
+        # With the bias inside the product, no other pass writes the scores.
+        table = jnp.pad(jnp.vstack([means.T, bias]), ((0, 0), (0, -len(means) % GROUP)))
+        table = table.at[-1, len(means) :].set(-jnp.inf)
 
         def best(z: Array) -> tuple[Array, Array]:
-            scores, classes = lax.top_k(self.log_density(z), min(count, len(self.means)))
-            return scores, classes
+            scores = jnp.pad(z, ((0, 0), (0, 1)), constant_values=1) @ table
+            scores, classes = top_k(scores, min(count, len(means)))
+            return scores - (z**2).sum(1, keepdims=True) / 2, classes
 
-        return map_chunks(best, z, max(CHUNK // len(self.means), 64))
+        return map_chunks(best, z, max(CHUNK // len(means), 64))
 
     def log_density_among(self, z: Array, classes: Array) -> Array:
         """Of z [rows, versions, features] in classes [rows, k], as [rows, versions, k]."""

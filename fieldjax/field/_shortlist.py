@@ -45,23 +45,25 @@ class Shortlists:
 
     def follow(self, model: Shortlisting, z: Array, free: Array) -> tuple[Array, "Shortlists"]:
         """The best listed class of each row, now at z. Only `free` rows can raise doubt."""
-        classes = lax.cond(self.in_doubt, lambda: self._renew(model, z, free), lambda: self.classes)
-        scores = model.log_density_among(z[:, None], classes)[:, 0]
+        old = model.log_density_among(z[:, None], self.classes)[:, 0], self.classes
+        scores, classes = lax.cond(self.in_doubt, lambda: _renew(model, z, free, *old), lambda: old)
         return best_among(scores, classes), Shortlists(classes, (free & _is_low(scores)).any())
 
-    def _renew(self, model: Shortlisting, z: Array, free: Array) -> Array:
-        """Renews the most doubtful quarter, and all lists if the safer half of those had failed."""
-        scores = model.log_density_among(z[:, None], self.classes)[:, 0]
-        margin = jnp.where(_is_low(scores), 0, jnp.ptp(scores, 1))
-        count = max(len(z) // 4, min(len(z), 64))
-        _, rows = lax.top_k(jnp.where(free, -margin, -jnp.inf), count)
-        _, renewed = model.likeliest(z[rows], TRACKED)
-        failed = free[rows] & (renewed[:, :1] != self.classes[rows]).all(1)
-        return lax.cond(
-            failed[count // 2 :].any(),
-            lambda: model.likeliest(z, TRACKED)[1],
-            lambda: self.classes.at[rows].set(renewed),
-        )
+
+def _renew(
+    model: Shortlisting, z: Array, free: Array, scores: Array, classes: Array
+) -> tuple[Array, Array]:
+    """Renews the most doubtful quarter, and all lists if the safer half of those had failed."""
+    margin = jnp.where(_is_low(scores), 0, jnp.ptp(scores, 1))
+    count = max(len(z) // 4, min(len(z), 64))
+    _, rows = lax.top_k(jnp.where(free, -margin, -jnp.inf), count)
+    new_scores, renewed = model.likeliest(z[rows], TRACKED)
+    failed = free[rows] & (renewed[:, :1] != classes[rows]).all(1)
+    return lax.cond(
+        failed[count // 2 :].any(),
+        lambda: model.likeliest(z, TRACKED),
+        lambda: (scores.at[rows].set(new_scores), classes.at[rows].set(renewed)),
+    )
 
 
 def _is_low(scores: Array) -> Array:

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fieldjax import Mqdf, Status, bdr, fit_fbm, tbr, vdr
+from fieldjax import Mqdf, NearestMean, Status, bdr, fit_fbm, tbr, vdr
 from fieldjax.field._shortlist import map_by_class
 from tests import oracle
 
@@ -59,3 +59,15 @@ def test_shortlisted_rules_match_the_exact_ones(mqdf, quadratic):
 
     (_, styles), _ = fit_fbm(mqdf.centres, X[:-1], Y[:-1], beta=0.1, max_iter=1)
     assert (vdr(model, styles, NEW, shortlist=True) != vdr(model, styles, NEW)).sum() <= 2
+
+
+@pytest.mark.parametrize(("classes", "trained"), [(40, 40), (1031, 1031), (1031, 3)])
+def test_the_likeliest_classes_are_the_nearest(classes, trained):
+    means, z = np.split(np.random.default_rng(0).normal(size=(classes + 50, 3)), [classes])
+    counts = np.arange(classes) >= classes - trained
+    squares = np.where(counts, ((z[:, None] - means) ** 2).sum(2), np.inf)
+    model = NearestMean(means, counts.astype(float))
+    scores, found = jax.jit(NearestMean.likeliest, static_argnums=2)(model, z, 16)
+    np.testing.assert_allclose(-2 * scores, np.sort(squares)[:, :16], atol=1e-4)
+    np.testing.assert_allclose(-2 * scores, np.take_along_axis(squares, found, 1), atol=1e-4)
+    assert all(len(set(row)) == 16 for row in found.tolist())
