@@ -68,6 +68,15 @@ def sum_chunks(function: Callable[..., R], rows: Any, weights: Array, size: int)
     return lax.fori_loop(0, -(-n // size), lambda k, t: jax.tree.map(jnp.add, t, chunk(k)), zeros)
 
 
+def of_distances(function: Callable[[Array], Array], a: Array, b: Array) -> Array:
+    """An elementwise function of the distances between all rows of a and b."""
+    a = jnp.hstack([a, (a**2).sum(1, keepdims=True), jnp.ones_like(a[:, :1])])
+    b = jnp.hstack([-2 * b, jnp.ones_like(b[:, :1]), (b**2).sum(1, keepdims=True)])
+    # Only as a flat array does this get vectorised under `lean_jit`, which is 3 times as fast.
+    squares = lax.optimization_barrier((a @ b.T).ravel())
+    return function(jnp.sqrt(jnp.maximum(squares, 0))).reshape(len(a), len(b))
+
+
 def argmax(scores: Array) -> Array:
     """`jnp.argmax` over the last axis, as two plain reductions, which XLA vectorises on CPU."""
     if scores.shape[-1] < 64:  # too short for vectors to pay

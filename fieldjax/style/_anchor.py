@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fieldjax._numerics import CHUNK, full_precision, map_chunks
+from fieldjax._numerics import CHUNK, full_precision, map_chunks, of_distances
 from fieldjax._pytree import Leaf, pytree
 from fieldjax.field._mqdf import Mqdf
 
@@ -15,9 +15,7 @@ _RIDGE = 0.03
 
 def matern(z: Array, centres: Array) -> Array:
     """Matérn 3/2. Its heavy tail still tells classes apart on rows that a style has moved."""
-    squares = (z**2).sum(1)[:, None] + (centres**2).sum(1) - 2 * z @ centres.T
-    distance = jnp.sqrt(jnp.maximum(squares, 0))
-    return (1 + distance) * jnp.exp(-distance)
+    return of_distances(lambda distance: (1 + distance) * jnp.exp(-distance), z, centres)
 
 
 @pytree
@@ -29,8 +27,23 @@ class KernelRidge:
 
     def log_density(self, z: Array) -> Array:
         """Scores [rows, classes], which a temperature turns into log probabilities."""
-        size = max(CHUNK // len(self.centres), 64)
-        return map_chunks(lambda z: matern(z, self.centres) @ self.coefficients, z, size)
+        return _scores(self, z)
+
+
+@jax.custom_batching.custom_vmap
+@full_precision
+def _scores(model: KernelRidge, z: Array) -> Array:
+    size = max(CHUNK // len(model.centres), 64)
+    return map_chunks(lambda z: matern(z, model.centres) @ model.coefficients, z, size)
+
+
+@_scores.def_vmap
+def _scores_of_fields(_: int, batched: list, model: KernelRidge, z: Array) -> tuple[Array, bool]:
+    """Fields that share a model go as one table, or each chunk would grow with the batch."""
+    if any(jax.tree.leaves(batched[0])):
+        axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
+        return jax.vmap(_scores.fun, axes)(model, z), True
+    return _scores(model, z.reshape(-1, z.shape[2])).reshape(*z.shape[:2], -1), True
 
 
 @functools.partial(jax.jit, static_argnames="classes")

@@ -8,7 +8,7 @@ only for a field that has the training mix of classes.
 import jax.numpy as jnp
 from jax import Array
 
-from fieldjax._numerics import map_chunks
+from fieldjax._numerics import map_chunks, of_distances
 from fieldjax._pytree import Leaf, pytree
 from fieldjax.style._prior import eigh
 
@@ -80,9 +80,7 @@ def independence(x: Array, weights: Array, copy_distance: Array) -> Array:
     def copies(block: tuple[Array, Array]) -> Array:
         rows, weights = block
         rows = rows - weights @ rows / (weights.sum() + 1e-12)
-        lengths = (rows**2).sum(1)
-        squares = lengths[:, None] + lengths - 2 * rows @ rows.T
-        return jnp.exp(-((squares / copy_distance) ** 2)) @ weights
+        return of_distances(lambda d: jnp.exp(-((d**2 / copy_distance) ** 2)), rows, rows) @ weights
 
     found = map_chunks(copies, (x[order], weights[order]), size)
     return jnp.zeros_like(weights).at[order].set(1 / jnp.maximum(found, 1))
