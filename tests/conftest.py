@@ -1,4 +1,5 @@
 import atexit
+import gc
 import os
 import tempfile
 from importlib import metadata, resources
@@ -21,6 +22,8 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     atexit.register(_CACHE.cleanup)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
+
+gc.set_threshold(50_000)  # tracing makes many objects, and the default would keep searching them
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=15, database=None

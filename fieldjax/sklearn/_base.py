@@ -25,7 +25,6 @@ from fieldjax.sklearn._validation import (
 )
 
 Output = Literal["labels", "probabilities", "rows"]
-_COPIES_TO_ADAPT = 10  # about how many times `_apply` holds the largest field
 
 
 class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -56,6 +55,10 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _numbers_to_fit(self, rows: int, features: int, classes: int, fields: int) -> int:
         """About how many floats `_fit` holds at once."""
         return 4 * (rows + classes) * features
+
+    def _numbers_to_adapt(self, features: int) -> int:
+        """About how many floats `_apply` holds for each row of the largest field."""
+        return 10 * features
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Learns from labelled rows. `groups` holds each row's field id, or one id for all."""
@@ -128,12 +131,15 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         if output == "probabilities":
             check_probabilities_fit(len(x), len(self.classes_))
         if fields and self._uses_fields(training=False):
-            check_memory(
-                f"Adapting to a field of {fields.sizes.max():,} rows",
-                _float_size(x) * float(fields.sizes.max()) * _COPIES_TO_ADAPT * x.shape[1],
-                "Split it into several fields.",
-            )
+            self._check_fields_fit(x, fields)
         return self._finish(self._apply(x, fields, given, output), x, given, output)
+
+    def _check_fields_fit(self, x: np.ndarray, fields: Fields) -> None:
+        check_memory(
+            f"Adapting to a field of {fields.sizes.max():,} rows",
+            _float_size(x) * float(fields.sizes.max()) * self._numbers_to_adapt(x.shape[1]),
+            "Split it into several fields.",
+        )
 
     def _finish(
         self, result: np.ndarray, x: np.ndarray, known: np.ndarray, output: Output

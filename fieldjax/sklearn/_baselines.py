@@ -154,6 +154,9 @@ class BilinearModel(FieldEstimator):
         self.n_dims, self.variance, self.max_steps = n_dims, variance, max_steps
         self.field_column = field_column
 
+    def _numbers_to_adapt(self, features: int) -> int:
+        return super()._numbers_to_adapt(features) + 4 * len(self.classes_)
+
     def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
         _check_positive("n_dims", self.n_dims)
         _check_positive("max_steps", self.max_steps)

@@ -29,7 +29,7 @@ from fieldjax.style._classify import (
     remove_style,
     style_size,
 )
-from fieldjax.style._embedding import Embedding
+from fieldjax.style._embedding import MOST_FEATURES, Embedding
 
 
 def _as_output(log_probabilities: Array, output: str) -> Array:
@@ -87,6 +87,11 @@ class FieldClassifier(FieldEstimator):
     ) -> None:
         self.class_mix, self.class_weight = class_mix, class_weight
         self.field_column = field_column
+
+    def _numbers_to_adapt(self, features: int) -> int:
+        # Each expert has an opinion on every row and class.
+        by_class = 10 + 8 * len(self.model_.experts.anchors)
+        return 10 * min(features, MOST_FEATURES) + by_class * len(self.classes_)
 
     def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
         mix, classes = self._proportions(), len(self.classes_)
@@ -164,6 +169,7 @@ class FieldClassifier(FieldEstimator):
 
     def _by_field(self, x: np.ndarray, fields: Fields, known: np.ndarray, output: str) -> tuple:
         # Rounding can tip a near tie, so rows go in an order that depends on their values alone.
+        # The embedding's product rounds by position too, so this comes first.
         order = np.argsort(np.ascontiguousarray(x).view(np.uint32).sum(1), kind="stable")
         x, known, fields = x[order], known[order], Fields(fields.ids, fields.of_row[order])
         rows = (
@@ -193,6 +199,7 @@ class FieldClassifier(FieldEstimator):
         x, fields = self._read(X, groups, training=False)
         if fields is None:
             raise ValueError("diagnose describes fields: pass groups=, or set field_column.")
+        self._check_fields_fit(x, fields)
         _, about = self._by_field(
             x, fields, encode_known(known, len(x), self.classes_), "diagnostics"
         )

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import fieldjax
+from fieldjax import _limits
 from fieldjax.sklearn import FieldClassifier
 from tests import oracle
 
@@ -43,6 +44,14 @@ def test_diagnostics(model, vowel):
     assert (about.rows == 66).all()
     assert about.style_size.drop(99).between(0.4, 2).all()
     assert about.style_size[99] > 2.5
+
+
+def test_a_field_whose_opinions_cannot_fit_is_refused(model, monkeypatch):
+    monkeypatch.setattr(_limits, "host_memory", lambda: 10**8)  # its rows alone would fit
+    monkeypatch.setattr(_limits, "device_memory", lambda: 0)
+    for method in model.predict, model.diagnose:
+        with pytest.raises(MemoryError, match=r"100,000 rows needs about 0\.2 GB.*Split"):
+            method(np.zeros((100_000, 10)), groups=0)
 
 
 def test_units_offsets_and_useless_columns_cost_nothing(model, vowel):

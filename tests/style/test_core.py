@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from fieldjax import Status, adapt_field, fit_style_prior
-from fieldjax.style._anchor import fit_kernel_ridge
+from fieldjax.style._anchor import KernelRidge, fit_kernel_ridge
 from fieldjax.style._candidates import AllClasses, Shortlist
 from fieldjax.style._known import corrected
 from fieldjax.style._prior import posterior
@@ -95,6 +95,20 @@ def test_kernel_ridge_matches_numpy_and_ignores_padding():
         kernel[:400] + 0.03 * np.eye(400), targets - targets.mean(0)
     )
     np.testing.assert_allclose(jax.jit(type(model).log_density)(model, x), expected, atol=5e-3)
+
+
+def test_kernel_ridge_scores_batches_of_fields_and_of_models():
+    random = np.random.default_rng(0)
+    centres, coefficients, z = (random.normal(size=(2, rows, 3)) for rows in (9, 9, 5))
+
+    def expected(model, field):
+        distances = cdist(z[field], centres[model])
+        return (1 + distances) * np.exp(-distances) @ coefficients[model]
+
+    fields = jax.vmap(KernelRidge(centres[0], coefficients[0]).log_density)(z)
+    np.testing.assert_allclose(fields, [expected(0, 0), expected(0, 1)], atol=1e-4)
+    models = jax.vmap(lambda model: model.log_density(z[0]))(KernelRidge(centres, coefficients))
+    np.testing.assert_allclose(models, [expected(0, 0), expected(1, 0)], atol=1e-4)
 
 
 def test_views_match_the_moments_of_all_rows_so_far():
