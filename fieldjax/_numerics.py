@@ -94,7 +94,8 @@ def top_k(scores: Array, k: int) -> tuple[Array, Array]:
     """
     rows, length = scores.shape
     if length % GROUP or length < 4 * GROUP * k:
-        return tuple(lax.top_k(scores, k))
+        best, places = lax.top_k(scores, k)
+        return best, places
     _, groups = lax.top_k(scores.reshape(rows, GROUP, -1).max(1), k)
     members = (groups[:, None] + jnp.arange(0, length, length // GROUP)[:, None]).reshape(rows, -1)
     best, places = lax.top_k(jnp.take_along_axis(scores, members, 1, mode="promise_in_bounds"), k)
