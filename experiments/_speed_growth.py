@@ -1,7 +1,6 @@
 """How the time and memory of each field estimator grow with ten times the rows or fields."""
 
 import functools
-import statistics
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,6 +17,12 @@ ESTIMATORS = flags.DEFINE_list(
     "estimators",
     ["FieldClassifier", "FieldNCM", "FieldQDF", "StyleMixture", "BilinearModel"],
     "Those whose growth, compilations and extreme fields are measured, with their defaults.",
+)
+GROWTH_FROM = flags.DEFINE_list(
+    "growth_from", ["20", "1000"], "The fields, and the rows in each, from which growth starts."
+)
+flags.register_validator(
+    GROWTH_FROM, lambda size: len(size) == 2 and all(map(str.isdigit, size)), "Give FIELDS,ROWS."
 )
 CLASSES, FEATURES = 10, 16
 
@@ -40,26 +45,26 @@ def check_accuracy(model: Any, predicted: np.ndarray, y: np.ndarray) -> float:
     return error
 
 
-def _warm(job: Callable[[], Any]) -> tuple[float, float | None, Any]:
-    """Seconds, peak megabytes and the result. A long job is timed by the call that is weighed."""
-    job()
-    peak, (seconds, result) = with_peak(functools.partial(timed, job))
-    if seconds < 0.5:
-        seconds = statistics.median(timed(job)[0] for _ in range(3))
-    return seconds, peak, result
+def _warm(jobs: list[Callable[[], Any]]) -> tuple[list[float], list[float | None], list[Any]]:
+    """Each job's median seconds, peak megabytes and result. Short ones take turns for longer."""
+    results = [job() for job in jobs]
+    weighed = [with_peak(functools.partial(timed, job)) for job in jobs]
+    rounds = [[seconds for _, (seconds, _) in weighed]]
+    while len(rounds) < 15 and np.sum(rounds) < 10:
+        rounds.append([timed(job)[0] for job in jobs])
+    return np.median(rounds, 0).tolist(), [peak for peak, _ in weighed], results
 
 
 def _growth(estimator: Any, fields: int, rows: int, seed: int) -> Iterator[dict[str, Any]]:
     tables = [
         simulated(*s, seed) for s in ((fields, rows), (fields, 10 * rows), (10 * fields, rows))
     ]
-    fits = [_warm(functools.partial(clone(estimator).fit, *table)) for table in tables]
-    model = fits[0][2]
-    predictions = [_warm(functools.partial(model.predict, x, groups)) for x, _, groups in tables]
-    for (*_, predicted), (_, y, _) in zip(predictions, tables, strict=True):
+    fits = _warm([functools.partial(clone(estimator).fit, *table) for table in tables])
+    model = fits[2][0]
+    predictions = _warm([functools.partial(model.predict, x, groups) for x, _, groups in tables])
+    for predicted, (_, y, _) in zip(predictions[2], tables, strict=True):
         check_accuracy(model, predicted, y)
-    for method, runs in (("fit", fits), ("predict", predictions)):
-        seconds, peaks, _ = zip(*runs, strict=True)
+    for method, (seconds, peaks, _) in (("fit", fits), ("predict", predictions)):
         yield {
             "Job": f"{type(estimator).__name__}.{method}",
             "Warm, ms": 1000 * seconds[0],
@@ -72,7 +77,7 @@ def _growth(estimator: Any, fields: int, rows: int, seed: int) -> Iterator[dict[
 
 
 def races(quick: bool, seed: int) -> Iterator[Figures]:
-    fields, rows = (4, 100) if quick else (20, 1000)
+    fields, rows = (4, 100) if quick else map(int, GROWTH_FROM.value)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         table = [row for model in estimators() for row in _growth(model, fields, rows, seed)]
-    yield Figures(f"Growth from {fields} fields of {rows:,} rows × {FEATURES} features", table)
+    yield Figures(f"Growth from {fields:,} fields of {rows:,} rows × {FEATURES} features", table)
