@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import argmax, as_float, full_precision, inverse_root
+from fieldjax._numerics import CHUNK, argmax, as_float, full_precision, inverse_root, sum_chunks
 from fieldjax._pytree import pytree
 from fieldjax._status import Info, Status
 from fieldjax.field._class_model import NearestMean
@@ -36,9 +36,13 @@ def fit_bilinear(
     chex.assert_rank(x, 2)
     chex.assert_shape([y, field], (len(x),))
     pooled = NearestMean.fit(x, y, n_classes)
-    sums = jnp.zeros((n_classes, n_fields, x.shape[1]), x.dtype)
-    sums = sums.at[y, field].add(x - pooled.means[y])
-    counts = jnp.zeros_like(sums[..., :1]).at[y, field].add(1)
+
+    def by_cell(x: Array, y: Array, field: Array, weights: Array) -> tuple[Array, Array]:
+        zeros, w = jnp.zeros((n_classes, n_fields, x.shape[1]), x.dtype), weights[:, None]
+        return zeros.at[y, field].add(w * (x - pooled.means[y])), zeros[..., :1].at[y, field].add(w)
+
+    size = max(CHUNK // 4 // x.shape[1], n_classes * n_fields)
+    sums, counts = sum_chunks(by_cell, (x, y, field), row_weights(x, None), size)
     shifts = sums.sum(0) / jnp.maximum(counts.sum(0), 1)
     means = pooled.means[:, None] + jnp.where(counts > 0, sums / jnp.maximum(counts, 1), shifts)
     content = jnp.linalg.svd(means.reshape(n_classes, -1), full_matrices=False)[0][:, :n_dims]

@@ -4,6 +4,8 @@ Each style has its own class means, and every covariance is the identity.
 """
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import chex
 import jax
@@ -12,7 +14,7 @@ from jax import Array, lax
 from jax.nn import logsumexp
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import as_float, full_precision
+from fieldjax._numerics import CHUNK, as_float, full_precision, sum_chunks
 from fieldjax._pytree import pytree
 from fieldjax._status import Info, Status
 from fieldjax.field._class_model import NearestMean
@@ -69,14 +71,29 @@ def fit_mixture(
     chex.assert_rank(x, 2)
     chex.assert_shape([y, field], (len(x),))
     pooled = NearestMean.fit(x, y, n_classes).means
-    residuals = x - pooled[y]
-    by_class = functools.partial(jax.ops.segment_sum, segment_ids=y, num_segments=n_classes)
-    by_field = functools.partial(jax.ops.segment_sum, segment_ids=field, num_segments=n_fields)
+    by_class = functools.partial(jax.ops.segment_sum, num_segments=n_classes)
+    by_field = functools.partial(jax.ops.segment_sum, num_segments=n_fields)
+
+    def summed(term: Callable[[Array, Array, Array, Array], Any]) -> Any:
+        """Adds up term(residuals, y, field, weights [rows, 1]) over chunks that stay in cache."""
+        return sum_chunks(
+            lambda x, y, field, weights: term(x - pooled[y], y, field, weights[:, None]),
+            (x, y, field),
+            jnp.ones_like(x[:, 0]),
+            max(CHUNK // 4 // x.shape[1], n_classes, n_fields),
+        )
 
     def one_style(membership: Array) -> tuple[Array, Array]:
-        weights = membership[field, None]
-        offsets = by_class(weights * residuals) / (by_class(weights) + _PRIOR_ROWS)
-        return offsets, by_field(-((residuals - offsets[y]) ** 2).sum(1) / 2)
+        def moves(residuals: Array, y: Array, field: Array, weights: Array) -> tuple[Array, Array]:
+            weights *= membership[field, None]
+            return by_class(weights * residuals, y), by_class(weights, y)
+
+        def squares(residuals: Array, y: Array, field: Array, weights: Array) -> Array:
+            return by_field((weights * (residuals - offsets[y]) ** 2).sum(1), field)
+
+        sums, counts = summed(moves)
+        offsets = sums / (counts + _PRIOR_ROWS)
+        return offsets, -summed(squares) / 2
 
     def step(state: tuple) -> tuple:
         _, membership, _, _, steps = state
@@ -88,7 +105,8 @@ def fit_mixture(
         objective = -logsumexp(joint, 0).sum()
         return Mixture(pooled + offsets, log_shares), updated, change, objective, steps + 1
 
-    shifts = by_field(residuals) / jnp.maximum(by_field(jnp.ones_like(x[:, :1])), 1)
+    sums, counts = summed(lambda r, _, field, w: (by_field(w * r, field), by_field(w, field)))
+    shifts = sums / jnp.maximum(counts, 1)
     start = step((None, _cluster(key, shifts, n_styles), None, None, jnp.int32(0)))
     mixture, _, change, objective, steps = lax.while_loop(
         lambda state: (state[2] > 1e-3) & (state[4] < max_steps), step, start

@@ -32,7 +32,8 @@ class Transfer:
 
 def _best_class(score: Callable[[Array], Array], x: Array) -> Array:
     classes = jax.eval_shape(score, x[:1]).shape[1]
-    return map_chunks(lambda rows: argmax(score(rows)), x, max(CHUNK // classes, 256))
+    size = min(max(CHUNK // classes, 256), 4096)  # more rows would leave the cache
+    return map_chunks(lambda rows: argmax(score(rows)), x, size)
 
 
 @functools.partial(jax.jit, static_argnames="shortlist")

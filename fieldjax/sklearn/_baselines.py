@@ -7,7 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from sklearn.utils import gen_batches
 
+from fieldjax._numerics import CHUNK
 from fieldjax._status import Status
 from fieldjax.baselines._bilinear import Bilinear, adapt_bilinear, fit_bilinear
 from fieldjax.baselines._fisherface import fit_fisherface
@@ -169,7 +171,11 @@ class BilinearModel(FieldEstimator):
                 f"most {_MOST_CELL_NUMBERS:,}. Use fewer fields or features."
             )
         self.model_ = jax.device_get(fit_bilinear(x, y, fields.of_row, n_dims=self.n_dims, **sizes))
-        spread = float(np.mean((x - self.model_.pooled.means[y]) ** 2))
+        means, parts = (
+            self.model_.pooled.means,
+            gen_batches(len(x), max(CHUNK // 16 // x.shape[1], 1)),
+        )
+        spread = sum(float(((x[part] - means[y[part]]) ** 2).sum()) for part in parts) / x.size
         self.variance_ = self.variance or spread or 1.0
 
     def _apply(
