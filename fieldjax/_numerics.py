@@ -72,7 +72,7 @@ def of_distances(function: Callable[[Array], Array], a: Array, b: Array) -> Arra
     """An elementwise function of the distances between all rows of a and b."""
     a = jnp.hstack([a, (a**2).sum(1, keepdims=True), jnp.ones_like(a[:, :1])])
     b = jnp.hstack([-2 * b, jnp.ones_like(b[:, :1]), (b**2).sum(1, keepdims=True)])
-    # Only as a flat array does this get vectorised under `lean_jit`, which is 3 times as fast.
+    # `lean_jit` vectorises what follows only if it starts from a flat array.
     squares = lax.optimization_barrier((a @ b.T).ravel())
     return function(jnp.sqrt(jnp.maximum(squares, 0))).reshape(len(a), len(b))
 

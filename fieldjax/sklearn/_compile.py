@@ -6,7 +6,8 @@ from typing import Any
 
 import jax
 
-# On a CPU these halve the time to compile, and the programs run no slower.
+# On a CPU these halve the time to compile. The price is that some elementwise loops are not
+# vectorised: see `of_distances`.
 _OPTIONS = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 if jax.__version_info__ < (0, 11):  # later versions lack the option
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
