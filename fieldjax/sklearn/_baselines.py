@@ -171,10 +171,7 @@ class BilinearModel(FieldEstimator):
                 f"most {_MOST_CELL_NUMBERS:,}. Use fewer fields or features."
             )
         self.model_ = jax.device_get(fit_bilinear(x, y, fields.of_row, n_dims=self.n_dims, **sizes))
-        means, parts = (
-            self.model_.pooled.means,
-            gen_batches(len(x), max(CHUNK // 16 // x.shape[1], 1)),
-        )
+        means, parts = self.model_.pooled.means, gen_batches(len(x), CHUNK // 16 // x.shape[1] + 1)
         spread = sum(float(((x[part] - means[y[part]]) ** 2).sum()) for part in parts) / x.size
         self.variance_ = self.variance or spread or 1.0
 

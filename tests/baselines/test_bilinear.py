@@ -29,3 +29,12 @@ def test_it_recovers_a_new_style_though_training_cells_are_missing():
     nearest = ((X[NEW][:, None] - model.model_.pooled.means) ** 2).sum(2).argmin(1)
     assert model.score(X[NEW], Y[NEW], groups=0) > max(np.mean(nearest == Y[NEW]), 0.95)
     assert np.isfinite(model.predict_proba(X[:1], 0)).all()
+
+
+def test_a_table_of_several_chunks_counts_each_row_once():
+    x = np.random.default_rng(1).normal(size=(300, 2000)) + np.tile(X, 500)
+    model = BilinearModel(3).fit(x, Y, FIELD)
+    cells = x.reshape(5, 10, 6, -1).mean(1)
+    content = np.linalg.svd(np.hstack(cells), full_matrices=False)[0][:, :3]
+    np.testing.assert_allclose(np.abs(model.model_.content), np.abs(content), atol=1e-3)
+    np.testing.assert_allclose(model.variance_, np.mean((x - cells.mean(0)[Y]) ** 2), rtol=1e-5)

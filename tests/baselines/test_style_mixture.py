@@ -55,3 +55,14 @@ def test_probabilities_match_a_sum_over_all_labellings():
     np.testing.assert_allclose(found, marginals(X[:3], [2]), atol=1e-5)
     found = model.set_params(rule="singlet").predict_proba(X[:3])
     np.testing.assert_allclose(found, [marginals(x[None])[0] for x in X[:3]], atol=1e-5)
+
+
+def test_a_table_of_several_chunks_counts_each_row_once():
+    style = FIELD // 100
+    x = np.random.default_rng(1).normal(size=(800, 1000)) + 3 * style[:, None]
+    sizes = {"n_classes": 3, "n_fields": 200, "n_styles": 2}
+    mixture, info = jax.device_get(fit_mixture(jax.random.key(0), x, Y, FIELD, **sizes))
+    means = np.array([[x[(style == s) & (c == Y)].mean(0) for c in range(3)] for s in range(2)])
+    np.testing.assert_allclose(np.sort(mixture.means, 0), means, atol=1e-3)
+    objective = ((x - means[style, Y]) ** 2).sum() / 2 + 200 * np.log(2)
+    np.testing.assert_allclose(info.objective, objective, rtol=1e-5)

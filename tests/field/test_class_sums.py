@@ -2,7 +2,7 @@ import chex
 import numpy as np
 import pytest
 
-from fieldjax import NearestMean, fit_fbm
+from fieldjax import NearestMean, bdr, fit_fbm
 from fieldjax._pytree import pytree
 from tests import oracle
 
@@ -37,3 +37,12 @@ def test_chunks_of_a_long_table_count_each_row_once():
     model = NearestMean.fit(x, y, 3)
     np.testing.assert_array_equal(model.counts, np.bincount(y))
     np.testing.assert_allclose(model.means, [x[y == c].mean(0) for c in range(3)], atol=1e-4)
+
+
+def test_fields_that_go_one_at_a_time_match_the_paper():
+    x, y = oracle.styled(0, fields=3, rows=4500, features=32, classes=7, spread=0.5)
+    rows, labels = x.reshape(-1, 32), y.ravel()
+    (model, _), _ = fit_fbm(NearestMean.fit(rows, labels, 7), x, y, beta=0.1, gamma=0.5, max_iter=2)
+    means = oracle.fbm(rows, labels, np.arange(len(rows)) // 4500, 0.1, 0.5, 2)
+    np.testing.assert_allclose(model.means, means, atol=1e-3)
+    np.testing.assert_array_equal(bdr(model, rows), oracle.nearest(rows, means))
