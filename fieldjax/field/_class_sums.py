@@ -3,16 +3,18 @@
 A round of FBM is then two large matrix products, and never touches the rows.
 """
 
-from typing import cast
-
 import jax
 import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike
+from jax import Array, lax
 
 from fieldjax._pytree import pytree
 from fieldjax.field._class_model import NearestMean
-from fieldjax.field._snt import Style, factor_field, style_of
+from fieldjax.field._snt import Style, rows_and_mean, style_of
+
+
+def _transposed(a: Array) -> Array:
+    """`a.T` as an array of its own, which XLA cannot fold into a product and so turn it round."""
+    return lax.optimization_barrier(lax.optimization_barrier(a).T)
 
 
 @pytree
@@ -25,8 +27,13 @@ class SummedFields:
     mean: Array  # [fields, features]
     inverse: Array  # [fields, features, features]: P⁻¹ of eq. 24
     pull: Array  # [fields, features], as in `FactoredField`
-    freedom: Array  # [fields, 1], likewise
+    freedom: Array  # [fields], likewise
     status: Array  # [fields]
+
+    @property
+    def _table(self) -> Array:
+        """`sums` as [fields × features, classes]. A CPU multiplies it fastest on the right."""
+        return self.sums.reshape(-1, self.sums.shape[2])
 
     def _residuals(self, model: NearestMean) -> tuple[Array, Array, Array]:
         """The class means, centred; each field's mean of s - x; and Σ |s|² about that of s."""
@@ -39,7 +46,8 @@ class SummedFields:
 
     def _solve(self, targets: Array, residual: Array) -> tuple[Array, Array]:
         """D = A - I, and the product of the centred rows with the residuals s - x."""
-        cross = self.sums @ targets - self.scatter
+        product = _transposed(_transposed(targets) @ self._table.T)
+        cross = product.reshape(self.scatter.shape) - self.scatter
         return self.inverse @ cross + self.pull[:, :, None] * residual[:, None], cross
 
     def _squares(self, cross: Array, residual: Array) -> Array:
@@ -57,10 +65,11 @@ class SummedFields:
         targets, residual, spread = self._residuals(model)
         counts, origin = self.counts.sum(0), model.means[model.counts.argmax()]
         change, cross = self._solve(targets, residual)
-        shift = (1 - self.freedom) * jnp.einsum("fd,fde->fe", self.mean, change)
-        shift += self.freedom * residual  # how far each field's mean moves
+        turned = jnp.einsum("fd,fde->fe", self.mean, change)
+        freedom = self.freedom[:, None]
+        shift = (1 - freedom) * turned + freedom * residual  # how far each field's mean moves
         matrices = change + jnp.eye(len(origin), dtype=change.dtype)
-        moves = self.sums.reshape(-1, len(counts)).T @ matrices.reshape(-1, len(origin))
+        moves = _transposed(matrices.reshape(-1, len(origin)).T @ self._table)
         moves += self.counts.T @ (self.mean - origin + shift)
         gained = jnp.vdot(cross, change) + self.counts.sum(1) @ (residual * shift).sum(1)
         loss = spread + self._squares(cross, residual) - gained
@@ -73,21 +82,9 @@ class SummedFields:
         return jax.vmap(style_of)(change, self.mean, residual * moved, self.freedom, self.status)
 
 
-def sum_field(
-    x: Array, y: Array, weights: Array, classes: int, beta: ArrayLike, gamma: ArrayLike
-) -> SummedFields:
-    """One field's entries: `vmap` it."""
-    # Only the small parts of the factored field are used, so XLA never computes its gain.
-    field = factor_field(x, weights, beta, gamma)
-    centred = field.x - field.mean
-    scaled = jnp.sqrt(weights)[:, None] * centred
-    return SummedFields(
-        counts=jax.ops.segment_sum(weights, y, classes),
-        sums=jax.ops.segment_sum(weights[:, None] * centred, y, classes).T,
-        scatter=scaled.T @ scaled,
-        mean=field.mean,
-        inverse=cast(Array, field.inverse),
-        pull=field.pull,
-        freedom=field.freedom[None],
-        status=field.status,
-    )
+def sum_field(x: Array, y: Array, weights: Array, classes: int) -> tuple[Array, ...]:
+    """One field's counts, sums, scatter and mean. `invert_field` gives its other entries."""
+    x, mean = rows_and_mean(x, weights)
+    scaled = jnp.sqrt(weights)[:, None] * (x - mean)
+    sums = jax.ops.segment_sum(weights[:, None] * (x - mean), y, classes)
+    return jax.ops.segment_sum(weights, y, classes), sums.T, scaled.T @ scaled, mean

@@ -14,8 +14,8 @@ from fieldjax._numerics import CHUNK, as_float, full_precision, map_chunks
 from fieldjax._pytree import pytree
 from fieldjax._status import Info, Status
 from fieldjax.field._class_model import ClassModel, NearestMean, field_targets
-from fieldjax.field._class_sums import sum_field
-from fieldjax.field._snt import FactoredField, Style, factor_field, row_weights
+from fieldjax.field._class_sums import SummedFields, sum_field
+from fieldjax.field._snt import FactoredField, Style, factor_field, invert_field, row_weights
 
 Model = TypeVar("Model", bound=ClassModel)
 Buckets = ArrayLike | Sequence[ArrayLike]
@@ -69,8 +69,12 @@ def _prepare(model: ClassModel, x: Array, y: Array, weights: Array, **penalties:
     """All that the rounds need of one bucket."""
     _, rows, features = x.shape
     if type(model) is NearestMean and features < rows and len(model.means) <= 2 * rows:
-        summed = functools.partial(sum_field, classes=len(model.means), **penalties)
-        return _each_field(summed, x, x, y, weights)
+        summed = functools.partial(sum_field, classes=len(model.means))
+        counts, sums, scatter, mean = _each_field(summed, x, x, y, weights)
+        # In a pass of its own, since LAPACK's threads spin after each call and would slow XLA's.
+        invert = functools.partial(invert_field, **penalties)
+        inverted = _each_field(invert, scatter, scatter, mean, counts.sum(1))
+        return SummedFields(counts, sums, scatter, mean, *inverted)
     factor = functools.partial(factor_field, **penalties)
     return _LabelledFields(_each_field(factor, x, x, weights), y)
 

@@ -40,7 +40,6 @@ class FactoredField:
     pull: Array  # [features]
     freedom: Array  # 1 / (1 + γ̃): the share of the shift that its penalty lets through
     status: Array
-    inverse: Array | None  # [features, features]: P⁻¹, where the rows outnumber the features
 
     def _residuals(self, targets: Array) -> tuple[Array, Array]:
         residuals = jnp.where(self.weights[:, None] > 0, targets - self.x, 0)
@@ -79,21 +78,51 @@ def _mean(rows: Array, weights: Array) -> Array:
     return weights @ rows / jnp.where(total > 0, total, 1)
 
 
+def rows_and_mean(x: Array, weights: Array) -> tuple[Array, Array]:
+    """The rows with their padding set to zero, and their mean."""
+    x = jnp.where(weights[:, None] > 0, x, 0)
+    return x, _mean(x, weights)
+
+
+def _ridge(energy: Array, beta: ArrayLike) -> Array:
+    """2β of eq. 25, where `energy` is Σ |x|² / features."""
+    return jnp.minimum(beta * jnp.where(energy > 0, energy, 1), 1e37)
+
+
+def _root(gram: Array, ridge: Array) -> tuple[Array, Array]:
+    """Returns t, where t @ t.T inverts gram + ridge I; and whether it has an inverse."""
+    gram += ridge * jnp.eye(len(gram), dtype=gram.dtype)
+    t, rounding = inverse_root(gram), 4 * jnp.finfo(gram.dtype).eps
+    return t, (rounding * jnp.diagonal(gram) * jnp.diagonal(t) ** 2 < 1).all()
+
+
 def _whiten(a: Array, ridge: Array, by_qr: bool) -> tuple[Array, Array, Array]:
-    """Returns a @ t, and t, where t @ t.T inverts a.T @ a + ridge I; and whether it has an inverse.
+    """Returns a @ t, and `_root` of a.T @ a.
 
     Cholesky is several times faster than QR, but squares the condition number.
     """
-    identity, eps = jnp.eye(a.shape[1], dtype=a.dtype), jnp.finfo(a.dtype).eps
-    if by_qr:
-        q, root = jnp.linalg.qr(jnp.concatenate([a, jnp.sqrt(ridge) * identity]))
-        white, t = q[: len(a)], solve_triangular(root, identity)
-        diagonal, rounding = (root**2).sum(0), (100 * eps) ** 2
-    else:
-        gram = a.T @ a + ridge * identity
-        t = inverse_root(gram)
-        white, diagonal, rounding = a @ t, jnp.diagonal(gram), 4 * eps
-    return white, t, (rounding * diagonal * jnp.diagonal(t) ** 2 < 1).all()
+    if not by_qr:
+        t, regular = _root(a.T @ a, ridge)
+        return a @ t, t, regular
+    identity, rounding = jnp.eye(a.shape[1], dtype=a.dtype), (100 * jnp.finfo(a.dtype).eps) ** 2
+    q, root = jnp.linalg.qr(jnp.concatenate([a, jnp.sqrt(ridge) * identity]))
+    t = solve_triangular(root, identity)
+    return q[: len(a)], t, (rounding * (root**2).sum(0) * jnp.diagonal(t) ** 2 < 1).all()
+
+
+def _shift_terms(
+    mean: Array, solved_mean: Array, n: Array, gamma: ArrayLike, regular: Array
+) -> tuple[Array, Array]:
+    """`pull` and `freedom`. The shift's penalty adds κ outer(mean, mean) to P: Sherman-Morrison."""
+    freedom = 1 / (1 + jnp.asarray(gamma, mean.dtype))
+    kappa = n * (1 - freedom)
+    pull = kappa * solved_mean / (1 + kappa * mean @ solved_mean)
+    return jnp.where(regular, pull, 0), jnp.where(regular, freedom, 0)
+
+
+def _status(regular: Array, n: Array, finite: Array) -> Array:
+    status = jnp.where(regular | (n == 0), Status.OK, Status.SINGULAR)
+    return jnp.where(finite, status, Status.NOT_FINITE).astype(jnp.int32)
 
 
 def factor_field(
@@ -101,11 +130,10 @@ def factor_field(
 ) -> FactoredField:
     """Factors P of eq. 24, or its rows × rows twin where that is smaller."""
     rows, features = x.shape
-    x = jnp.where(weights[:, None] > 0, x, 0)
-    mean, root_weights = _mean(x, weights), jnp.sqrt(weights)
+    (x, mean), root_weights, n = rows_and_mean(x, weights), jnp.sqrt(weights), weights.sum()
     centred = root_weights[:, None] * (x - mean)  # eq. 24 as printed cancels badly in float32
     energy = weights @ (x**2).sum(1) / features
-    ridge = jnp.minimum(beta * jnp.where(energy > 0, energy, 1), 1e37)  # 2β of eq. 25
+    ridge = _ridge(energy, beta)
 
     if rows > features:
         white, t, regular = _whiten(centred, ridge, by_qr)
@@ -116,19 +144,22 @@ def factor_field(
         regular &= ridge > 0
     gain *= root_weights
 
-    # The shift's penalty adds κ outer(mean, mean) to P. Sherman-Morrison applies it apart.
-    freedom = 1 / (1 + jnp.asarray(gamma, x.dtype))
-    kappa = weights.sum() * (1 - freedom)
-    pull = kappa * solved_mean / (1 + kappa * mean @ solved_mean)
-    gain -= jnp.outer(pull, mean @ gain)
+    pull, freedom = _shift_terms(mean, solved_mean, n, gamma, regular)
+    gain = jnp.where(regular, gain - jnp.outer(pull, mean @ gain), 0)
+    status = _status(regular, n, jnp.isfinite(energy + root_weights.sum()))
+    return FactoredField(x, weights, mean, gain, pull, freedom, status)
 
-    status = jnp.where(regular | (weights.sum() == 0), Status.OK, Status.SINGULAR)
-    status = jnp.where(jnp.isfinite(energy + root_weights.sum()), status, Status.NOT_FINITE)
-    gain, pull, freedom = (jnp.where(regular, part, 0) for part in (gain, pull, freedom))
-    inverse = None
-    if rows > features:
-        inverse = jnp.where(regular, t @ t.T - jnp.outer(pull, solved_mean), 0)
-    return FactoredField(x, weights, mean, gain, pull, freedom, status.astype(jnp.int32), inverse)
+
+def invert_field(
+    scatter: Array, mean: Array, n: Array, beta: ArrayLike, gamma: ArrayLike
+) -> tuple[Array, Array, Array, Array]:
+    """P⁻¹ of eq. 24 from a field's moments, and `FactoredField`'s pull, freedom and status."""
+    energy = (jnp.trace(scatter) + n * mean @ mean) / len(mean)
+    t, regular = _root(scatter, _ridge(energy, beta))
+    solved_mean = t @ (mean @ t)
+    pull, freedom = _shift_terms(mean, solved_mean, n, gamma, regular)
+    inverse = jnp.where(regular, t @ t.T - jnp.outer(pull, solved_mean), 0)
+    return inverse, pull, freedom, _status(regular, n, jnp.isfinite(energy))
 
 
 def row_weights(x: Array, weights: ArrayLike | None) -> Array:
