@@ -23,6 +23,7 @@ from fieldjax.kernel._rules import FAR_MARGIN
 
 _FAR = 1e-4  # below this, the shared kernel carries no evidence
 _CACHED_ROWS = 256  # these stay in the cache while the prototypes stream past
+_BLOCK = 16  # columns in one pass over all pairs of rows
 _LARGEST = 1e15  # in scaled units; the square of a larger value could overflow a sum
 
 
@@ -73,10 +74,39 @@ def embed(x: Array, metric: Metric) -> Array:
     return jnp.clip(metric.scale * signed_power(x, metric.a), -_LARGEST, _LARGEST)
 
 
+def _terms(u: Array, v: Array, linear: Array) -> Array:
+    gap = jnp.abs(u - v)
+    return gap * (linear + gap)
+
+
+def _distances(u: Array, v: Array, linear: Array) -> Array:
+    return _terms(u[:, None], v, linear).sum(-1)
+
+
+def _distances_by_blocks(u: Array, v: Array, linear: Array) -> Array:
+    """The same, a few columns at a time. A CPU then adds in registers, which is twice as fast."""
+
+    def blocks(rows: Array) -> Array:
+        columns = jnp.pad(rows.T, ((0, -rows.shape[1] % _BLOCK), (0, 0)))
+        return columns.reshape(-1, _BLOCK, len(rows))
+
+    def add(total: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + sum(_terms(a[:, None], b, linear) for a, b in zip(*block, strict=True)), None
+
+    zeros = jnp.zeros((len(u), len(v)), jnp.result_type(u, v, linear))
+    return lax.scan(add, zeros, (blocks(u), blocks(v)))[0]
+
+
 def cue_distances(u: Array, v: Array, metric: Metric) -> Array:
     """The distance in each cue between embedded rows, [cues, n, p]."""
-    gaps = (jnp.abs(u[:, None, cue] - v[:, cue]) for cue in cue_slices(metric.cues))
-    return jnp.stack([(gap * (metric.linear[c] + gap)).sum(-1) for c, gap in enumerate(gaps)])
+
+    def in_cue(u: Array, v: Array, linear: Array) -> Array:
+        if u.shape[1] < 4 * _BLOCK:  # too few columns to repay the longer compilation
+            return _distances(u, v, linear)
+        return lax.platform_dependent(u, v, linear, cpu=_distances_by_blocks, default=_distances)
+
+    cues = zip(cue_slices(metric.cues), metric.linear, strict=True)
+    return jnp.stack([in_cue(u[:, cue], v[:, cue], linear) for cue, linear in cues])
 
 
 def class_kernel(d: Array, rho: Array, members: Array) -> Array:

@@ -21,6 +21,14 @@ def test_cue_distances():
     np.testing.assert_allclose(cue_distances(X, X, METRIC), D, rtol=1e-5)
 
 
+def test_a_wide_cue_that_ends_within_a_block():
+    u, v = np.split(np.random.default_rng(0).normal(size=(12, 73)).astype("f4"), [5])
+    gaps = np.abs(u[:, None] - v).astype(float)
+    terms = gaps * (np.repeat(METRIC.linear, (3, 70)) + gaps)
+    found = cue_distances(u, v, Metric(None, None, METRIC.linear, (3, 70)))
+    np.testing.assert_allclose(found, [terms[..., :3].sum(2), terms[..., 3:].sum(2)], rtol=1e-5)
+
+
 @pytest.mark.parametrize("prototypes", [40, 15])
 def test_ridge_scores_are_those_of_a_fit_without_the_row(prototypes):
     k = GRAM[:, :prototypes]
