@@ -24,6 +24,7 @@ def races(quick: bool, seed: int) -> Iterator[Race]:
         model = Path(folder, "vowel.fieldjax")
         empty_cache = os.environ | {"XDG_CACHE_HOME": folder}
         empty_cache.pop("JAX_COMPILATION_CACHE_DIR", None)
+        empty_cache.pop("PYTHONDONTWRITEBYTECODE", None)  # pip would have compiled ours too
 
         def python(*arguments: object) -> bytes:
             return subprocess.check_output([sys.executable, *map(str, arguments)], env=empty_cache)
@@ -41,6 +42,6 @@ def races(quick: bool, seed: int) -> Iterator[Race]:
             lambda: python("-c", _IMPORTS),
             right,  # the peer has no output, so ours is checked against the labels
             least_agreement=0.5,
-            repeats=1 if quick else 5,
+            repeats=1 if quick else 9,
             in_process=False,
         )

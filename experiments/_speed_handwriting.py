@@ -87,6 +87,7 @@ def races(quick: bool, seed: int) -> Iterator[Race]:
         lambda: numpy_fbm(x, y, groups, 5),
         same_nearest_means,
         flops=(1 + 5 * 2) * 2 * len(x) * features**2,
+        repeats=1 if quick else 9,
     )
 
     ncm = FieldNCM(BETA, 0.0, 1).fit(x, y, groups)
@@ -97,6 +98,7 @@ def races(quick: bool, seed: int) -> Iterator[Race]:
         lambda: np.concatenate([numpy_tbr(one, ncm.model_.means, BETA) for one in rows[writers:]]),
         same_labels,
         flops=2 * len(new) * classes * features,  # at least one pass over all classes
+        repeats=1 if quick else 9,
     )
 
     n_axes = features // 5
