@@ -16,6 +16,7 @@ from fieldjax._pytree import pytree
 from fieldjax.baselines._bilinear import adapt_bilinear, fit_bilinear
 from fieldjax.baselines._style_mixture import fit_mixture
 from fieldjax.features._strokes import direction_features
+from fieldjax.field._long_field import LONG
 from fieldjax.field._mahalanobis import MahalanobisMqdf
 from fieldjax.kernel._rules import uniform_logits
 from fieldjax.kernel._weighted import weighted_logits
@@ -72,6 +73,11 @@ def _tbr(model: Any, a: Inputs, shortlist: bool = False) -> Array:
     return jax.vmap(rule)(a.x)[0].labels
 
 
+def _long_tbr(a: Inputs) -> Array:
+    x = jnp.resize(a.x[0], (LONG + 1, a.x.shape[2]))
+    return fieldjax.tbr(a.ncm, x, **PENALTIES)[0].labels
+
+
 def _projector(subspace: Any) -> Array:
     return jnp.matmul(subspace.axes, subspace.axes.T, precision="highest")  # signs are arbitrary
 
@@ -108,6 +114,7 @@ CALLS: dict[str, Callable[..., Array]] = {
     "bdr, Mqdf": lambda a: fieldjax.bdr(a.mqdf(), a.rows[0]),
     "vdr, NearestMean": lambda a: fieldjax.vdr(*_fbm(a.ncm, a), a.x[0]),
     "tbr, NearestMean": lambda a: _tbr(a.ncm, a),
+    "tbr, a long field": _long_tbr,
     "tbr, MahalanobisMqdf, shortlists": lambda a: _tbr(a.mqdf(MahalanobisMqdf), a, True),
     "fit_style_prior, adapt_field": _adapt,
     "open_stream, stream_step": _stream,

@@ -13,10 +13,10 @@ def styled_fields(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows, labels and field ids. Each field sees unit Gaussians through its own affine map."""
     classes, features = means.shape
+    styles = random.standard_normal((fields, features + 1, features), np.float32)
     y = random.integers(classes, size=(fields, rows))
     x = means[y] + random.standard_normal((fields, rows, features), np.float32)
-    maps = random.standard_normal((fields, features, features), np.float32) * 0.3 / features**0.5
-    x += x @ maps + 0.5 * random.standard_normal((fields, 1, features), np.float32)
+    x += x @ (0.3 / features**0.5 * styles[:, 1:]) + 0.5 * styles[:, :1]
     return x.reshape(-1, features).astype(np.float32), y.ravel(), np.repeat(np.arange(fields), rows)
 
 

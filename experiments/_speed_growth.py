@@ -32,9 +32,9 @@ def estimators() -> Iterator[Any]:
 
 
 def simulated(fields: int, rows: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rows, labels and field ids. One seed gives one set of classes, whatever the sizes."""
+    """Rows, labels and field ids. One seed gives the same classes and styles at all sizes."""
     means = np.random.default_rng(seed).standard_normal((CLASSES, FEATURES), np.float32)
-    return styled_fields(means, fields, rows, np.random.default_rng([seed, fields, rows]))
+    return styled_fields(means, fields, rows, np.random.default_rng([seed, 1]))
 
 
 def check_accuracy(model: Any, predicted: np.ndarray, y: np.ndarray) -> float:

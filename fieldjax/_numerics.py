@@ -53,19 +53,38 @@ def map_chunks(function: Callable[[Any], R], rows: Any, size: int) -> R:
     return jax.tree.map(lambda a: a.reshape(count * size, *a.shape[2:])[:n], chunks)
 
 
-def sum_chunks(function: Callable[..., R], rows: Any, weights: Array, size: int) -> R:
-    """Adds up `function(*rows, weights)` over chunks of rows, without copying the whole of them."""
+def scan_chunks(
+    function: Callable[..., tuple[Any, R]], rows: Any, weights: Array, size: int
+) -> tuple[Any, R]:
+    """Runs `function(*rows, weights)` on chunks of rows, without copying the whole of them.
+
+    It returns a pair: pytrees of results for each row, which are joined, and of sums, which are
+    added up. The last chunk overlaps the one before, and has weight 0 in the rows that it repeats.
+    """
     n = len(weights)
     if n <= size:
         return function(*rows, weights)
+    count = -(-n // size)
+    size = -(-n // count)
 
-    def chunk(k: Any) -> R:
-        first = jnp.minimum(k * size, n - size)  # the last chunk overlaps the one before
+    def chunk(k: Any, first: Any) -> tuple[Any, R]:
         *some, w = (lax.dynamic_slice_in_dim(a, first, size) for a in (*rows, weights))
         return function(*some, w * (first + jnp.arange(size) >= k * size))
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk, 0))
-    return lax.fori_loop(0, -(-n // size), lambda k, t: jax.tree.map(jnp.add, t, chunk(k)), zeros)
+    def add(k: Array, state: tuple[Any, R]) -> tuple[Any, R]:
+        first = jnp.minimum(k * size, n - size)
+        by_row, sums = chunk(k, first)
+        place = functools.partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+        return jax.tree.map(place, state[0], by_row), jax.tree.map(jnp.add, state[1], sums)
+
+    by_row, sums = jax.eval_shape(chunk, 0, 0)
+    by_row = jax.tree.map(lambda a: jnp.zeros((n, *a.shape[1:]), a.dtype), by_row)
+    return lax.fori_loop(0, count, add, (by_row, jax.tree.map(jnp.zeros_like, sums)))
+
+
+def sum_chunks(function: Callable[..., R], rows: Any, weights: Array, size: int) -> R:
+    """`scan_chunks` for a function that only has sums."""
+    return scan_chunks(lambda *chunk: ((), function(*chunk)), rows, weights, size)[1]
 
 
 def of_distances(function: Callable[[Array], Array], a: Array, b: Array) -> Array:

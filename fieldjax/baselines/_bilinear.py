@@ -8,11 +8,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import CHUNK, argmax, as_float, full_precision, inverse_root, sum_chunks
+from fieldjax._numerics import (
+    CHUNK,
+    as_float,
+    full_precision,
+    inverse_root,
+    scan_chunks,
+    sum_chunks,
+)
 from fieldjax._pytree import pytree
 from fieldjax._status import Info, Status
 from fieldjax.field._class_model import NearestMean
 from fieldjax.field._snt import row_weights
+
+_ROWS = 2000  # in a chunk of EM, whose temporaries then stay in cache
 
 
 @pytree
@@ -76,36 +85,54 @@ def adapt_bilinear(
     """
     x = as_float(x)
     chex.assert_rank(x, 2)
-    weights = row_weights(x, weights)[:, None]
-    x = jnp.where(weights > 0, x, 0)
+    weights = row_weights(x, weights)
     given = jnp.full(len(x), -1) if known is None else jnp.asarray(known)
     content, pooled = model.content, model.pooled
-    possible = (given[:, None] < 0) | (given[:, None] == jnp.arange(len(content)))
-    usual_means = content @ (content.T @ pooled.means)
+    centre = pooled.counts @ pooled.means / pooled.counts.sum()  # or an offset cancels in float32
+    x = jnp.where(weights[:, None] > 0, x - centre, 0)
+    usual_means = content @ (content.T @ pooled.means) - centre
+    classes = jnp.arange(len(content))[:, None]
+
+    def scores(means: Array, x: Array, given: Array) -> Array:
+        """[classes, rows], which a CPU vectorises along the rows."""
+        possible = (given == classes) | ((given < 0) & (pooled.counts[:, None] > 0))
+        scores = (means @ x.T - (means**2).sum(1, keepdims=True) / 2) / variance
+        return jnp.where(possible, scores, -jnp.inf)
+
+    def start(x: Array, given: Array, weights: Array) -> tuple[Array, Array]:
+        members = weights * (scores(pooled.means - centre, x, given).argmax(0) == classes)
+        return members.sum(1, keepdims=True), members @ x
 
     def step(state: tuple) -> tuple:
-        before, _, _, _, steps = state
-        counts = (weights * before).sum(0)[:, None]
-        moves = (weights * before).T @ x - counts * usual_means
+        (counts, sums), before, _, steps = state
         # Where the field's classes leave part of the style open, that part stays as usual.
         gram = content.T @ (counts * content)
         gram += 1e-4 * (counts.max() + 1) * jnp.eye(len(gram), dtype=x.dtype)
         basis = content @ inverse_root(gram)
-        means = usual_means + basis @ (basis.T @ moves)
-        scores = NearestMean(means, pooled.counts).log_density(x) / variance
-        scores = jnp.where(possible, scores, -jnp.inf)
-        after = jax.nn.softmax(scores)
-        change = jnp.where(weights > 0, jnp.abs(after - before), 0).max()
-        return after, means, change, -weights[:, 0] @ jax.nn.logsumexp(scores, 1), steps + 1
+        means = usual_means + basis @ (basis.T @ (sums - counts * usual_means))
 
-    labels = jnp.where(given < 0, argmax(pooled.log_density(x)), given)
-    first = jax.nn.one_hot(labels, len(content), dtype=x.dtype)
-    unknown = jnp.array(jnp.inf, x.dtype)
-    probabilities, means, change, objective, steps = lax.while_loop(
-        lambda state: (state[2] > 1e-3) & (state[4] < max_steps),
+        def expect(x: Array, given: Array, weights: Array) -> tuple[tuple[Array, Array], Array]:
+            # The last soft labels are cheaper to work out again than to keep.
+            old, new = (jax.nn.softmax(scores(m, x, given), 0) for m in (before, means))
+            members, moved = weights * new, weights @ (jnp.abs(new - old).max(0) > 1e-3)
+            return (members.sum(1, keepdims=True), members @ x), moved
+
+        moments, moved = sum_chunks(expect, (x, given), weights, _ROWS)
+        return moments, means, (moved > 0) | (steps == 0), steps + 1
+
+    moments = sum_chunks(start, (x, given), weights, _ROWS)
+    _, means, moving, steps = lax.while_loop(
+        lambda state: state[2] & (state[3] < max_steps),
         step,
-        (first, pooled.means, unknown, unknown, jnp.int32(0)),
+        (moments, pooled.means - centre, jnp.array(True), jnp.int32(0)),
     )
-    status = jnp.where(change > 1e-3, Status.STEP_LIMIT, Status.OK)
+
+    def judge(x: Array, given: Array, weights: Array) -> tuple[Array, Array]:
+        logits = scores(means, x, given)
+        losses = (x**2).sum(1) / (2 * variance) - jax.nn.logsumexp(logits, 0)
+        return jax.nn.softmax(logits, 0).T, weights @ losses
+
+    probabilities, objective = scan_chunks(judge, (x, given), weights, _ROWS)
+    status = jnp.where(moving, Status.STEP_LIMIT, Status.OK)
     status = jnp.where(jnp.isfinite(means).all(), status, Status.NOT_FINITE)
-    return (probabilities, means), Info(steps, objective, status)
+    return (probabilities, means + centre), Info(steps, objective, status)

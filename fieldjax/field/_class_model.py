@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from fieldjax._numerics import CHUNK, GROUP, as_float, full_precision, map_chunks, sum_chunks, top_k
 from fieldjax._pytree import pytree
+from fieldjax.field._long_field import LongField
 from fieldjax.field._snt import FactoredField, row_weights
 
 
@@ -29,7 +30,7 @@ class ClassModel(Protocol):
         """The model of the rows that gave `sums`."""
 
 
-def field_targets(model: ClassModel, field: FactoredField, y: Array) -> Array:
+def field_targets(model: ClassModel, field: FactoredField | LongField, y: Array) -> Array:
     """The model's targets for a field. One whose targets depend on the whole field has a method."""
     whole = getattr(model, "field_targets", None)
     return whole(field, y) if whole else model.targets(field.x, y)

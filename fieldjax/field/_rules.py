@@ -17,6 +17,7 @@ from fieldjax._numerics import CHUNK, argmax, as_float, full_precision, map_chun
 from fieldjax._pytree import pytree
 from fieldjax._status import Info, Status
 from fieldjax.field._class_model import ClassModel, field_targets
+from fieldjax.field._long_field import LONG, LongField
 from fieldjax.field._shortlist import SCREENED, VOTED, Shortlisting, Shortlists, best_among
 from fieldjax.field._snt import Style, factor_field, row_weights
 
@@ -118,7 +119,8 @@ def tbr(
     """
     x = as_float(x)
     chex.assert_rank(x, 2)
-    field = factor_field(x, row_weights(x, weights), beta, gamma)
+    long = len(x) > max(LONG, x.shape[1]) and not (shortlist or hasattr(model, "field_targets"))
+    field = (LongField.of if long else factor_field)(x, row_weights(x, weights), beta, gamma)
     given = jnp.full(len(x), -1) if known is None else jnp.asarray(known)
     chex.assert_shape(given, (len(x),))
 
@@ -133,8 +135,11 @@ def tbr(
 
     def step(state: tuple) -> tuple:
         _, labels, steps, lists = state
-        z, _ = field.normalize(field_targets(model, field, labels))
-        best, lists = lists.follow(model, z, free) if shortlist else (bdr(model, z), None)
+        if isinstance(field, LongField):
+            best = field.relabel(model.targets, labels, functools.partial(bdr, model))
+        else:
+            z, _ = field.normalize(field_targets(model, field, labels))
+            best, lists = lists.follow(model, z, free) if shortlist else (bdr(model, z), None)
         return labels, held(best), steps + 1, lists
 
     lists = Shortlists.of(cast(Shortlisting, model), field.x) if shortlist else None

@@ -38,3 +38,11 @@ def test_a_table_of_several_chunks_counts_each_row_once():
     content = np.linalg.svd(np.hstack(cells), full_matrices=False)[0][:, :3]
     np.testing.assert_allclose(np.abs(model.model_.content), np.abs(content), atol=1e-3)
     np.testing.assert_allclose(model.variance_, np.mean((x - cells.mean(0)[Y]) ** 2), rtol=1e-5)
+
+
+def test_a_field_of_several_chunks_is_its_repeated_rows():
+    model = BilinearModel(2, variance=4.0).fit(X[OLD], Y[OLD], FIELD[OLD])
+    repeated = model.predict_proba(np.tile(X[NEW], (68, 1)), 0)
+    np.testing.assert_allclose(
+        repeated, np.tile(model.predict_proba(X[NEW], 0), (68, 1)), atol=1e-3
+    )
