@@ -157,7 +157,7 @@ class BilinearModel(FieldEstimator):
         self.field_column = field_column
 
     def _numbers_to_adapt(self, features: int) -> int:
-        return super()._numbers_to_adapt(features) + 4 * len(self.classes_)
+        return super()._numbers_to_adapt(features) + 2 * len(self.classes_)
 
     def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
         _check_positive("n_dims", self.n_dims)

@@ -2,17 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 from jax import Array
+from sklearn.utils import gen_batches
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from fieldjax._numerics import argmax
+from fieldjax._numerics import CHUNK, argmax
 from fieldjax._status import Status
 from fieldjax.sklearn._base import FieldEstimator, Output, report_statuses
 from fieldjax.sklearn._batches import Fields, map_fields, map_rows
@@ -34,6 +35,12 @@ from fieldjax.style._embedding import MOST_FEATURES, Embedding
 
 def _as_output(log_probabilities: Array, output: str) -> Array:
     return argmax(log_probabilities) if output == "labels" else jax.nn.softmax(log_probabilities)
+
+
+def _in_parts(embed: Callable[[np.ndarray], Any], x: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """`embed(x[order])`, without its float64 copies of the whole table."""
+    parts = gen_batches(len(x), max(CHUNK // 8 // x.shape[1], 256))
+    return np.concatenate([embed(x[order[part]]) for part in parts])
 
 
 @functools.partial(lean_jit, static_argnames="output")
@@ -171,11 +178,12 @@ class FieldClassifier(FieldEstimator):
         # Rounding can tip a near tie, so rows go in an order that depends on their values alone.
         # The embedding's product rounds by position too, so this comes first.
         order = np.argsort(np.ascontiguousarray(x).view(np.uint32).sum(1), kind="stable")
-        x, known, fields = x[order], known[order], Fields(fields.ids, fields.of_row[order])
+        known, fields = known[order], Fields(fields.ids, fields.of_row[order])
+        embedding = self.model_.embedding
         rows = (
-            self.model_.embedding(x),
+            _in_parts(embedding, x, order),
             known if (known >= 0).any() else None,
-            *([self.model_.embedding.scores(x)] * (output == "rows")),
+            *([_in_parts(embedding.scores, x, order)] if output == "rows" else []),
         )
         run = functools.partial(_fields, *jax.device_put((self.model_, self._class_means)), output)
         result, about = map_fields(
