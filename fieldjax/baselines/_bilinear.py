@@ -19,7 +19,7 @@ from fieldjax._numerics import (
 from fieldjax._pytree import pytree
 from fieldjax._status import Info, Status
 from fieldjax.field._class_model import NearestMean
-from fieldjax.field._snt import row_weights
+from fieldjax.field._snt import real_rows, row_weights
 
 _ROWS = 2000  # in a chunk of EM, whose temporaries then stay in cache
 
@@ -88,8 +88,8 @@ def adapt_bilinear(
     weights = row_weights(x, weights)
     given = jnp.full(len(x), -1) if known is None else jnp.asarray(known)
     content, pooled = model.content, model.pooled
-    centre = pooled.counts @ pooled.means / pooled.counts.sum()  # or an offset cancels in float32
-    x = jnp.where(weights[:, None] > 0, x - centre, 0)
+    centre = pooled._centre  # or an offset cancels in float32
+    x = real_rows(x - centre, weights)
     usual_means = content @ (content.T @ pooled.means) - centre
     classes = jnp.arange(len(content))[:, None]
 

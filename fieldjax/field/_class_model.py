@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from fieldjax._numerics import CHUNK, GROUP, as_float, full_precision, map_chunks, sum_chunks, top_k
 from fieldjax._pytree import pytree
 from fieldjax.field._long_field import LongField
-from fieldjax.field._snt import FactoredField, row_weights
+from fieldjax.field._snt import FactoredField, real_rows, row_weights
 
 
 class ClassModel(Protocol):
@@ -57,9 +57,13 @@ class NearestMean:
         size = max(CHUNK // x.shape[1], n_classes)
         return model.refit(sum_chunks(model.sums, (x, y), weights, size))
 
+    @property
+    def _centre(self) -> Array:
+        return self.counts @ self.means / self.counts.sum()
+
     def _centred(self, z: Array) -> tuple[Array, Array, Array]:
         """z and the means about their centre, or an offset cancels in float32; and -|mean|² / 2."""
-        centre = self.counts @ self.means / self.counts.sum()
+        centre = self._centre
         means = self.means - centre
         return z - centre, means, jnp.where(self.counts > 0, -(means**2).sum(1) / 2, -jnp.inf)
 
@@ -98,7 +102,7 @@ class NearestMean:
 
     def deviations(self, z: Array, y: Array, weights: Array) -> Array:
         """Each row less its class's mean, or zero for padding."""
-        return jnp.where(weights[:, None] > 0, z - self.targets(z, y), 0)
+        return real_rows(z - self.targets(z, y), weights)
 
     def sums(self, z: Array, y: Array, weights: Array) -> tuple[Array, Array]:
         moves = weights[:, None] * self.deviations(z, y, weights)

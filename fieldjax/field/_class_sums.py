@@ -37,7 +37,7 @@ class SummedFields:
 
     def _residuals(self, model: NearestMean) -> tuple[Array, Array, Array]:
         """The class means, centred; each field's mean of s - x; and Σ |s|² about that of s."""
-        centre = model.counts @ model.means / model.counts.sum()
+        centre = model._centre
         targets, n = model.means - centre, self.counts.sum(1, keepdims=True)
         mean_target = self.counts @ targets / jnp.where(n > 0, n, 1)
         residual = jnp.where(n > 0, mean_target - (self.mean - centre), 0)

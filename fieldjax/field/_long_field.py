@@ -11,18 +11,10 @@ from jax.typing import ArrayLike
 
 from fieldjax._numerics import scan_chunks, sum_chunks
 from fieldjax._pytree import pytree
-from fieldjax.field._snt import Style, invert_field, style_of
+from fieldjax.field._snt import Style, divisor, invert_field, real_rows, style_of
 
 LONG = 8192  # rows, above which the sums pay
 _ROWS = 2048  # in a chunk
-
-
-def _real(rows: Array, weights: Array) -> Array:
-    return jnp.where(weights[:, None] > 0, rows, 0)
-
-
-def _size(weights: Array) -> Array:
-    return jnp.where(weights.sum() > 0, weights.sum(), 1)
 
 
 @pytree
@@ -40,10 +32,10 @@ class LongField:
 
     @classmethod
     def of(cls, x: Array, weights: Array, beta: ArrayLike, gamma: ArrayLike) -> "LongField":
-        mean = sum_chunks(lambda x, w: w @ _real(x, w), (x,), weights, _ROWS) / _size(weights)
+        mean = sum_chunks(lambda x, w: w @ real_rows(x, w), (x,), weights, _ROWS) / divisor(weights)
 
         def moments(x: Array, w: Array) -> tuple[Array, Array]:
-            centred = _real(x - mean, w)
+            centred = real_rows(x - mean, w)
             return w @ centred, (w[:, None] * centred).T @ centred
 
         drift, scatter = sum_chunks(moments, (x,), weights, _ROWS)
@@ -54,11 +46,11 @@ class LongField:
         """D = A - I and the mean residual, for the targets `target(x, y)` of each chunk."""
 
         def sums(x: Array, y: Array, w: Array) -> tuple[Array, Array]:
-            residuals = w[:, None] * _real(target(x, y) - x, w)
-            return _real(x - self.mean, w).T @ residuals, residuals.sum(0)
+            residuals = w[:, None] * real_rows(target(x, y) - x, w)
+            return real_rows(x - self.mean, w).T @ residuals, residuals.sum(0)
 
         cross, residual = sum_chunks(sums, (self.x, y), self.weights, _ROWS)
-        residual /= _size(self.weights)
+        residual /= divisor(self.weights)
         cross -= jnp.outer(self.drift, residual)
         return self.inverse @ cross + jnp.outer(self.pull, residual), residual
 
@@ -81,6 +73,6 @@ class LongField:
         return style_of(change, self.mean, residual, self.freedom, self.status)
 
     def normalize(self, targets: Array) -> tuple[Array, Array]:
-        z = self._moved(_real(self.x, self.weights), *self._solve(lambda _, s: s, targets))
-        losses = _real((targets - self.x) * (targets - z), self.weights).sum(1)
+        z = self._moved(real_rows(self.x, self.weights), *self._solve(lambda _, s: s, targets))
+        losses = real_rows((targets - self.x) * (targets - z), self.weights).sum(1)
         return z, self.weights @ losses / 2

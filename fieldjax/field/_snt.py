@@ -42,7 +42,7 @@ class FactoredField:
     status: Array
 
     def _residuals(self, targets: Array) -> tuple[Array, Array]:
-        residuals = jnp.where(self.weights[:, None] > 0, targets - self.x, 0)
+        residuals = real_rows(targets - self.x, self.weights)
         mean = _mean(residuals, self.weights)
         return residuals - mean, mean
 
@@ -73,14 +73,24 @@ def style_of(change: Array, mean: Array, residual: Array, freedom: Array, status
     return Style(jnp.where(finite, matrix, identity), jnp.where(finite, shift, 0), status)
 
 
-def _mean(rows: Array, weights: Array) -> Array:
+def real_rows(rows: Array, weights: Array) -> Array:
+    """The rows with their padding, which may hold NaN, set to zero."""
+    return jnp.where(weights[:, None] > 0, rows, 0)
+
+
+def divisor(weights: Array) -> Array:
+    """The total weight, or 1 for a field that is all padding."""
     total = weights.sum()
-    return weights @ rows / jnp.where(total > 0, total, 1)
+    return jnp.where(total > 0, total, 1)
+
+
+def _mean(rows: Array, weights: Array) -> Array:
+    return weights @ rows / divisor(weights)
 
 
 def rows_and_mean(x: Array, weights: Array) -> tuple[Array, Array]:
     """The rows with their padding set to zero, and their mean."""
-    x = jnp.where(weights[:, None] > 0, x, 0)
+    x = real_rows(x, weights)
     return x, _mean(x, weights)
 
 
