@@ -9,7 +9,7 @@ import numpy as np
 
 from experiments._fields import Rows
 from fieldjax import fit_fda, read_pot, stroke_features
-from fieldjax._progress import progress
+from fieldjax.core._progress import progress
 from fieldjax.io._atomic import replacing
 
 Arrays = dict[str, np.ndarray]

@@ -12,9 +12,9 @@ from jax import Array
 import fieldjax
 from experiments._speed_field import styled_fields
 from fieldjax import Kernel, Mqdf, NearestMean
-from fieldjax._pytree import pytree
 from fieldjax.baselines._bilinear import adapt_bilinear, fit_bilinear
 from fieldjax.baselines._style_mixture import fit_mixture
+from fieldjax.core._pytree import pytree
 from fieldjax.features._strokes import direction_features
 from fieldjax.field._long_field import LONG
 from fieldjax.field._mahalanobis import MahalanobisMqdf

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import ParameterGrid
 
 from experiments._common import markdown_table
-from fieldjax._progress import progress
+from fieldjax.core._progress import progress
 from fieldjax.sklearn import BilinearModel, FieldClassifier, FieldNCM, FieldQDF, StyleMixture
 from fieldjax.sklearn._base import FieldEstimator
 

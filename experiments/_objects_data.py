@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 import fieldjax
 from experiments._common import OUT_DIR, data_path
-from fieldjax._progress import progress
+from fieldjax.core._progress import progress
 from fieldjax.io._atomic import replacing
 from fieldjax.io._images import find_images, read_image
 

@@ -16,7 +16,7 @@ from experiments import _fields
 from experiments._common import QUICK, SEED, data_path, markdown_table, write_results
 from experiments._fields import Method, Rows
 from fieldjax import fit_pca
-from fieldjax._progress import showing_progress
+from fieldjax.core._progress import showing_progress
 from fieldjax.sklearn import Fisherface
 
 SOURCE = (

@@ -27,7 +27,7 @@ import fieldjax
 from experiments import _casia, _fields
 from experiments._common import OUT_DIR, QUICK, SEED, data_path, markdown_table, write_results
 from experiments._fields import Method, Rows
-from fieldjax._progress import showing_progress
+from fieldjax.core._progress import showing_progress
 from fieldjax.io._atomic import replacing
 
 STEPS = flags.DEFINE_string("steps", "", "Run only the steps whose names match this pattern.")

@@ -18,7 +18,7 @@ from sklearn.svm import SVC
 import fieldjax
 from experiments import _objects_data as data
 from experiments._common import OUT_DIR, QUICK, SEED, markdown_table, write_results
-from fieldjax._progress import progress, showing_progress
+from fieldjax.core._progress import progress, showing_progress
 from fieldjax.features._histograms import CUES
 from fieldjax.io._atomic import replacing
 from fieldjax.sklearn import KernelCSC, SpinGlassMRF

@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer
 from experiments import _fields
 from experiments._common import QUICK, SEED, write_results
 from experiments._fields import Method, Rows
-from fieldjax._progress import showing_progress
+from fieldjax.core._progress import showing_progress
 
 PAPER = {
     "Multilayer perceptron": 49.0,

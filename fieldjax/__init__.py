@@ -3,8 +3,8 @@
 This is the functional core. The estimators are in `fieldjax.sklearn`.
 """
 
-from fieldjax._devices import use_devices
-from fieldjax._status import Info, Status
+from fieldjax.core._devices import use_devices
+from fieldjax.core._status import Info, Status
 from fieldjax.features._histograms import colour_histogram, derivative_histogram, image_features
 from fieldjax.features._strokes import stroke_features
 from fieldjax.features._subspace import fit_fda, fit_pca

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fieldjax
-from fieldjax import _limits
+from fieldjax.core import _limits
 from fieldjax.io._table import read_table
 from fieldjax.sklearn import FieldNCM, FieldQDF, KernelCSC
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import (
+from fieldjax.core._numerics import (
     CHUNK,
     as_float,
     full_precision,
@@ -16,8 +16,8 @@ from fieldjax._numerics import (
     scan_chunks,
     sum_chunks,
 )
-from fieldjax._pytree import pytree
-from fieldjax._status import Info, Status
+from fieldjax.core._pytree import pytree
+from fieldjax.core._status import Info, Status
 from fieldjax.field._class_model import NearestMean
 from fieldjax.field._snt import real_rows, row_weights
 

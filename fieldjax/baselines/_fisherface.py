@@ -5,7 +5,7 @@ import functools
 import jax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import as_float, full_precision
+from fieldjax.core._numerics import as_float, full_precision
 from fieldjax.features._subspace import Subspace, fit_fda, fit_pca
 from fieldjax.field._class_model import NearestMean
 

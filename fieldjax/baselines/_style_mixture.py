@@ -14,9 +14,9 @@ from jax import Array, lax
 from jax.nn import logsumexp
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import CHUNK, as_float, full_precision, sum_chunks
-from fieldjax._pytree import pytree
-from fieldjax._status import Info, Status
+from fieldjax.core._numerics import CHUNK, as_float, full_precision, sum_chunks
+from fieldjax.core._pytree import pytree
+from fieldjax.core._status import Info, Status
 from fieldjax.field._class_model import NearestMean
 
 _PRIOR_ROWS = 1e-3  # gives a class that a style never saw the mean of all styles

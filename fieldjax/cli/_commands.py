@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 import fieldjax
-from fieldjax._progress import progress
 from fieldjax.cli._flags import FLAGS
 from fieldjax.cli._inputs import Labelled, read_class_mix, read_labelled, read_unlabelled
 from fieldjax.cli._main import tell
+from fieldjax.core._progress import progress
 from fieldjax.io._atomic import replacing
 from fieldjax.io._images import printable
 from fieldjax.io._output import write_table

@@ -12,8 +12,8 @@ from scipy import special
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, StratifiedKFold
 
-from fieldjax._progress import progress
 from fieldjax.cli._inputs import Labelled
+from fieldjax.core._progress import progress
 from fieldjax.sklearn import FieldClassifier
 
 ADAPTED, PLAIN, Z_SCORED = "with_adaptation", "without_adaptation", "z_scored_fields"

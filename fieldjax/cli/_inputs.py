@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fieldjax._progress import progress
 from fieldjax.cli._flags import FLAGS
+from fieldjax.core._progress import progress
 from fieldjax.features._histograms import CUE_NAMES, CUES, image_features
 from fieldjax.io._images import find_images, find_labelled_images, printable, read_image
 from fieldjax.io._table import Table, listed, read_table

@@ -15,8 +15,8 @@ import platformdirs
 from absl import flags
 
 import fieldjax
-from fieldjax._progress import showing_progress
 from fieldjax.cli._flags import help_text, parse
+from fieldjax.core._progress import showing_progress
 
 
 def tell(message: object) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import full_precision
+from fieldjax.core._numerics import full_precision
 
 DERIVATIVE_BINS = 16
 DERIVATIVE_RANGE = 32.0  # grey levels per σ pixels, either way

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import as_float, full_precision
+from fieldjax.core._numerics import as_float, full_precision
 from fieldjax.features._characters import Characters, from_strokes
 
 DIRECTIONS = GRID = 8

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import CHUNK, as_float, full_precision, sum_chunks
-from fieldjax._pytree import pytree
+from fieldjax.core._numerics import CHUNK, as_float, full_precision, sum_chunks
+from fieldjax.core._pytree import pytree
 
 
 @pytree

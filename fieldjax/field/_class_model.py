@@ -8,8 +8,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import CHUNK, GROUP, as_float, full_precision, map_chunks, sum_chunks, top_k
-from fieldjax._pytree import pytree
+from fieldjax.core._numerics import (
+    CHUNK,
+    GROUP,
+    as_float,
+    full_precision,
+    map_chunks,
+    sum_chunks,
+    top_k,
+)
+from fieldjax.core._pytree import pytree
 from fieldjax.field._long_field import LongField
 from fieldjax.field._snt import FactoredField, real_rows, row_weights
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fieldjax._pytree import pytree
+from fieldjax.core._pytree import pytree
 from fieldjax.field._class_model import NearestMean
 from fieldjax.field._snt import Style, rows_and_mean, style_of
 

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import CHUNK, as_float, full_precision, map_chunks
-from fieldjax._pytree import pytree
-from fieldjax._status import Info, Status
+from fieldjax.core._numerics import CHUNK, as_float, full_precision, map_chunks
+from fieldjax.core._pytree import pytree
+from fieldjax.core._status import Info, Status
 from fieldjax.field._class_model import ClassModel, NearestMean, field_targets
 from fieldjax.field._class_sums import SummedFields, sum_field
 from fieldjax.field._snt import FactoredField, Style, factor_field, invert_field, row_weights

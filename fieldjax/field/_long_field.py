@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import scan_chunks, sum_chunks
-from fieldjax._pytree import pytree
+from fieldjax.core._numerics import scan_chunks, sum_chunks
+from fieldjax.core._pytree import pytree
 from fieldjax.field._snt import Style, divisor, invert_field, real_rows, style_of
 
 LONG = 8192  # rows, above which the sums pay

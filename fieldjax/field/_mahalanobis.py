@@ -13,7 +13,7 @@ on eq. 16, with eq. 22's P as the preconditioner, and needs no d² × d² matrix
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fieldjax._pytree import pytree
+from fieldjax.core._pytree import pytree
 from fieldjax.field._mqdf import Mqdf
 from fieldjax.field._snt import FactoredField
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import CHUNK, as_float, full_precision, map_chunks, one_by_one_on_cpu
-from fieldjax._pytree import pytree
+from fieldjax.core._numerics import CHUNK, as_float, full_precision, map_chunks, one_by_one_on_cpu
+from fieldjax.core._pytree import pytree
 from fieldjax.field._class_model import NearestMean
 from fieldjax.field._shortlist import SCREENED, map_by_class
 from fieldjax.field._snt import row_weights

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import CHUNK, argmax, as_float, full_precision, map_chunks
-from fieldjax._pytree import pytree
-from fieldjax._status import Info, Status
+from fieldjax.core._numerics import CHUNK, argmax, as_float, full_precision, map_chunks
+from fieldjax.core._pytree import pytree
+from fieldjax.core._status import Info, Status
 from fieldjax.field._class_model import ClassModel, field_targets
 from fieldjax.field._long_field import LONG, LongField
 from fieldjax.field._shortlist import SCREENED, VOTED, Shortlisting, Shortlists, best_among

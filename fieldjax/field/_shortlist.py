@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import CHUNK, map_chunks
-from fieldjax._pytree import pytree
+from fieldjax.core._numerics import CHUNK, map_chunks
+from fieldjax.core._pytree import pytree
 from fieldjax.field._class_model import ClassModel
 
 SCREENED = 128  # the nearest means among which a costly model looks for a row's class

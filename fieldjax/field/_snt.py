@@ -11,9 +11,9 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import as_float, full_precision, inverse_root
-from fieldjax._pytree import pytree
-from fieldjax._status import Status
+from fieldjax.core._numerics import as_float, full_precision, inverse_root
+from fieldjax.core._pytree import pytree
+from fieldjax.core._status import Status
 
 
 @pytree

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fieldjax._numerics import map_chunks
-from fieldjax._pytree import pytree
+from fieldjax.core._numerics import map_chunks
+from fieldjax.core._pytree import pytree
 from fieldjax.field._class_model import ClassModel
 from fieldjax.field._fbm import fit_fbm
 from fieldjax.field._mqdf import Mqdf

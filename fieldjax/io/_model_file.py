@@ -15,8 +15,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from fieldjax._limits import check_memory
-from fieldjax._pytree import PYTREES
+from fieldjax.core._limits import check_memory
+from fieldjax.core._pytree import PYTREES
 from fieldjax.io._atomic import replacing
 
 FORMAT_VERSION = 1

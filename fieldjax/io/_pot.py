@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fieldjax._limits import check_file
+from fieldjax.core._limits import check_file
 from fieldjax.features._characters import Characters
 
 _HEADER = struct.Struct("<H4sH")

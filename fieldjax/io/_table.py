@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from bs4.dammit import UnicodeDammit
 
-from fieldjax._limits import MOST_FEATURES, check_count, check_file
+from fieldjax.core._limits import MOST_FEATURES, check_count, check_file
 from fieldjax.io._numbers import NotANumberError, parse_numbers
 
 _MOST_COLUMNS = MOST_FEATURES + 1024  # with room for labels and ids

@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import argmax, as_float, full_precision, map_chunks
-from fieldjax._pytree import pytree
+from fieldjax.core._numerics import argmax, as_float, full_precision, map_chunks
+from fieldjax.core._pytree import pytree
 
 # Rows × prototypes × features in one chunk. The forward pass fuses these terms into their sum,
 # and the backward pass holds a few arrays of this size, which fit in the cache.

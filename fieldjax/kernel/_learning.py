@@ -11,8 +11,8 @@ from jax import Array
 from jax.scipy.special import logit
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import argmax, as_float, map_chunks
-from fieldjax._status import Info, Status
+from fieldjax.core._numerics import argmax, as_float, map_chunks
+from fieldjax.core._status import Info, Status
 from fieldjax.kernel._descent import descend
 from fieldjax.kernel._kernel import CHUNK_PAIRS, CHUNK_TERMS, Kernel, abs_power, signed_power
 from fieldjax.kernel._rules import (

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fieldjax._numerics import full_precision, inverse_root, sum_chunks
+from fieldjax.core._numerics import full_precision, inverse_root, sum_chunks
 from fieldjax.kernel._descent import cross_entropy, descend
 from fieldjax.kernel._kernel import squared_distances
 from fieldjax.kernel._weighted import Metric, cue_distances, cue_slices, inverse_factor

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import as_float, map_chunks
-from fieldjax._pytree import pytree, static
+from fieldjax.core._numerics import as_float, map_chunks
+from fieldjax.core._pytree import pytree, static
 from fieldjax.kernel._kernel import (
     CHUNK_PAIRS,
     CHUNK_TERMS,

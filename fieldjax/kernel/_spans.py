@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fieldjax._numerics import full_precision
-from fieldjax._pytree import pytree
+from fieldjax.core._numerics import full_precision
+from fieldjax.core._pytree import pytree
 from fieldjax.kernel._descent import descend
 from fieldjax.kernel._ridge import MIN_NOISE, mean_loss
 from fieldjax.kernel._weighted import (

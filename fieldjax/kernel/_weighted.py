@@ -16,8 +16,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fieldjax._numerics import as_float, full_precision, inverse_root, map_chunks
-from fieldjax._pytree import pytree, static
+from fieldjax.core._numerics import as_float, full_precision, inverse_root, map_chunks
+from fieldjax.core._pytree import pytree, static
 from fieldjax.kernel._kernel import CHUNK_PAIRS, nearest, signed_power
 from fieldjax.kernel._rules import FAR_MARGIN
 

@@ -1,5 +1,6 @@
 """What all field estimators share: reading X and its fields, and scikit-learn's protocol."""
 
+import dataclasses
 import numbers
 from typing import Any, ClassVar, Literal, Self
 
@@ -9,10 +10,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
-from fieldjax._devices import spans_hosts
-from fieldjax._limits import check_memory
-from fieldjax._status import Status
-from fieldjax.sklearn._batches import Fields
+from fieldjax.core._batches import Fields
+from fieldjax.core._devices import spans_hosts
+from fieldjax.core._limits import check_memory
+from fieldjax.core._status import Status
 from fieldjax.sklearn._validation import (
     LARGEST,
     as_column,
@@ -25,6 +26,22 @@ from fieldjax.sklearn._validation import (
 )
 
 Output = Literal["labels", "probabilities", "rows"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """A user's X, groups and weights, once they are checked."""
+
+    x: np.ndarray  # [rows, features]
+    fields: Fields | None
+    columns: Any = None  # the feature columns as the user gave them
+    time: np.ndarray | None = None  # [rows] in float64, if there is a time column
+    weights: np.ndarray | None = None  # [rows], all above 0
+
+    @property
+    def training_fields(self) -> Fields:
+        """Rows without groups train as one field."""
+        return self.fields or Fields(np.zeros(1), np.zeros(len(self.x), np.int32))
 
 
 class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -41,12 +58,10 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     __metadata_request__score: ClassVar = {"groups": True}
     __metadata_request__transform: ClassVar = {"groups": True}
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
+    def _fit(self, rows: Inputs, y: np.ndarray) -> None:
         raise NotImplementedError
 
-    def _apply(
-        self, x: np.ndarray, fields: Fields | None, known: np.ndarray, output: Output
-    ) -> np.ndarray:
+    def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
         raise NotImplementedError
 
     def _uses_fields(self, training: bool) -> bool:
@@ -62,7 +77,8 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Learns from labelled rows. `groups` holds each row's field id, or one id for all."""
-        x, fields = self._read(X, groups, training=True)
+        rows = self._read(X, groups, training=True)
+        x, fields = rows.x, rows.fields
         classes, labels = encode_labels(y, len(x), self._pools_hosts)
         n_fields = len(fields.ids) if fields else 1
         check_memory(
@@ -75,7 +91,7 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
             warn("All training rows are from one field, so how fields differ cannot be learned.")
         self.classes_ = classes
         try:
-            self._fit(x, labels, fields or Fields(np.zeros(1), np.zeros(len(x), np.int32)))
+            self._fit(rows, labels)
         except BaseException:
             del self.classes_  # a failed fit must not pass for a model
             raise
@@ -126,13 +142,14 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _run(self, X: Any, groups: Any, known: Any, output: Output) -> np.ndarray:
         check_is_fitted(self)
-        x, fields = self._read(X, groups, training=False)
+        rows = self._read(X, groups, training=False)
+        x, fields = rows.x, rows.fields
         given = encode_known(known, len(x), self.classes_)
         if output == "probabilities":
             check_probabilities_fit(len(x), len(self.classes_))
         if fields and self._uses_fields(training=False):
             self._check_fields_fit(x, fields)
-        return self._finish(self._apply(x, fields, given, output), x, given, output)
+        return self._finish(self._apply(rows, given, output), x, given, output)
 
     def _check_fields_fit(self, x: np.ndarray, fields: Fields) -> None:
         check_memory(
@@ -159,7 +176,7 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         result /= result.sum(1, keepdims=True)
         return result
 
-    def _read(self, X: Any, groups: Any, training: bool) -> tuple[np.ndarray, Fields | None]:
+    def _read(self, X: Any, groups: Any, training: bool) -> Inputs:
         """The feature columns, and the fields if any were given."""
         if self.field_column is not None and not isinstance(X, pd.DataFrame):
             X = X if hasattr(X, "shape") else np.array(X, dtype=object)
@@ -178,14 +195,14 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         x = as_features(self, X, self._largest_value) if isinstance(X, pd.DataFrame) else X
 
         if groups is not None:
-            return x, _as_fields(groups, len(x))
+            return Inputs(x, _as_fields(groups, len(x)), X)
         if self._uses_fields(training):
             warn(
                 f"{type(self).__name__} got no groups, so it treats rows one by one and "
                 f"{'learns no styles' if training else 'does not adapt'}. Pass groups=, or set "
                 "field_column: scikit-learn's scorers and searches do not pass groups to predict."
             )
-        return x, None
+        return Inputs(x, None, X)
 
     def _find_field_column(self, X: Any) -> int | None:
         column, names = self.field_column, list(getattr(X, "columns", ()))

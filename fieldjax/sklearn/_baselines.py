@@ -9,15 +9,15 @@ import numpy as np
 from jax import Array
 from sklearn.utils import gen_batches
 
-from fieldjax._numerics import CHUNK
-from fieldjax._status import Status
 from fieldjax.baselines._bilinear import Bilinear, adapt_bilinear, fit_bilinear
 from fieldjax.baselines._fisherface import fit_fisherface
 from fieldjax.baselines._style_mixture import Mixture, fit_mixture
+from fieldjax.core._batches import map_fields, map_rows
+from fieldjax.core._numerics import CHUNK
+from fieldjax.core._status import Status
 from fieldjax.features._subspace import Subspace
 from fieldjax.field._class_model import NearestMean
-from fieldjax.sklearn._base import FieldEstimator, Output, report_statuses
-from fieldjax.sklearn._batches import Fields, map_fields, map_rows
+from fieldjax.sklearn._base import FieldEstimator, Inputs, Output, report_statuses
 from fieldjax.sklearn._validation import warn
 
 _MOST_CELL_NUMBERS = 10**8
@@ -74,7 +74,8 @@ class StyleMixture(FieldEstimator):
     def _uses_fields(self, training: bool) -> bool:
         return training or self.rule == "field"
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
+    def _fit(self, rows: Inputs, y: np.ndarray) -> None:
+        x, fields = rows.x, rows.training_fields
         _check_positive("n_styles", self.n_styles)
         if self.rule not in ("field", "singlet"):
             raise ValueError(f"rule must be 'field' or 'singlet', not {self.rule!r}.")
@@ -89,9 +90,8 @@ class StyleMixture(FieldEstimator):
             raise ValueError("Training overflowed float32. Rescale the features.")
         self.model_, self.n_iter_ = jax.device_get(mixture), int(info.steps)
 
-    def _apply(
-        self, x: np.ndarray, fields: Fields | None, known: np.ndarray, output: Output
-    ) -> np.ndarray:
+    def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
+        x, fields = rows.x, rows.fields
         mixture, means = jax.device_put(self.model_), self.model_.means
         width = max(x.shape[1], means[..., 0].size)
         own = whole = np.zeros((len(x), len(means)))
@@ -159,7 +159,8 @@ class BilinearModel(FieldEstimator):
     def _numbers_to_adapt(self, features: int) -> int:
         return super()._numbers_to_adapt(features) + 2 * len(self.classes_)
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
+    def _fit(self, rows: Inputs, y: np.ndarray) -> None:
+        x, fields = rows.x, rows.training_fields
         _check_positive("n_dims", self.n_dims)
         _check_positive("max_steps", self.max_steps)
         if self.variance is not None:
@@ -175,9 +176,8 @@ class BilinearModel(FieldEstimator):
         spread = sum(float(((x[part] - means[y[part]]) ** 2).sum()) for part in parts) / x.size
         self.variance_ = self.variance or spread or 1.0
 
-    def _apply(
-        self, x: np.ndarray, fields: Fields | None, known: np.ndarray, output: Output
-    ) -> np.ndarray:
+    def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
+        x, fields = rows.x, rows.fields
         model, width = jax.device_put(self.model_), max(x.shape[1], len(self.classes_))
         if not fields:
             rule = functools.partial(_nearest_mean, None, model.pooled, self.variance_, output)
@@ -213,7 +213,8 @@ class Fisherface(FieldEstimator):
     def _uses_fields(self, training: bool) -> bool:
         return False
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
+    def _fit(self, rows: Inputs, y: np.ndarray) -> None:
+        x = rows.x
         for name in "n_components", "n_principal":
             if getattr(self, name) is not None:
                 _check_positive(name, getattr(self, name))
@@ -224,9 +225,8 @@ class Fisherface(FieldEstimator):
             fit_fisherface(x, y, n_classes=classes, n_principal=principal, n_components=components)
         )
 
-    def _apply(
-        self, x: np.ndarray, fields: Fields | None, known: np.ndarray, output: Output
-    ) -> np.ndarray:
+    def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
+        x = rows.x
         _warn_if_known(known)
         rule = functools.partial(_nearest_mean, self.subspace_, self.model_, 1.0, output)
         width = max(x.shape[1], len(self.classes_))

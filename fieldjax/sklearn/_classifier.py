@@ -13,11 +13,11 @@ from sklearn.utils import gen_batches
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from fieldjax._numerics import CHUNK, argmax
-from fieldjax._status import Status
-from fieldjax.sklearn._base import FieldEstimator, Output, report_statuses
-from fieldjax.sklearn._batches import Fields, map_fields, map_rows
-from fieldjax.sklearn._compile import lean_jit
+from fieldjax.core._batches import Fields, map_fields, map_rows
+from fieldjax.core._compile import lean_jit
+from fieldjax.core._numerics import CHUNK, argmax
+from fieldjax.core._status import Status
+from fieldjax.sklearn._base import FieldEstimator, Inputs, Output, report_statuses
 from fieldjax.sklearn._rehearsal import rehearse
 from fieldjax.sklearn._stream import FieldStream
 from fieldjax.sklearn._training import Trainer, calibrated, group_means
@@ -100,7 +100,8 @@ class FieldClassifier(FieldEstimator):
         by_class = 10 + 8 * len(self.model_.experts.anchors)
         return 10 * min(features, MOST_FEATURES) + by_class * len(self.classes_)
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
+    def _fit(self, rows: Inputs, y: np.ndarray) -> None:
+        x, fields = rows.x, rows.training_fields
         mix, classes = self._proportions(), len(self.classes_)
         declared = mix is not None or self.class_mix == "as_trained"
         log_weights = self._log_class_weights(y) + (
@@ -160,9 +161,8 @@ class FieldClassifier(FieldEstimator):
             raise ValueError(f"class_weight must hold numbers of at least 0, not {weight!r}.")
         return np.log(np.maximum(weights, 1e-300))
 
-    def _apply(
-        self, x: np.ndarray, fields: Fields | None, known: np.ndarray, output: Output
-    ) -> np.ndarray:
+    def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
+        x, fields = rows.x, rows.fields
         if output == "rows":
             cleaned, embedding = x.copy(), self.model_.embedding
             if fields:
@@ -204,7 +204,8 @@ class FieldClassifier(FieldEstimator):
           `training_mix`, the probability that the field has the training, or declared, mix.
         """
         check_is_fitted(self)
-        x, fields = self._read(X, groups, training=False)
+        rows = self._read(X, groups, training=False)
+        x, fields = rows.x, rows.fields
         if fields is None:
             raise ValueError("diagnose describes fields: pass groups=, or set field_column.")
         self._check_fields_fit(x, fields)

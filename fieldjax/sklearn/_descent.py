@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fieldjax.sklearn._batches import Fields
+from fieldjax.core._batches import Fields
 from fieldjax.sklearn._labelled import Labelled
 
 _HELD_OUT_ROWS = 16_384

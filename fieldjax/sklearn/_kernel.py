@@ -12,9 +12,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fieldjax.core._batches import map_rows
 from fieldjax.kernel._rules import UniformModel, uniform_logits
 from fieldjax.kernel._weighted import WeightedModel, weighted_logits
-from fieldjax.sklearn._batches import map_rows
 from fieldjax.sklearn._kernel_training import fit_uniform, fit_weighted, padded
 from fieldjax.sklearn._validation import (
     as_column,

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fieldjax._progress import progress
-from fieldjax._status import Status
+from fieldjax.core._progress import progress
+from fieldjax.core._status import Status
 from fieldjax.kernel import _ridge
 from fieldjax.kernel._learning import learn_kernels, winners_ranks
 from fieldjax.kernel._rules import UniformModel

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from fieldjax.core._batches import Fields
 from fieldjax.field._fbm import fit_fbm
-from fieldjax.sklearn._batches import Fields
 
 
 @jax.jit(static_argnames="keep_styles")

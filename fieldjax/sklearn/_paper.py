@@ -13,8 +13,10 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from fieldjax._devices import devices_in_use, from_each_host
-from fieldjax._status import Status
+from fieldjax.core._batches import Fields, map_fields, map_rows
+from fieldjax.core._calibration import fit_temperature
+from fieldjax.core._devices import devices_in_use, from_each_host
+from fieldjax.core._status import Status
 from fieldjax.field._class_model import ClassModel, NearestMean
 from fieldjax.field._mahalanobis import MahalanobisMqdf
 from fieldjax.field._mqdf import Mqdf
@@ -22,9 +24,7 @@ from fieldjax.field._rules import bdr, shortlisted, tbr, vdr, voted_log_density
 from fieldjax.field._shortlist import SCREENED, spread
 from fieldjax.field._snt import Style
 from fieldjax.field._sweep import Folds
-from fieldjax.sklearn._base import FieldEstimator, Output, report_statuses
-from fieldjax.sklearn._batches import Fields, map_fields, map_rows
-from fieldjax.sklearn._calibration import fit_temperature
+from fieldjax.sklearn._base import FieldEstimator, Inputs, Output, report_statuses
 from fieldjax.sklearn._descent import descend, hold_out
 from fieldjax.sklearn._labelled import Labelled
 from fieldjax.sklearn._selection import (
@@ -134,7 +134,8 @@ class _PaperEstimator(FieldEstimator):
             return not (self.rule == "bdr" and self.max_iter == 0)
         return self.rule not in ("bdr", "vdr")
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, fields: Fields) -> None:
+    def _fit(self, rows: Inputs, y: np.ndarray) -> None:
+        x, fields = rows.x, rows.training_fields
         if self.rule not in RULES:
             raise ValueError(f"rule must be one of {', '.join(RULES)}, not {self.rule!r}.")
         given = self._given()
@@ -181,7 +182,9 @@ class _PaperEstimator(FieldEstimator):
             trial, unknown = copy.copy(self), np.full(len(test.y), -1, np.int32)
             with warnings.catch_warnings(action="ignore"):  # about a model that nobody will use
                 trial._fit_as(settings, model, train)
-                return int((trial._apply(test.x, test.fields, unknown, "labels") != test.y).sum())
+                return int(
+                    (trial._apply(Inputs(test.x, test.fields), unknown, "labels") != test.y).sum()
+                )
 
         grids: dict[str, Any] = GRIDS | {"max_iter": ROUNDS}
         return descend(errors, start, {name: grids[name] for name in names})
@@ -206,9 +209,8 @@ class _PaperEstimator(FieldEstimator):
         if info.status == Status.SINGULAR:
             warn("A training field had too few independent rows for a style. Raise beta.")
 
-    def _apply(
-        self, x: np.ndarray, fields: Fields | None, known: np.ndarray, output: Output
-    ) -> np.ndarray:
+    def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
+        x, fields = rows.x, rows.fields
         if self.rule not in ("bdr", "tbr") and self.styles_ is None:
             raise ValueError(f"rule={self.rule!r} needs the training styles: fit again with it.")
         if fields and "fdr" in self.rule:

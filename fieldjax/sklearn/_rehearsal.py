@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fieldjax._progress import progress
-from fieldjax.sklearn._calibration import fit_temperature
-from fieldjax.sklearn._compile import lean_jit
+from fieldjax.core._calibration import fit_temperature
+from fieldjax.core._compile import lean_jit
+from fieldjax.core._progress import progress
 from fieldjax.sklearn._training import Trainer, calibrated
 from fieldjax.style._anchor import Anchor
 from fieldjax.style._candidates import MANY_CLASSES

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from fieldjax._numerics import CHUNK
-from fieldjax._progress import progress
+from fieldjax.core._batches import Fields
+from fieldjax.core._numerics import CHUNK
+from fieldjax.core._progress import progress
 from fieldjax.field._mqdf import Mqdf
 from fieldjax.field._sweep import Folds, errors_by_shape, fold_models, held_out_errors
-from fieldjax.sklearn._batches import Fields
 
 # Among equals the first wins, so each grid starts with the value that adapts least.
 GRIDS = {

@@ -11,7 +11,8 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from scipy.sparse import csc_array
 
-from fieldjax._devices import (
+from fieldjax.core._batches import size_buckets
+from fieldjax.core._devices import (
     AXIS,
     SPLIT,
     WHOLE,
@@ -20,9 +21,8 @@ from fieldjax._devices import (
     mesh_of,
     own_devices,
 )
-from fieldjax._numerics import full_precision
+from fieldjax.core._numerics import full_precision
 from fieldjax.field._fbm import fit_fbm
-from fieldjax.sklearn._batches import size_buckets
 from fieldjax.sklearn._labelled import Labelled
 
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from fieldjax.sklearn._compile import lean_jit
+from fieldjax.core._compile import lean_jit
 from fieldjax.sklearn._validation import encode_known
 from fieldjax.style._stream import StreamState, advance, open_stream
 
@@ -62,14 +62,15 @@ class FieldStream:
     def _features(self, X: Any) -> np.ndarray:
         estimator, at = self._estimator, self._estimator._field_at
         if at is None:
-            return estimator._read(X, 0, training=False)[0]
+            return estimator._read(X, 0, training=False).x
         if np.ndim(X) == 2 and np.shape(X)[1] == estimator.n_features_in_ - 1:
             if isinstance(X, pd.DataFrame):
                 X = X.copy()
                 X.insert(at, estimator.feature_names_in_[at], 0)
             else:
                 X = np.insert(X, at, 0, axis=1)
-        x, fields = estimator._read(X, None, training=False)
+        rows = estimator._read(X, None, training=False)
+        x, fields = rows.x, rows.fields
         if len(fields.ids) > 1:
             raise ValueError(f"A stream is one field, but these rows come from {len(fields.ids)}.")
         return x

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from fieldjax._numerics import full_precision
+from fieldjax.core._batches import Fields, map_fields
+from fieldjax.core._compile import lean_jit
+from fieldjax.core._numerics import full_precision
 from fieldjax.field._mqdf import Mqdf
-from fieldjax.sklearn._batches import Fields, map_fields
-from fieldjax.sklearn._compile import lean_jit
 from fieldjax.style._anchor import Anchor, fit_kernel_ridge
 from fieldjax.style._candidates import MANY_CLASSES
 from fieldjax.style._experts import Experts

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_array, column_or_1d
 
-from fieldjax._devices import from_each_host, spans_hosts
-from fieldjax._limits import MOST_CLASSES, MOST_FEATURES, MOST_ROWS, check_count, check_memory
+from fieldjax.core._devices import from_each_host, spans_hosts
+from fieldjax.core._limits import MOST_CLASSES, MOST_FEATURES, MOST_ROWS, check_count, check_memory
 
 LARGEST = 1e15  # sums of squares of larger values overflow float32
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import argmax, as_float, full_precision
-from fieldjax._pytree import pytree
-from fieldjax._status import Info, Status
+from fieldjax.core._numerics import argmax, as_float, full_precision
+from fieldjax.core._pytree import pytree
+from fieldjax.core._status import Info, Status
 from fieldjax.field._snt import row_weights
 from fieldjax.style._candidates import MANY_CLASSES, AllClasses, Candidates, Shortlist
 from fieldjax.style._prior import StylePrior, posterior

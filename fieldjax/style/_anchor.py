@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fieldjax._numerics import CHUNK, full_precision, map_chunks, of_distances
-from fieldjax._pytree import Leaf, pytree
+from fieldjax.core._numerics import CHUNK, full_precision, map_chunks, of_distances
+from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.field._mqdf import Mqdf
 
 _RIDGE = 0.03

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fieldjax._numerics import argmax, full_precision
-from fieldjax._pytree import Leaf, pytree
-from fieldjax._status import Info
+from fieldjax.core._numerics import argmax, full_precision
+from fieldjax.core._pytree import Leaf, pytree
+from fieldjax.core._status import Info
 from fieldjax.style._adapt import log_likelihood
 from fieldjax.style._embedding import Embedding
 from fieldjax.style._experts import Experts, consult, single_opinions

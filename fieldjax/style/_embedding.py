@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fieldjax._numerics import full_precision
-from fieldjax._pytree import Leaf, pytree
+from fieldjax.core._numerics import full_precision
+from fieldjax.core._pytree import Leaf, pytree
 
 MOST_FEATURES = 160
 _FURTHEST = 100.0  # standard deviations: one wild value must not swamp its field

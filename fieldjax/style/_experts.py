@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fieldjax._numerics import full_precision
-from fieldjax._pytree import Leaf, pytree
-from fieldjax._status import Info
+from fieldjax.core._numerics import full_precision
+from fieldjax.core._pytree import Leaf, pytree
+from fieldjax.core._status import Info
 from fieldjax.style._adapt import adapt_field, classes_in, marginal_log_likelihood
 from fieldjax.style._anchor import Anchor
 from fieldjax.style._prior import StylePrior

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fieldjax._numerics import CHUNK, full_precision, inverse_root, map_chunks
+from fieldjax.core._numerics import CHUNK, full_precision, inverse_root, map_chunks
 from fieldjax.style._anchor import matern
 
 _MOST_KNOWN, _NOISE = 256, 0.05

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import as_float, full_precision, inverse_root, one_by_one_on_cpu
-from fieldjax._pytree import pytree
+from fieldjax.core._numerics import as_float, full_precision, inverse_root, one_by_one_on_cpu
+from fieldjax.core._pytree import pytree
 from fieldjax.field._snt import row_weights
 
 LANDMARKS = 96  # EM sees this many classes at most. With more, K is of low rank.

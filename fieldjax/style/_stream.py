@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax._numerics import argmax, full_precision
-from fieldjax._pytree import pytree
+from fieldjax.core._numerics import argmax, full_precision
+from fieldjax.core._pytree import pytree
 from fieldjax.style._classify import StyleModel, classify_field
 from fieldjax.style._views import Earlier
 

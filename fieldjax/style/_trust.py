@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from fieldjax._numerics import full_precision
-from fieldjax._pytree import pytree
+from fieldjax.core._numerics import full_precision
+from fieldjax.core._pytree import pytree
 from fieldjax.style._experts import Opinions
 
 REGIMES = "whole", "half", "skewed", "similar classes", "one class", "tiny"

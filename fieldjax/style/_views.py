@@ -8,8 +8,8 @@ only for a field that has the training mix of classes.
 import jax.numpy as jnp
 from jax import Array
 
-from fieldjax._numerics import map_chunks, of_distances
-from fieldjax._pytree import Leaf, pytree
+from fieldjax.core._numerics import map_chunks, of_distances
+from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.style._prior import eigh
 
 

@@ -50,7 +50,7 @@ def refusal(job):
 def four_devices():
     jax.config.update("jax_num_cpu_devices", 4)
     from experiments._timing import compilations
-    from fieldjax.sklearn._batches import Fields, map_fields, map_rows
+    from fieldjax.core._batches import Fields, map_fields, map_rows
 
     x, y, groups = table()
     kernel = SpinGlassMRF(max_prototypes=64).fit(x[:64], y[:64])

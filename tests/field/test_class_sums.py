@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from fieldjax import NearestMean, bdr, fit_fbm
-from fieldjax._pytree import pytree
+from fieldjax.core._pytree import pytree
 from tests import oracle
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import fieldjax
-from fieldjax import _limits
+from fieldjax.core import _limits
 from fieldjax.sklearn import FieldClassifier
 from tests import oracle
 

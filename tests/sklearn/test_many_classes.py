@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from fieldjax.core._batches import Fields
 from fieldjax.sklearn import FieldQDF, _paper
-from fieldjax.sklearn._batches import Fields
 from fieldjax.sklearn._descent import descend, hold_out
 from tests import oracle
 

@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from fieldjax._devices import own_devices, split_among
-from fieldjax._numerics import CHUNK
-from fieldjax._progress import progress
+from fieldjax.core._devices import own_devices, split_among
+from fieldjax.core._numerics import CHUNK
+from fieldjax.core._progress import progress
 
 _TRIMMED_FROM = 2**16  # rows in a bucket, from which less padding is worth another shape
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import fieldjax
+from fieldjax.core._batches import Fields, map_fields, map_rows
 from fieldjax.sklearn import FieldNCM, SpinGlassMRF
-from fieldjax.sklearn._batches import Fields, map_fields, map_rows
 
 
 def shapes_for(sizes):

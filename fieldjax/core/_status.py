@@ -4,7 +4,7 @@ import enum
 
 from jax import Array
 
-from fieldjax._pytree import pytree
+from fieldjax.core._pytree import pytree
 
 
 class Status(enum.IntEnum):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jax
 
-from fieldjax._devices import own_devices
+from fieldjax.core._devices import own_devices
 
 MOST_ROWS = 2**30  # row numbers are int32, and padding can nearly double them
 MOST_FEATURES = 2**16

@@ -1,0 +1,1 @@
+"""What every layer shares: padding and chunks, devices, statuses, numerics."""
