@@ -49,7 +49,7 @@ def refusal(job):
 
 def four_devices():
     jax.config.update("jax_num_cpu_devices", 4)
-    from experiments._timing import compilations
+    from experiments.benchmarks._timing import compilations
     from fieldjax.core._batches import Fields, map_fields, map_rows
 
     x, y, groups = table()

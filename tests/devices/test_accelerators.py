@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fieldjax
-from experiments._core_calls import CALLS, FITTED, inputs
+from experiments.benchmarks._core_calls import CALLS, FITTED, inputs
 
 HOST_SIDE = {"image_features", "load", "read_pot", "save", "stroke_features", "use_devices"}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from experiments._timing import Race, run_race, same_labels, with_peak
+from experiments.benchmarks._timing import Race, run_race, same_labels, with_peak
 
 
 def launch(name, folder, *flags):

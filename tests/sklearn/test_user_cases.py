@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 
-from experiments._timing import compilations
+from experiments.benchmarks._timing import compilations
 from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF
 
 ESTIMATORS = {

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments._speed_growth import FEATURES, check_accuracy, estimators, simulated
-from experiments._timing import Figures, compilations, timed, with_peak
+from experiments.benchmarks._speed_growth import FEATURES, check_accuracy, estimators, simulated
+from experiments.benchmarks._timing import Figures, compilations, timed, with_peak
 
 
 def _extreme(model: Any, fields: int, rows: int, seed: int) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
-from experiments import _objects_data
 from experiments._common import DATA_DIR
-from experiments._timing import Race, same_labels
+from experiments.benchmarks._timing import Race, same_labels
+from experiments.kernel_paper import _objects_data
 from fieldjax import Kernel, kernel_sum
 from fieldjax.sklearn import KernelCSC
 

@@ -13,8 +13,8 @@ import numpy as np
 from absl import app, flags
 
 from experiments._common import QUICK, SEED, markdown_table, write_results
-from experiments._core_calls import CALLS, FITTED, inputs
-from experiments._timing import timed
+from experiments.benchmarks._core_calls import CALLS, FITTED, inputs
+from experiments.benchmarks._timing import timed
 
 ONLY = flags.DEFINE_string("only", "", "Run only the calls whose name holds this text.")
 # Of numbers, relative to the largest; and the share of labels that may differ, by near ties.

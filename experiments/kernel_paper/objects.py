@@ -16,8 +16,8 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.svm import SVC
 
 import fieldjax
-from experiments import _objects_data as data
 from experiments._common import OUT_DIR, QUICK, SEED, markdown_table, write_results
+from experiments.kernel_paper import _objects_data as data
 from fieldjax.core._progress import progress, showing_progress
 from fieldjax.features._histograms import CUES
 from fieldjax.io._atomic import replacing

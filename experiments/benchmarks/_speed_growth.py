@@ -10,8 +10,8 @@ from absl import flags
 from sklearn.base import clone
 
 import fieldjax.sklearn
-from experiments._speed_field import styled_fields
-from experiments._timing import Figures, timed, with_peak
+from experiments.benchmarks._speed_field import styled_fields
+from experiments.benchmarks._timing import Figures, timed, with_peak
 
 ESTIMATORS = flags.DEFINE_list(
     "estimators",

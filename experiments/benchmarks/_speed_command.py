@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments._timing import Race, same_labels
+from experiments.benchmarks._timing import Race, same_labels
 
 _IMPORTS = "import jax, pandas, sklearn"
 

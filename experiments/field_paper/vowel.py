@@ -12,9 +12,9 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from experiments import _fields
 from experiments._common import QUICK, SEED, write_results
-from experiments._fields import Method, Rows
+from experiments.field_paper import _fields
+from experiments.field_paper._fields import Method, Rows
 from fieldjax.core._progress import showing_progress
 
 PAPER = {

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fieldjax
 from experiments._common import OUT_DIR, SEED
-from experiments._suite_peers import predictions
+from experiments.benchmarks._suite_peers import predictions
 from fieldjax.sklearn import FieldClassifier
 
 REGIMES = "whole", "skewed", "one_class", "five_rows"

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 import fieldjax
-from experiments._speed_field import styled_fields
+from experiments.benchmarks._speed_field import styled_fields
 from fieldjax import Kernel, Mqdf, NearestMean
 from fieldjax.baselines._bilinear import adapt_bilinear, fit_bilinear
 from fieldjax.baselines._style_mixture import fit_mixture

@@ -24,9 +24,9 @@ from absl import app, flags
 from matplotlib.figure import Figure
 
 import fieldjax
-from experiments import _casia, _fields
 from experiments._common import OUT_DIR, QUICK, SEED, data_path, markdown_table, write_results
-from experiments._fields import Method, Rows
+from experiments.field_paper import _casia, _fields
+from experiments.field_paper._fields import Method, Rows
 from fieldjax.core._progress import showing_progress
 from fieldjax.io._atomic import replacing
 

@@ -12,9 +12,9 @@ import numpy as np
 from absl import app
 from PIL import Image
 
-from experiments import _fields
 from experiments._common import QUICK, SEED, data_path, markdown_table, write_results
-from experiments._fields import Method, Rows
+from experiments.field_paper import _fields
+from experiments.field_paper._fields import Method, Rows
 from fieldjax import fit_pca
 from fieldjax.core._progress import showing_progress
 from fieldjax.sklearn import Fisherface

@@ -10,12 +10,12 @@ import jax
 from absl import app, flags
 
 from experiments._common import QUICK, SEED, markdown_table, write_results
-from experiments._timing import Race, product_rates, run_race
+from experiments.benchmarks._timing import Race, product_rates, run_race
 
 # Imported before the flags are read, because a part may have flags of its own.
 PARTS = {
-    path.stem.removeprefix("_speed_"): importlib.import_module(f"experiments.{path.stem}")
-    for path in sorted(Path(__file__).parent.glob("_speed_*.py"))
+    name: importlib.import_module(f"experiments.benchmarks._speed_{name}")
+    for name in sorted(p.stem.split("_")[-1] for p in Path(__file__).parent.glob("_speed_*.py"))
 }
 ONLY = flags.DEFINE_list("only", list(PARTS), f"The parts to run, of {', '.join(PARTS)}.")
 flags.register_validator(ONLY, lambda only: set(only) <= set(PARTS), f"Choose among {list(PARTS)}.")

@@ -10,8 +10,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from experiments._common import DATA_DIR
-from experiments._suite_parts import Rows, cache_folder
-from experiments._timing import Figures, Race, run_race, same_labels
+from experiments.benchmarks._suite_parts import Rows, cache_folder
+from experiments.benchmarks._timing import Figures, Race, run_race, same_labels
 
 
 def _race(path: Path) -> Race:

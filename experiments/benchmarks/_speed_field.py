@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from experiments._timing import Race, same_labels
+from experiments.benchmarks._timing import Race, same_labels
 from fieldjax.sklearn import FieldNCM
 
 

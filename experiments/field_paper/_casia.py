@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments._fields import Rows
+from experiments.field_paper._fields import Rows
 from fieldjax import fit_fda, read_pot, stroke_features
 from fieldjax.core._progress import progress
 from fieldjax.io._atomic import replacing

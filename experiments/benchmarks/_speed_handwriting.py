@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from experiments._speed_field import numpy_tbr
-from experiments._timing import Race, same_labels
+from experiments.benchmarks._speed_field import numpy_tbr
+from experiments.benchmarks._timing import Race, same_labels
 from fieldjax import Mqdf
 from fieldjax.field._shortlist import SCREENED
 from fieldjax.sklearn import FieldNCM, FieldQDF

@@ -15,7 +15,7 @@ from absl import app, flags
 from tqdm import tqdm
 
 from experiments._common import QUICK, SEED, data_path, markdown_table, write_results
-from experiments._suite_parts import PARTS, REGIMES, Fold, Rows, cache_folder
+from experiments.benchmarks._suite_parts import PARTS, REGIMES, Fold, Rows, cache_folder
 from fieldjax.io._atomic import replacing
 
 ONLY = flags.DEFINE_list("only", None, "The tables to run. Default: all in the suite folder.")

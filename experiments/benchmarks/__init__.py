@@ -1,0 +1,1 @@
+"""Accuracy against peers, speed, and parity between devices."""

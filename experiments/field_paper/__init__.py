@@ -1,0 +1,1 @@
+"""The tables of the field paper, by Zhang, Huang and Liu."""
