@@ -30,7 +30,7 @@ def _estimator(data: Labelled) -> Any:
         return FieldClassifier(class_mix=read_class_mix(data.y))
     if FLAGS.class_mix is not None:
         raise ValueError(f"--class_mix applies to --model=field only, and this model is {name}.")
-    return KernelCSC(cues=tuple(cues.values())) if cues and name == "csc" else _MODELS[name]()
+    return KernelCSC(cues=cues) if cues and name == "csc" else _MODELS[name]()
 
 
 def _check_output(path: str | None, *inputs: str) -> None:

@@ -1,7 +1,7 @@
 """The kernel estimators, which classify rows one by one."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import jax
@@ -98,8 +98,8 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
                 "narrowness": parts.sum(1) / np.median(parts.sum(1)),
             }
         if parts.shape[1] > 1:
-            names = getattr(self, "_source", {}).get("cues")
-            names = names or [f"cue {number}" for number in range(parts.shape[1])]
+            cues, numbered = getattr(self, "cues", None), map("cue {}".format, range(len(parts.T)))
+            names = cues if isinstance(cues, Mapping) else numbered
             columns |= dict(zip(names, parts.T / parts.sum(1), strict=True))
         return pd.DataFrame(columns, pd.Index(self.classes_, name="class", tupleize_cols=False))
 
@@ -162,8 +162,9 @@ class KernelCSC(_KernelClassifier):
     """The kernel class-specific classifier: it learns a kernel for each class, with no grid search.
 
     Args:
-        cues: Widths of consecutive blocks of columns. Each class learns its own weights over
-            them. By default, all columns are one block.
+        cues: Widths of consecutive blocks of columns, or a mapping from their names, which
+            `describe` shows, to their widths. Each class learns its own weights over them. By
+            default, all columns are one block.
         prototype_weights: "learned" gives each prototype a weight, scales the columns as needed,
             and lets kernels differ by class only as far as held-out rows gain by it. "uniform" is
             the paper's eq. 18, on the features as given.
@@ -185,7 +186,7 @@ class KernelCSC(_KernelClassifier):
     def __init__(
         self,
         *,
-        cues: Sequence[int] | None = None,
+        cues: Sequence[int] | Mapping[str, int] | None = None,
         prototype_weights: Literal["learned", "uniform"] = "learned",
         reference: Any = None,
         cascade: bool = True,
@@ -226,7 +227,8 @@ class KernelCSC(_KernelClassifier):
         )
 
     def _checked_cues(self, columns: int) -> tuple[int, ...]:
-        widths = np.atleast_1d(columns if self.cues is None else self.cues).tolist()
+        given = [*self.cues.values()] if isinstance(self.cues, Mapping) else self.cues
+        widths = np.atleast_1d(columns if given is None else given).tolist()
         whole = all(isinstance(width, int) and width > 0 for width in widths)
         if not whole or sum(widths) != columns:
             raise ValueError(

@@ -108,8 +108,14 @@ def test_a_given_reference_class():
     assert model.score(NEW, 10 * TRUTH + 20) > BAYES - 0.03
 
 
-@pytest.mark.parametrize("weights", ["learned", "uniform"])
-def test_tomatoes_choose_colour_and_carrots_shape(weights):
+@pytest.mark.parametrize(
+    ("weights", "cues", "names"),
+    [
+        ("learned", {"colour": 3, "shape": 3}, ["colour", "shape"]),
+        ("uniform", (3, 3), ["cue 0", "cue 1"]),
+    ],
+)
+def test_tomatoes_choose_colour_and_carrots_shape(weights, cues, names):
     """Each class is two clumps in its own cue, and anything in the other."""
 
     def vegetables(rows, seed):
@@ -119,10 +125,9 @@ def test_tomatoes_choose_colour_and_carrots_shape(weights):
         x[np.arange(rows), y % 2] = clumps + 0.15 * rng.normal(size=(rows, 3))
         return x.reshape(rows, 6), y
 
-    model = KernelCSC(cues=(3, 3), prototype_weights=weights).fit(*vegetables(180, 0))
-    table = model.describe()
-    np.testing.assert_allclose(table["cue 0"] + table["cue 1"], 1)
-    colour = table["cue 0"]
+    model = KernelCSC(cues=cues, prototype_weights=weights).fit(*vegetables(180, 0))
+    colour, shape = (model.describe()[name] for name in names)
+    np.testing.assert_allclose(colour + shape, 1)
     assert min(colour[0], colour[2]) > max(colour[1], colour[3])
     assert colour[[0, 2]].mean() > 0.55 > 0.45 > colour[[1, 3]].mean()
     assert model.score(*vegetables(2000, 1)) > 0.8
