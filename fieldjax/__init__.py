@@ -3,6 +3,7 @@
 This is the functional core. The estimators are in `fieldjax.sklearn`.
 """
 
+from fieldjax._saving import load, save
 from fieldjax.core._devices import use_devices
 from fieldjax.core._status import Info, Status
 from fieldjax.features._histograms import colour_histogram, derivative_histogram, image_features
@@ -13,7 +14,6 @@ from fieldjax.field._fbm import fit_fbm
 from fieldjax.field._mqdf import Mqdf
 from fieldjax.field._rules import bdr, tbr, vdr
 from fieldjax.field._snt import Style, solve_snt
-from fieldjax.io._model_file import load, save
 from fieldjax.io._pot import read_pot
 from fieldjax.kernel._kernel import Kernel, kernel_sum
 from fieldjax.kernel._learning import learn_kernels

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import fieldjax
+from fieldjax._saving import load_with_source, save_with_source
 from fieldjax.cli._flags import FLAGS
 from fieldjax.cli._inputs import Labelled, read_class_mix, read_labelled, read_unlabelled
 from fieldjax.cli._main import tell
@@ -61,7 +61,7 @@ def fit(train: str) -> None:
     else:
         model.fit(data.x, data.y)
         model._source = data.source | {"field": []}  # it treats rows one by one
-    fieldjax.save(model, FLAGS.out)
+    save_with_source(model, FLAGS.out, model._source)
     fields = "" if data.groups is None else f", {len(pd.unique(data.groups))} fields"
     if "cues" in data.source:
         tell(f"Used the cues {listed(list(data.source['cues']))}.")
@@ -74,9 +74,10 @@ def fit(train: str) -> None:
 
 
 def _load(path: str) -> Any:
-    model = fieldjax.load(path)
+    model, source = load_with_source(path)
     if not hasattr(model, "fit"):
         raise ValueError(f"{path} holds a stream, which only Python can resume.")
+    model._source = source
     return model
 
 

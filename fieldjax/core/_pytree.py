@@ -8,9 +8,6 @@ import jax
 T = TypeVar("T")
 Leaf: TypeAlias = Any  # an array: of JAX inside `jit`, and of NumPy in a fitted estimator
 
-# The only classes that a model file may name. Their names and fields are part of its format.
-PYTREES: dict[str, type] = {}
-
 
 def static(**options: Any) -> Any:
     """A field that is part of the tree's structure, so that a new value means a new compilation."""
@@ -20,6 +17,4 @@ def static(**options: Any) -> Any:
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
     """Makes `cls` a frozen dataclass and registers it as a pytree."""
-    cls = jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
-    PYTREES[cls.__name__] = cls
-    return cls
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))

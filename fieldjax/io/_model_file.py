@@ -1,8 +1,12 @@
-"""Model files: a zip of NumPy arrays and one JSON tree that refers to them. Nothing is pickled."""
+"""Model files: a zip of NumPy arrays and one JSON tree that refers to them. Nothing is pickled.
 
+This module moves plain trees, whose nodes are records, containers, arrays and scalars. What a
+record stands for is the schema's business.
+"""
+
+import dataclasses
 import datetime
 import decimal
-import importlib
 import io
 import json
 import os
@@ -12,14 +16,12 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from fieldjax.core._limits import check_memory
-from fieldjax.core._pytree import PYTREES
 from fieldjax.io._atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _TREE = "fieldjax.json"
 
 # Labels and ids beyond JSON's own types, each with its way to text and back.
@@ -27,15 +29,29 @@ _TEXTS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "bytes": (bytes, bytes.hex, bytes.fromhex),
     "datetime": (datetime.datetime, lambda t: t.isoformat(), datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
     "decimal": (decimal.Decimal, str, decimal.Decimal),
     "uuid": (uuid.UUID, str, uuid.UUID),
 }
 
 
-def _savable() -> dict[str, type]:
-    """The classes of the estimator layer, which is slow to import."""
-    layer = importlib.import_module("fieldjax.sklearn")
-    return {name: getattr(layer, name) for name in layer.__all__}
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """An object as a file holds it."""
+
+    name: str
+    fields: dict[str, Any]
+
+
+def map_records(function: Callable[[Record], Any], tree: Any) -> Any:
+    """`tree` with each record replaced by `function` of it, the innermost first."""
+    if isinstance(tree, Record):
+        return function(Record(tree.name, map_records(function, tree.fields)))
+    if isinstance(tree, dict):
+        return {key: map_records(function, value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return type(tree)(map_records(function, item) for item in tree)
+    return tree
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -44,10 +60,6 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     def each(items: Any) -> list[Any]:
         return [_encode(item, arrays) for item in items]
 
-    def named(items: dict[str, Any]) -> dict[str, Any]:
-        return dict(zip(items, each(items.values()), strict=True))
-
-    name = type(value).__name__
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, str | int | float):
@@ -60,17 +72,21 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"dict": [each(item) for item in value.items()]}
     if isinstance(value, np.ndarray) and value.dtype == object:
         return {"objects": each(value)}
-    if isinstance(value, np.ndarray | jax.Array):
-        arrays.append(np.asarray(value))
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind == "V" and not value.dtype.names:  # NumPy would read back raw bytes
+            raise TypeError(f"A model file cannot hold {value.dtype}. Cast it to float32.")
+        arrays.append(value)
         return {"array": f"{len(arrays) - 1}.npy"}
-    if PYTREES.get(name) is type(value):
-        return {"pytree": [name, named(vars(value))]}
-    if _savable().get(name) is type(value):
-        return {"estimator": [name, named(vars(value))]}
+    if isinstance(value, Record):
+        fields = dict(zip(value.fields, each(value.fields.values()), strict=True))
+        return {"record": [value.name, fields]}
     for kind, (cls, to_text, _) in _TEXTS.items():
         if isinstance(value, cls):
             return {kind: to_text(value)}
-    raise TypeError(f"A model file cannot hold a {name}. Use strings or numbers in its place.")
+    raise TypeError(
+        f"A model file cannot hold a {type(value).__name__}. Use strings, numbers or arrays in its "
+        "place, or keep the model with pickle."
+    )
 
 
 def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
@@ -88,24 +104,20 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
             return np.fromiter(_decode(content, archive), dtype=object, count=len(content))
         case "array":
             return np.load(io.BytesIO(archive.read(content)), allow_pickle=False)
-        case "pytree" | "estimator":
-            name, state = content[0], {k: _decode(v, archive) for k, v in content[1].items()}
-            if kind == "pytree":
-                return PYTREES[name](**state)
-            estimator: Any = object.__new__(_savable()[name])
-            vars(estimator).update(state)
-            return estimator
+        case "record" | "pytree" | "estimator":  # version 1 had the last two
+            name, fields = content
+            return Record(name, {key: _decode(value, archive) for key, value in fields.items()})
     return _TEXTS[kind][2](content)
 
 
-def save(estimator: Any, path: str | os.PathLike[str]) -> None:
-    """Writes a fitted estimator, or a stream, to exactly `path`, whole or not at all."""
-    if type(estimator) not in _savable().values():
-        raise TypeError(f"Only fieldjax's own estimators can be saved, not {type(estimator)}.")
-    if hasattr(estimator, "fit"):
-        importlib.import_module("sklearn.utils.validation").check_is_fitted(estimator)
+def write_tree(path: str | os.PathLike[str], model: Any, source: dict[str, Any]) -> None:
+    """Writes a model's tree, and notes on where its data came from, whole or not at all."""
     arrays: list[np.ndarray] = []
-    tree = {"format_version": FORMAT_VERSION, "model": _encode(estimator, arrays)}
+    tree = {
+        "format_version": FORMAT_VERSION,
+        "model": _encode(model, arrays),
+        "source": _encode(source, arrays),
+    }
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_TREE), json.dumps(tree))
         for number, array in enumerate(arrays):
@@ -113,24 +125,27 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Reads what `save` wrote. A cut, damaged, foreign or newer file raises ValueError."""
-    _savable()  # registers every pytree
+def read_tree(path: str | os.PathLike[str]) -> tuple[int, Any, dict[str, Any]]:
+    """A file's format version, and what `write_tree` was given."""
     with open(path, "rb") as file:  # noqa: PTH123
         try:
             archive = zipfile.ZipFile(file)
             size = sum(member.file_size for member in archive.infolist())
             check_memory(f"Loading {path}", 2 * size, "Use a larger machine.", on_device=False)
             tree = json.loads(archive.read(_TREE))
-            if tree["format_version"] <= FORMAT_VERSION:
-                return _decode(tree["model"], archive)
+            if (version := tree["format_version"]) <= FORMAT_VERSION:
+                source = _decode(tree.get("source"), archive) or {}
+                return version, _decode(tree["model"], archive), source
         except (
             *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
             *(LookupError, TypeError, ValueError, AttributeError),
         ) as error:
-            message = f"{path} is not a fieldjax model file, or is cut short or damaged ({error})."
-            raise ValueError(message) from error
+            raise damaged(path, error) from error
     raise ValueError(
-        f"{path} has format version {tree['format_version']}, from a newer fieldjax. "
+        f"{path} has format version {version}, from a newer fieldjax. "
         f"This one reads up to version {FORMAT_VERSION}: upgrade it."
     )
+
+
+def damaged(path: str | os.PathLike[str], cause: Exception) -> ValueError:
+    return ValueError(f"{path} is not a fieldjax model file, or is cut short or damaged ({cause}).")

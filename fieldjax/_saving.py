@@ -1,0 +1,129 @@
+"""`save` and `load`: between objects and the records of a model file, by way of the schema."""
+
+import importlib
+import inspect
+import os
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from fieldjax.io import _classifier_schema, _schema, _version_1
+from fieldjax.io._model_file import Record, damaged, map_records, read_tree, write_tree
+
+_SCHEMA = _schema.SCHEMA | _classifier_schema.SCHEMA
+_MIGRATIONS = _version_1.MIGRATIONS | _classifier_schema.MIGRATIONS
+_NAMES = {entry.cls: name for name, entry in _SCHEMA.items()}
+_ESTIMATORS = "fieldjax.sklearn"  # slow to import, so only a file with an estimator does
+_EXTRAS = "extras"  # the field for attributes that a user has put on an estimator
+
+# A command-line model that is loaded and saved again in Python keeps its notes.
+_SOURCES: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+class _NewerError(Exception):
+    """A file names something that the schema lacks."""
+
+
+def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+    """Writes a model to exactly `path`, whole or not at all.
+
+    Args:
+      estimator: a fitted estimator, a stream, or one of fieldjax's pytrees. It may also be a
+        tuple, list or dict of them and of arrays.
+      path: where to write it.
+    """
+    save_with_source(estimator, path, _SOURCES.get(estimator, {}) if _is_ours(estimator) else {})
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Reads what `save` wrote. A cut, damaged, foreign or newer file raises ValueError."""
+    model, source = load_with_source(path)
+    if source and _is_ours(model):
+        _SOURCES[model] = source
+    return model
+
+
+def save_with_source(model: Any, path: str | os.PathLike[str], source: dict[str, Any]) -> None:
+    """As `save`, with notes on how the training data was read."""
+    write_tree(path, _as_tree(model), source)
+
+
+def load_with_source(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
+    """The model, and the notes that were saved with it."""
+    version, tree, source = read_tree(path)
+    try:
+        if version == 1:
+            tree, source = _version_1.migrate(tree, _MIGRATIONS)
+            tree = map_records(_with_extras_apart, tree)
+        return map_records(_as_object, tree), source
+    except _NewerError as error:
+        raise ValueError(f"{path} holds {error}, from a newer fieldjax: upgrade it.") from None
+    except (LookupError, TypeError, AttributeError) as error:
+        raise damaged(path, error) from error
+
+
+def _is_ours(value: Any) -> bool:
+    """Whether `value` is one of fieldjax's estimators or streams, and not of a user's subclass."""
+    return type(value).__module__.startswith(_ESTIMATORS + ".")
+
+
+def _as_tree(value: Any) -> Any:
+    if name := _NAMES.get(type(value).__name__ if _is_ours(value) else type(value)):
+        return _as_record(name, value)
+    if isinstance(value, jax.Array):
+        return np.asarray(value)
+    if isinstance(value, Mapping):
+        return {key: _as_tree(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_tree, value))
+    kind = type(value).__name__
+    if hasattr(value, "fit") and hasattr(value, "get_params"):
+        raise TypeError(
+            f"Only fieldjax's own estimators can be saved, and a {kind} is not one. "
+            "Keep the whole model with pickle or joblib instead."
+        )
+    if value is not None and not jax.tree_util.all_leaves([value]):
+        raise TypeError(
+            f"A model file cannot hold a {kind}, since loading runs no code of yours. Save its "
+            "arrays, jax.tree.leaves(model), and rebuild it with jax.tree.unflatten. Or pickle it."
+        )
+    return value
+
+
+def _as_record(name: str, value: Any) -> Record:
+    attributes = _SCHEMA[name].attributes
+    fields = {field: getattr(value, a) for field, a in attributes.items() if hasattr(value, a)}
+    if _is_ours(value):
+        if hasattr(value, "fit"):
+            importlib.import_module("sklearn.utils.validation").check_is_fitted(value)
+        others = vars(value).keys() - attributes.values()
+        if extras := {a: getattr(value, a) for a in sorted(others) if not a.startswith("_")}:
+            fields[_EXTRAS] = extras
+    return Record(name, _as_tree(fields))
+
+
+def _with_extras_apart(record: Record) -> Record:
+    """Version 1 kept a user's attributes among the estimator's own."""
+    fields, known = dict(record.fields), _SCHEMA[record.name].attributes
+    extras = {name: fields.pop(name) for name in record.fields if name not in known}
+    return Record(record.name, fields | {_EXTRAS: extras}) if extras else record
+
+
+def _as_object(record: Record) -> Any:
+    if (entry := _SCHEMA.get(record.name)) is None:
+        raise _NewerError(f"a {record.name!r}")
+    if unknown := record.fields.keys() - {*entry.attributes, _EXTRAS}:
+        raise _NewerError(f"a {record.name!r} with {min(unknown)!r}")
+    fields = dict(record.fields)
+    state = fields.pop(_EXTRAS, {}) | {entry.attributes[k]: value for k, value in fields.items()}
+    if isinstance(entry.cls, type):
+        return entry.cls(**state)
+    cls = getattr(importlib.import_module(_ESTIMATORS), entry.cls)
+    arguments = inspect.signature(cls).parameters.values()
+    defaults = {a.name: a.default for a in arguments if a.default is not a.empty}
+    estimator = object.__new__(cls)
+    vars(estimator).update(defaults | state)  # an argument newer than the file takes its default
+    return estimator
