@@ -1,26 +1,43 @@
-"""Progress bars, which only the command line and the launchers turn on."""
+"""Progress bars, which the command line, the launchers and `verbose=True` turn on."""
 
 import contextlib
 import contextvars
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar, cast
 
 from tqdm import tqdm
 
 T = TypeVar("T")
-_SHOWN = contextvars.ContextVar("progress_shown", default=False)
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+# As tqdm's `disable`: None hides a bar unless standard error is a terminal.
+_HIDDEN = contextvars.ContextVar[bool | None]("progress_hidden", default=True)
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[None]:
-    """Within this block, long loops draw a bar if standard error is a terminal."""
-    token = _SHOWN.set(True)
+def showing_progress(anywhere: bool = False) -> Iterator[None]:
+    """Within this block, long loops draw a bar if standard error is a terminal, or `anywhere`."""
+    token = _HIDDEN.set(False if anywhere else None)
     try:
         yield
     finally:
-        _SHOWN.reset(token)
+        _HIDDEN.reset(token)
+
+
+def verbosely(method: Method) -> Method:
+    """Makes an estimator's method show its progress if `verbose` is set, in a notebook too."""
+
+    @functools.wraps(method)
+    def run(self: Any, *args: Any, **options: Any) -> Any:
+        verbose = getattr(self, "verbose", False)
+        with showing_progress(anywhere=True) if verbose else contextlib.nullcontext():
+            return method(self, *args, **options)
+
+    return cast(Method, run)
 
 
 def progress(items: Iterable[T], title: str, delay: float = 1.0) -> Iterable[T]:
     """`items`, with a bar once they have taken `delay` seconds."""
-    return tqdm(items, title, leave=False, disable=None, delay=delay) if _SHOWN.get() else items
+    hidden = _HIDDEN.get()
+    return items if hidden else tqdm(items, title, leave=False, disable=hidden, delay=delay)

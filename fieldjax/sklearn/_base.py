@@ -1,7 +1,6 @@
 """What all field estimators share: reading X and its fields, and scikit-learn's protocol."""
 
 import dataclasses
-import numbers
 from typing import Any, ClassVar, Literal, Self
 
 import jax
@@ -13,26 +12,46 @@ from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, v
 from fieldjax.core._batches import Fields
 from fieldjax.core._devices import spans_hosts
 from fieldjax.core._limits import check_memory
+from fieldjax.core._progress import verbosely
 from fieldjax.core._status import Status
+from fieldjax.io._columns import (
+    Categories,
+    as_array_if_numeric,
+    as_indicators,
+    as_numbers,
+    describe_gaps,
+    fill_in,
+    find_categories,
+    find_column,
+    first_few,
+    with_measurements,
+)
+from fieldjax.io._ids import as_fields, only_rows, same_grouping
+from fieldjax.io._times import as_times
 from fieldjax.sklearn._validation import (
     LARGEST,
     as_column,
+    as_dense,
     as_features,
+    as_weights,
     check_probabilities_fit,
-    encode,
     encode_known,
     encode_labels,
     warn,
 )
 
 Output = Literal["labels", "probabilities", "rows"]
+_STRAY_WORD = (
+    "Replace a word that means a gap with NaN, make the column a pandas categorical if it holds "
+    "categories, or name it as field_column or time_column if it says who made each row or when."
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
     """A user's X, groups and weights, once they are checked."""
 
-    x: np.ndarray  # [rows, features]
+    x: np.ndarray  # [rows, features], with NaN and indicator columns if `_takes_raw_tables`
     fields: Fields | None
     columns: Any = None  # the feature columns as the user gave them
     time: np.ndarray | None = None  # [rows] in float64, if there is a time column
@@ -45,11 +64,21 @@ class Inputs:
 
 
 class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
-    """A classifier of rows that come in fields. Subclasses supply `_fit` and `_apply`."""
+    """A classifier of rows that come in fields. Subclasses supply `_fit` and `_apply`.
+
+    A subclass may have the arguments `time_column` and `verbose`, which are honoured here. One that
+    honours `Inputs.weights` gives its `fit` a `sample_weight`, and passes it on to `_learn`.
+    """
 
     field_column: str | int | None
     _largest_value = LARGEST
     _pools_hosts = False  # whether `_fit` learns from the fields of all hosts in `use_devices`
+    _takes_raw_tables = False  # whether X may have gaps and categories, and faults are repaired
+
+    # What `fit` found in X. A model from a version 1 file has only the first.
+    _field_at: int | None
+    _time_at: int | None = None
+    _categories: Categories = {}  # noqa: RUF012
 
     # With metadata routing on, `groups` reaches these methods without a `set_fit_request`.
     __metadata_request__fit: ClassVar = {"groups": True}
@@ -76,8 +105,21 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         return 10 * features
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Learns from labelled rows. `groups` holds each row's field id, or one id for all."""
+        """Learns from labelled rows. `groups` is as in `predict`."""
+        return self._learn(X, y, groups)
+
+    @verbosely
+    def _learn(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Self:
+        self.__dict__.pop("classes_", None)  # a failed fit must not pass for a model
+        X, weights, in_pandas = self._as_table(X), None, isinstance(X, pd.DataFrame)
+        if sample_weight is not None:
+            weights = as_weights(sample_weight, len(X))
+            if not (kept := weights > 0).all():
+                X, y = only_rows(X, kept, "X"), only_rows(y, kept, "y")
+                groups, weights = only_rows(groups, kept, "groups"), weights[kept]
         rows = self._read(X, groups, training=True)
+        columns = rows.columns if in_pandas else np.asarray(rows.columns)
+        rows = dataclasses.replace(rows, columns=columns, weights=weights)
         x, fields = rows.x, rows.fields
         classes, labels = encode_labels(y, len(x), self._pools_hosts)
         n_fields = len(fields.ids) if fields else 1
@@ -93,7 +135,7 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         try:
             self._fit(rows, labels)
         except BaseException:
-            del self.classes_  # a failed fit must not pass for a model
+            del self.classes_
             raise
         return self
 
@@ -101,8 +143,9 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Labels the rows of each field together, and keeps nothing between calls.
 
         Args:
-          X: [rows, features], and the field column if there is one.
-          groups: each row's field id, or one id for all.
+          X: [rows, features], and the field and time columns if there are any.
+          groups: each row's field id, or one id for all. With several columns, such as subject
+            and day, each combination is a field.
           known: labels to hold fixed and learn the style from, with None or NaN elsewhere.
         """
         labels = self._run(X, groups, known, "labels")
@@ -112,13 +155,16 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         """As `predict`, but probabilities [rows, classes] in the order of `classes_`."""
         return self._run(X, groups, known, "probabilities")
 
-    def transform(self, X: Any, groups: Any = None, known: Any = None) -> np.ndarray:
-        """The feature columns in their own units, after one smooth map for each field."""
+    def transform(self, X: Any, groups: Any = None, known: Any = None) -> Any:
+        """The feature columns in their own units, after one smooth map for each field.
+
+        Gaps and categories stay as they are. A DataFrame with text comes back as a DataFrame.
+        """
         return self._run(X, groups, known, "rows")
 
-    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None, **fit_params: Any) -> Any:
         """`fit`, then `transform`, which does not see the labels."""
-        return self.fit(X, y, groups).transform(X, groups)
+        return self.fit(X, y, groups, **fit_params).transform(X, groups)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> float:
         """The share of rows that `predict` gets right."""
@@ -127,10 +173,9 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         return float(np.average(right, weights=sample_weight))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The columns of `transform`: those of X, without the field column."""
+        """The columns of `transform`: those of X, without the field and time columns."""
         check_is_fitted(self)
-        names = _check_feature_names_in(self, input_features)
-        return names if self._field_at is None else np.delete(names, self._field_at)
+        return np.delete(_check_feature_names_in(self, input_features), self._no_features)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
@@ -138,9 +183,11 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self._takes_raw_tables
         return tags
 
-    def _run(self, X: Any, groups: Any, known: Any, output: Output) -> np.ndarray:
+    @verbosely
+    def _run(self, X: Any, groups: Any, known: Any, output: Output) -> Any:
         check_is_fitted(self)
         rows = self._read(X, groups, training=False)
         x, fields = rows.x, rows.fields
@@ -149,7 +196,11 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
             check_probabilities_fit(len(x), len(self.classes_))
         if fields and self._uses_fields(training=False):
             self._check_fields_fit(x, fields)
-        return self._finish(self._apply(rows, given, output), x, given, output)
+        result = self._finish(self._apply(rows, given, output), x, given, output)
+        if output != "rows" or not self._categories:
+            return result
+        table = with_measurements(rows.columns, result, self._categories)
+        return as_array_if_numeric(table, self._categories, x.dtype)
 
     def _check_fields_fit(self, x: np.ndarray, fields: Fields) -> None:
         check_memory(
@@ -166,69 +217,90 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         if output == "labels":
             result[held] = known[held]
             return result
-        if not np.isfinite(result).all():
-            row = np.isfinite(result).all(1).argmin()
+        gaps = np.isnan(x) if output == "rows" else False
+        if not (finite := np.isfinite(result) | gaps).all():
+            row = finite.all(1).argmin()
             raise ValueError(f"Row {row} is too far from the training rows to score in float32.")
         if output == "rows":
-            return result.astype(x.dtype, copy=False)
+            return np.where(gaps, x, result.astype(x.dtype, copy=False))
         result = result.astype(np.float64)
         result[held] = known[held, None] == np.arange(len(self.classes_))
         result /= result.sum(1, keepdims=True)
         return result
 
-    def _read(self, X: Any, groups: Any, training: bool) -> Inputs:
-        """The feature columns, and the fields if any were given."""
-        if self.field_column is not None and not isinstance(X, pd.DataFrame):
-            X = X if hasattr(X, "shape") else np.array(X, dtype=object)
-        if training:
-            self._field_at = self._find_field_column(X)
-        if self._field_at is None and not isinstance(X, pd.DataFrame):
-            X = as_features(self, X, self._largest_value)  # its errors say more than the next one's
-        validate_data(self, X, reset=training, skip_check_array=True)
-        if self._field_at is not None:
-            table = pd.DataFrame(X)
-            column = table.iloc[:, self._field_at]
-            X = table.iloc[:, np.arange(table.shape[1]) != self._field_at]
-            if groups is not None and not _same_grouping(column, groups):
-                warn("groups and field_column group the rows differently. field_column is used.")
-            groups = column
-        x = as_features(self, X, self._largest_value) if isinstance(X, pd.DataFrame) else X
+    @property
+    def _no_features(self) -> list[int]:
+        return [at for at in (self._field_at, self._time_at) if at is not None]
 
-        if groups is not None:
-            return Inputs(x, _as_fields(groups, len(x)), X)
-        if self._uses_fields(training):
+    def _as_table(self, X: Any) -> Any:
+        """`X` with a shape, and with its cells' own types wherever some may be text."""
+        X = as_dense(X)
+        named = self.field_column is not None or getattr(self, "time_column", None) is not None
+        if hasattr(X, "shape") or not (named or self._takes_raw_tables):
+            return X
+        return np.array(X, dtype=object) if np.asarray(X).dtype.kind in "OU" else np.asarray(X)
+
+    def _read(self, X: Any, groups: Any, training: bool) -> Inputs:
+        """The feature columns, and the fields and times if any were given."""
+        X, time = self._as_table(X), None
+        if training:
+            self._field_at = find_column(X, self.field_column, "field_column")
+            self._time_at = find_column(X, getattr(self, "time_column", None), "time_column")
+            self._categories = {}
+            if self._field_at == self._time_at is not None:
+                raise ValueError("field_column and time_column name the same column.")
+        is_text = isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "OU"
+        mixed = self._no_features or self._categories or (is_text and self._takes_raw_tables)
+        if isinstance(X, pd.DataFrame) or (mixed and X.ndim == 2):
+            validate_data(self, X, reset=training, skip_check_array=True)
+            table = pd.DataFrame(X)
+            features = table.iloc[:, np.delete(np.arange(X.shape[1]), self._no_features)]
+            x = self._encode(features, training)
+            columns = features if isinstance(X, pd.DataFrame) else features.to_numpy()
+        else:  # the errors of `_encode` say more than those of `validate_data`
+            x = columns = self._encode(X, training)
+            validate_data(self, x, reset=training, skip_check_array=True)
+        if self._time_at is not None:
+            time = as_times(table.iloc[:, self._time_at])
+        fields = None if groups is None else as_fields(groups, len(x))
+        if self._field_at is not None:
+            given, fields = fields, as_fields(table.iloc[:, self._field_at], len(x))
+            if given and not same_grouping(given, fields):
+                warn("groups and field_column group the rows differently. field_column is used.")
+        if fields is None and self._uses_fields(training):
             warn(
                 f"{type(self).__name__} got no groups, so it treats rows one by one and "
                 f"{'learns no styles' if training else 'does not adapt'}. Pass groups=, or set "
                 "field_column: scikit-learn's scorers and searches do not pass groups to predict."
             )
-        return Inputs(x, None, X)
+        return Inputs(x, fields, columns, time)
 
-    def _find_field_column(self, X: Any) -> int | None:
-        column, names = self.field_column, list(getattr(X, "columns", ()))
-        if column is None:
-            return None
-        if column in names:
-            return names.index(column)
-        width = X.shape[1] if X.ndim == 2 else 0
-        if isinstance(column, numbers.Integral) and -width <= int(column) < width:
-            return int(column) % width
-        raise ValueError(f"field_column={column!r} is not among X's columns: {names or width}.")
+    def _read_piece(self, X: Any) -> Inputs:
+        """Rows of one field, which may lack the field column and the time column."""
+        names = getattr(self, "feature_names_in_", None)
+        X, absent = fill_in(self._as_table(X), self._no_features, self.n_features_in_, names)
+        rows = self._read(X, 0 if self._field_at is None else None, training=False)
+        if (count := len(rows.training_fields.ids)) > 1:
+            raise ValueError(f"A stream is one field, but these rows come from {count}.")
+        return dataclasses.replace(rows, time=None) if self._time_at in absent else rows
+
+    def _encode(self, features: Any, training: bool) -> np.ndarray:
+        if not self._takes_raw_tables:
+            return as_features(self, features, self._largest_value)
+        if isinstance(features, pd.DataFrame):
+            if training:
+                self._categories = find_categories(features)
+            features, unseen = as_numbers(features, self._categories, _STRAY_WORD)
+            if unseen:
+                warn(f"Categories that training never saw count as missing: {first_few(unseen)}.")
+        x = as_features(self, features, self._largest_value, gaps=True)
+        if training and (gaps := describe_gaps(x, getattr(features, "columns", range(x.shape[1])))):
+            warn(f"{gaps} They count as unknown.")
+        return as_indicators(x, self._categories)
 
 
 def _float_size(x: np.ndarray) -> int:
     return jax.dtypes.canonicalize_dtype(x.dtype).itemsize
-
-
-def _as_fields(groups: Any, rows: int) -> Fields:
-    if not pd.api.types.is_list_like(groups):
-        return Fields(encode([groups], 1, "groups")[0], np.zeros(rows, np.int32))
-    return Fields(*encode(groups, rows, "groups"))
-
-
-def _same_grouping(column: pd.Series, groups: Any) -> bool:
-    first, second = (pd.factorize(_as_fields(g, len(column)).of_row)[0] for g in (column, groups))
-    return np.array_equal(first, second)
 
 
 def report_statuses(statuses: np.ndarray, ids: np.ndarray) -> None:

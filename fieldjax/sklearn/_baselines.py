@@ -59,6 +59,7 @@ class StyleMixture(FieldEstimator):
       rule: "field" infers the style from all of a field's rows, "singlet" from each row alone.
       random_state: the seed of the first grouping of the training fields.
       field_column: the name or position of a column of X that holds the field ids.
+      verbose: whether long steps of `fit` and `predict` show progress bars.
     """
 
     def __init__(
@@ -67,8 +68,9 @@ class StyleMixture(FieldEstimator):
         rule: str = "field",
         random_state: int = 0,
         field_column: str | int | None = None,
+        verbose: bool = False,
     ) -> None:
-        self.n_styles, self.rule = n_styles, rule
+        self.n_styles, self.rule, self.verbose = n_styles, rule, verbose
         self.random_state, self.field_column = random_state, field_column
 
     def _uses_fields(self, training: bool) -> bool:
@@ -144,6 +146,7 @@ class BilinearModel(FieldEstimator):
         from the training rows. Read back as `variance_`.
       max_steps: the most rounds of EM for a new field. Stopping early is part of the method.
       field_column: the name or position of a column of X that holds the field ids.
+      verbose: whether long steps of `fit` and `predict` show progress bars.
     """
 
     def __init__(
@@ -152,9 +155,10 @@ class BilinearModel(FieldEstimator):
         variance: float | None = None,
         max_steps: int = 50,
         field_column: str | int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.n_dims, self.variance, self.max_steps = n_dims, variance, max_steps
-        self.field_column = field_column
+        self.field_column, self.verbose = field_column, verbose
 
     def _numbers_to_adapt(self, features: int) -> int:
         return super()._numbers_to_adapt(features) + 2 * len(self.classes_)

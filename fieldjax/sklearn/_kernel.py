@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fieldjax.core._batches import map_rows
+from fieldjax.core._progress import verbosely
 from fieldjax.kernel._rules import UniformModel, uniform_logits
 from fieldjax.kernel._weighted import WeightedModel, weighted_logits
 from fieldjax.sklearn._kernel_training import fit_uniform, fit_weighted, padded
@@ -39,6 +40,7 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
         """The model, and each cue's part of a typical distance for each class."""
         raise NotImplementedError
 
+    @verbosely
     def fit(self, X: Any, y: Any) -> Self:
         """Learns the kernels from labelled rows."""
         self.__dict__.pop("classes_", None)  # a failed fit must not pass for a model
@@ -106,6 +108,11 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _read(self, X: Any, training: bool) -> np.ndarray:
         if isinstance(X, pd.DataFrame):
             validate_data(self, X, reset=training, skip_check_array=True)
@@ -120,6 +127,7 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return self._shifted(self._read(X, training=False))
 
+    @verbosely
     def _from_logits(self, x: np.ndarray, finish: Callable[[np.ndarray], Any]) -> np.ndarray:
         """`finish` of the rows' logits, which are held only a chunk at a time."""
 
@@ -146,11 +154,15 @@ class SpinGlassMRF(_KernelClassifier):
     Args:
         max_prototypes: Above this many rows, a sample from each class becomes the prototypes.
         random_state: The seed of that sample, and of the batches of learning.
+        verbose: whether long steps of `fit` and `predict` show progress bars.
     """
 
-    def __init__(self, *, max_prototypes: int = 3072, random_state: Any = 0) -> None:
+    def __init__(
+        self, *, max_prototypes: int = 3072, random_state: Any = 0, verbose: bool = False
+    ) -> None:
         self.max_prototypes = max_prototypes
         self.random_state = random_state
+        self.verbose = verbose
 
     def _fit(
         self, x: np.ndarray, labels: np.ndarray, classes: np.ndarray, rng: np.random.Generator
@@ -173,6 +185,7 @@ class KernelCSC(_KernelClassifier):
         max_prototypes: Above this many rows, a sample from each class becomes the prototypes.
             Learned weights are still fitted to all rows.
         random_state: The seed of the samples that learning takes.
+        verbose: whether long steps of `fit` and `predict` show progress bars.
 
     >>> from sklearn.datasets import load_wine
     >>> X, y = load_wine(return_X_y=True)
@@ -192,6 +205,7 @@ class KernelCSC(_KernelClassifier):
         cascade: bool = True,
         max_prototypes: int = 3072,
         random_state: Any = 0,
+        verbose: bool = False,
     ) -> None:
         self.cues = cues
         self.prototype_weights = prototype_weights
@@ -199,6 +213,7 @@ class KernelCSC(_KernelClassifier):
         self.cascade = cascade
         self.max_prototypes = max_prototypes
         self.random_state = random_state
+        self.verbose = verbose
 
     def _fit(
         self, x: np.ndarray, labels: np.ndarray, classes: np.ndarray, rng: np.random.Generator

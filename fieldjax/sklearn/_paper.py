@@ -283,6 +283,7 @@ class FieldNCM(_PaperEstimator):
       rule: "bdr", "vdr", "fdr", "tbr" or "fdr+tbr". Only under the FDR rules does a field id
         from training mean the same source.
       field_column: the name or position of a column of X that holds the field ids.
+      verbose: whether long steps of `fit` and `predict` show progress bars.
     """
 
     def __init__(
@@ -292,9 +293,10 @@ class FieldNCM(_PaperEstimator):
         max_iter: int | None = None,
         rule: str = "tbr",
         field_column: str | int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.beta, self.gamma, self.max_iter = beta, gamma, max_iter
-        self.rule, self.field_column = rule, field_column
+        self.rule, self.field_column, self.verbose = rule, field_column, verbose
 
     def _fitter(self) -> Callable[..., NearestMean]:
         return class_model_fitter(NearestMean, n_classes=len(self.classes_))
@@ -316,7 +318,7 @@ class FieldQDF(_PaperEstimator):
     """The paper's field quadratic discriminant function: `FieldNCM` with MQDF as its class model.
 
     Args:
-      beta, gamma, max_iter, rule, field_column: as for `FieldNCM`.
+      beta, gamma, max_iter, rule, field_column, verbose: as for `FieldNCM`.
       n_axes: T, the principal axes that each class keeps. Read back as `n_axes_`.
       delta: δ of eq. 20, how far along them a row's target may lie. Read back as `delta_`.
       smoothing: σ², the variance off those axes, as a multiple of its estimate. Read back as
@@ -336,9 +338,10 @@ class FieldQDF(_PaperEstimator):
         delta: float | None = None,
         smoothing: float | None = None,
         snt: str = "projection",
+        verbose: bool = False,
     ) -> None:
         self.beta, self.gamma, self.max_iter = beta, gamma, max_iter
-        self.rule, self.field_column = rule, field_column
+        self.rule, self.field_column, self.verbose = rule, field_column, verbose
         self.n_axes, self.delta, self.smoothing, self.snt = n_axes, delta, smoothing, snt
 
     def _given(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Users' features, labels and ids as plain arrays, or an error that says where the fault is."""
 
 import inspect
+import math
 import numbers
 import os
 import warnings
@@ -9,12 +10,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from fieldjax.core._devices import from_each_host, spans_hosts
 from fieldjax.core._limits import MOST_CLASSES, MOST_FEATURES, MOST_ROWS, check_count, check_memory
+from fieldjax.io._columns import as_numbers, row_name
+from fieldjax.io._ids import as_array, check_length, factorize
 
 LARGEST = 1e15  # sums of squares of larger values overflow float32
+MOST_SPARSE_CELLS = 2**29  # 4 GiB of float64, once it is dense
 
 
 def warn(message: str) -> None:
@@ -25,71 +30,69 @@ def warn(message: str) -> None:
     warnings.warn(message, UserWarning, stacklevel=level)
 
 
-def _row(values: Any, position: int) -> str:
-    """A row as the user knows it: by its index in pandas, and otherwise by its position."""
-    return f"row {values.index[position] if hasattr(values, 'iloc') else position}"
-
-
 def _check_shape(shape: tuple[int, ...]) -> None:
     if len(shape) == 2:
         check_count("rows", shape[0], MOST_ROWS, "Split them, keeping each field whole.")
         check_count("features", shape[1], MOST_FEATURES, "Reduce them first, as by PCA.")
 
 
-def as_features(estimator: Any, X: Any, largest: float = LARGEST) -> np.ndarray:
-    """`X` as finite float32 or float64 [rows, features]."""
+def as_dense(X: Any) -> Any:
+    """`X`, or the array that it stands for if it is sparse."""
     _check_shape(getattr(X, "shape", ()))  # before any copy is made
+    if not sparse.issparse(X):
+        return X
+    cells, advice = math.prod(X.shape), "Reduce the features first, as by TruncatedSVD."
+    check_count("cells in this sparse matrix, zeros included", cells, MOST_SPARSE_CELLS, advice)
+    check_memory("A sparse matrix as a dense one", 16 * cells, advice, on_device=False)
+    return X.toarray()
+
+
+def as_features(estimator: Any, X: Any, largest: float = LARGEST, gaps: bool = False) -> np.ndarray:
+    """`X` as float32 or float64 [rows, features], all finite but for NaN if there may be `gaps`."""
+    X = as_dense(X)
     if isinstance(X, pd.DataFrame):
-        for name, column in X.select_dtypes(exclude=["number", "bool"]).items():
-            text = column.notna() & pd.to_numeric(column.astype(object), errors="coerce").isna()
-            if text.any():
-                at = int(text.to_numpy().argmax())
-                raise ValueError(
-                    f"Column {name!r} is not numeric: {_row(X, at)} holds {column.iloc[at]!r}. "
-                    "Drop or encode it, or name it as field_column if it says who made each row."
-                )
+        remedy = "Drop or encode it, or name it as field_column if it says who made each row."
+        X, _ = as_numbers(X, {}, remedy)
     x = check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False, estimator=estimator)
     _check_shape(x.shape)
-    if not -largest <= float(x.min()) <= float(x.max()) <= largest:
-        row, column = np.argwhere(~(np.abs(x) <= np.float64(largest)))[0]
-        value, name = x[row, column], X.columns[column] if hasattr(X, "columns") else int(column)
-        what = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}"
-        advice = f"within ±{largest:g}: rescale it" if np.isfinite(value) else "finite"
-        raise ValueError(
-            f"X has {what} in {_row(X, row)}, column {name!r}. Features must be {advice}."
-        )
+    if -largest <= float(x.min()) <= float(x.max()) <= largest:
+        return x
+    if (bad := (np.abs(x) > np.float64(largest)) | (np.isnan(x) & (not gaps))).any():
+        row, column = divmod(int(bad.argmax()), x.shape[1])
+        value, name = x[row, column], X.columns[column] if hasattr(X, "columns") else column
+        what, advice = f"{value:g}", f"Features must be within ±{largest:g}: rescale it."
+        if np.isinf(value):
+            what, advice = "infinity", "Features must be finite."
+        elif np.isnan(value):
+            what, advice = "NaN", "Fill the gaps, as by SimpleImputer, or use FieldClassifier."
+        raise ValueError(f"X has {what} in {row_name(X, row)}, column {name!r}. {advice}")
     return x
 
 
 def as_column(values: Any, rows: int, name: str) -> np.ndarray:
     """One value for each row, with every value's type kept."""
-    if isinstance(values, list | tuple) and len({type(value) for value in values} - {list}) > 1:
-        column = np.fromiter(values, dtype=object)  # NumPy would turn 1 into "1" beside a string
-    elif isinstance(values, list) and values and isinstance(values[0], tuple):
-        column = np.fromiter(values, dtype=object)
-    else:
-        column = np.asarray(values)
+    column = as_array(values)
     if column.ndim != 1:
         column = column_or_1d(column, warn=True)
-    if len(column) != rows:
-        raise ValueError(
-            f"Inconsistent numbers of samples: X has {rows} rows, but {name} has {len(column)}."
-        )
+    check_length(name, len(column), rows)
     return column
+
+
+def as_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    """A finite weight of at least 0 for each row, from those or from one for all."""
+    weights = np.array(sample_weight, float)
+    weights = as_column(weights if weights.ndim else np.full(rows, weights), rows, "sample_weight")
+    if not (usable := np.isfinite(weights) & (weights >= 0)).all():
+        value, row = weights[usable.argmin()], row_name(sample_weight, int(usable.argmin()))
+        raise ValueError(f"sample_weight is {value:g} in {row}. It must be finite and at least 0.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero, so there are no rows to learn from.")
+    return weights
 
 
 def encode(values: Any, rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values in sorted order, and each row's number among them."""
-    column = as_column(values, rows, name)
-    codes, distinct = pd.factorize(column)
-    if codes.min() < 0:
-        source = f"column {values.name!r}" if getattr(values, "name", None) is not None else name
-        raise ValueError(f"{name} is missing (NaN) in {_row(values, codes.argmin())} of {source}.")
-    try:
-        order = np.argsort(distinct)
-    except TypeError:  # mixed types
-        order = np.argsort([repr(value) for value in distinct])
-    return np.asarray(distinct, column.dtype)[order], np.argsort(order).astype(np.int32)[codes]
+    return factorize(as_column(values, rows, name), values, name)
 
 
 def encode_labels(y: Any, rows: int, pools_hosts: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +106,7 @@ def encode_labels(y: Any, rows: int, pools_hosts: bool = False) -> tuple[np.ndar
         raise ValueError("This classifier requires y to be passed, but the target y is None.")
     classes, codes = encode(y, rows, "y")
     if classes.dtype.kind == "f" and not np.isfinite(classes).all():
-        raise ValueError(f"y has infinity in {_row(y, np.isinf(classes)[codes].argmax())}.")
+        raise ValueError(f"y has infinity in {row_name(y, np.isinf(classes)[codes].argmax())}.")
     if classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > rows / 2:
         raise ValueError("Unknown label type: continuous. y must hold classes, not measurements.")
     if spans_hosts():
@@ -125,8 +128,8 @@ def encode_known(known: Any, rows: int, classes: np.ndarray) -> np.ndarray:
     for code, label in enumerate(distinct):
         if label not in number:
             raise ValueError(
-                f"known has {label!r} in {_row(known, (codes == code).argmax())}, which is not a "
-                f"class of this model. Its classes start {classes[:5].tolist()}."
+                f"known has {label!r} in {row_name(known, (codes == code).argmax())}, which is "
+                f"not a class of this model. Its classes start {classes[:5].tolist()}."
             )
     return np.array([*(number[label] for label in distinct), -1], np.int32)[codes]
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict, cross_val_score
@@ -100,7 +101,7 @@ def test_ids_of_mixed_types_stay_apart(model, vowel):
 def test_faults_name_their_row_and_column(model, vowel):
     table = vowel.train.table.astype(float)
     for column, value, message in (
-        ("f3", np.nan, "NaN in row 17, column 'f3'"),
+        *[("f3", np.nan, "NaN in row 17, column 'f3'")] * (not model._takes_raw_tables),
         ("f3", np.inf, "infinity in row 17, column 'f3'"),
         ("vowel", np.nan, "row 17 of column 'vowel'"),
         ("speaker", np.nan, "row 17 of column 'speaker'"),
@@ -111,10 +112,16 @@ def test_faults_name_their_row_and_column(model, vowel):
             clone(model).set_params(field_column="speaker").fit(
                 bad.drop(columns="vowel"), bad.vowel
             )
-    with pytest.raises(ValueError, match="Column 'note' is not numeric"):
-        clone(model).fit(table.assign(note="hi"), table.vowel, table.speaker)
+    with pytest.raises(ValueError, match="Column 'note' is not numeric: row 527"):
+        clone(model).fit(table.assign(note=[1] * 527 + ["hi"]), table.vowel, table.speaker)
     with pytest.raises(ValueError, match="groups has 3"):
         model.predict(vowel.test.x, [1, 2, 3])
+
+
+def test_sparse_matrices_and_groups_of_two_columns(model, vowel):
+    x, g = vowel.test.x, vowel.test.g
+    found = model.predict(sparse.csr_array(x), np.column_stack([g // 2, g % 2]))
+    np.testing.assert_array_equal(found, model.predict(x, g))
 
 
 def test_field_column_by_name_or_position(model, vowel):

@@ -1,0 +1,80 @@
+"""Labels and field ids of any type as numbers, or an error that names the row at fault."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fieldjax.core._batches import Fields
+from fieldjax.io._columns import row_name
+
+
+def as_array(values: Any) -> np.ndarray:
+    """`values` as an array, with every value's type kept."""
+    if isinstance(values, list | tuple) and len({type(value) for value in values} - {list}) > 1:
+        return np.fromiter(values, dtype=object)  # NumPy would turn 1 into "1" beside a string
+    if isinstance(values, list) and values and isinstance(values[0], tuple):
+        return np.fromiter(values, dtype=object)
+    return np.asarray(values)
+
+
+def check_length(name: str, length: int, rows: int) -> None:
+    if length != rows:
+        raise ValueError(
+            f"Inconsistent numbers of samples: X has {rows} rows, but {name} has {length}."
+        )
+
+
+def only_rows(values: Any, kept: np.ndarray, name: str) -> Any:
+    """The rows of X, y or groups where `kept` is true. None, or one id for all, stays as it is.
+
+    They come in pandas, whose index lets a later error name a row as the user counts it.
+    """
+    if not (pd.api.types.is_list_like(values) or np.ndim(values)):
+        return values
+    if not hasattr(values, "iloc"):
+        values = as_array(values)
+        kind = pd.Series if values.ndim == 1 else pd.DataFrame
+        values = kind(values, dtype=object if values.dtype.kind in "OSU" else None)
+    check_length(name, len(values), len(kept))
+    return values[kept]
+
+
+def factorize(column: np.ndarray, given: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in sorted order, and each row's number among them.
+
+    `given` is the column as the user gave it, whose names an error uses.
+    """
+    codes, distinct = pd.factorize(column)
+    if codes.min() < 0:
+        source = f"column {given.name!r}" if getattr(given, "name", None) is not None else name
+        row = row_name(given, codes.argmin())
+        raise ValueError(f"{name} is missing (NaN) in {row} of {source}.")
+    try:
+        order = np.argsort(distinct)
+    except TypeError:  # mixed types
+        order = np.argsort([repr(value) for value in distinct])
+    return np.asarray(distinct, column.dtype)[order], np.argsort(order).astype(np.int32)[codes]
+
+
+def as_fields(groups: Any, rows: int) -> Fields:
+    """The fields of one id for all rows, an id for each, or several columns that make one up."""
+    if not pd.api.types.is_list_like(groups):
+        return Fields(factorize(as_array([groups]), None, "groups")[0], np.zeros(rows, np.int32))
+    ids = groups if isinstance(groups, pd.DataFrame) else as_array(groups)
+    check_length("groups", len(ids), rows)
+    if ids.ndim == 1:
+        return Fields(*factorize(np.asarray(ids), groups, "groups"))
+    parts = [as_fields(column, rows) for _, column in pd.DataFrame(groups).items()]
+    if len(parts) == 1:
+        return parts[0]
+    of_row = np.zeros(rows, np.int64)
+    for part in parts:
+        combined = of_row * len(part.ids) + part.of_row
+        _, first, of_row = np.unique(combined, return_index=True, return_inverse=True)
+    names = zip(*(part.ids[part.of_row[first]].tolist() for part in parts), strict=True)
+    return Fields(np.fromiter(names, dtype=object), of_row.astype(np.int32))
+
+
+def same_grouping(first: Fields, second: Fields) -> bool:
+    return np.array_equal(pd.factorize(first.of_row)[0], pd.factorize(second.of_row)[0])
