@@ -5,23 +5,20 @@ import functools
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import (
-    CHUNK,
-    as_float,
-    full_precision,
-    inverse_root,
-    scan_chunks,
-    sum_chunks,
-)
+from fieldjax.core._numerics import as_float, full_precision, inverse_root, scan_chunks, sum_chunks
 from fieldjax.core._pytree import pytree
+from fieldjax.core._sizes import chunk_rows
 from fieldjax.core._status import Info, Status
 from fieldjax.field._class_model import NearestMean
 from fieldjax.field._snt import real_rows, row_weights
 
-_ROWS = 2000  # in a chunk of EM, whose temporaries then stay in cache
+_WIDTH = 524  # what a row counts as in EM, so that all of a chunk's temporaries stay in cache
+_RIDGE = 1e-4  # toward the usual style, for each row of the commonest class
+_TOLERANCE = 1e-3  # EM has converged when no probability moves by more
 
 
 @pytree
@@ -50,12 +47,19 @@ def fit_bilinear(
         zeros, w = jnp.zeros((n_classes, n_fields, x.shape[1]), x.dtype), weights[:, None]
         return zeros.at[y, field].add(w * (x - pooled.means[y])), zeros[..., :1].at[y, field].add(w)
 
-    size = max(CHUNK // 4 // x.shape[1], n_classes * n_fields)
+    size = chunk_rows(4 * x.shape[1], least=n_classes * n_fields)
     sums, counts = sum_chunks(by_cell, (x, y, field), row_weights(x, None), size)
     shifts = sums.sum(0) / jnp.maximum(counts.sum(0), 1)
     means = pooled.means[:, None] + jnp.where(counts > 0, sums / jnp.maximum(counts, 1), shifts)
     content = jnp.linalg.svd(means.reshape(n_classes, -1), full_matrices=False)[0][:, :n_dims]
     return Bilinear(content, pooled)
+
+
+def within_variance(model: Bilinear, x: np.ndarray, y: np.ndarray) -> float:
+    """The variance of a feature around its class's pooled mean, averaged over the features."""
+    size = chunk_rows(16 * x.shape[1])
+    parts = (slice(start, start + size) for start in range(0, len(x), size))
+    return sum(float(((x[p] - model.pooled.means[y[p]]) ** 2).sum()) for p in parts) / x.size
 
 
 @jax.jit
@@ -107,20 +111,20 @@ def adapt_bilinear(
         (counts, sums), before, _, steps = state
         # Where the field's classes leave part of the style open, that part stays as usual.
         gram = content.T @ (counts * content)
-        gram += 1e-4 * (counts.max() + 1) * jnp.eye(len(gram), dtype=x.dtype)
+        gram += _RIDGE * (counts.max() + 1) * jnp.eye(len(gram), dtype=x.dtype)
         basis = content @ inverse_root(gram)
         means = usual_means + basis @ (basis.T @ (sums - counts * usual_means))
 
         def expect(x: Array, given: Array, weights: Array) -> tuple[tuple[Array, Array], Array]:
             # The last soft labels are cheaper to work out again than to keep.
             old, new = (jax.nn.softmax(scores(m, x, given), 0) for m in (before, means))
-            members, moved = weights * new, weights @ (jnp.abs(new - old).max(0) > 1e-3)
+            members, moved = weights * new, weights @ (jnp.abs(new - old).max(0) > _TOLERANCE)
             return (members.sum(1, keepdims=True), members @ x), moved
 
-        moments, moved = sum_chunks(expect, (x, given), weights, _ROWS)
+        moments, moved = sum_chunks(expect, (x, given), weights, chunk_rows(_WIDTH))
         return moments, means, (moved > 0) | (steps == 0), steps + 1
 
-    moments = sum_chunks(start, (x, given), weights, _ROWS)
+    moments = sum_chunks(start, (x, given), weights, chunk_rows(_WIDTH))
     _, means, moving, steps = lax.while_loop(
         lambda state: state[2] & (state[3] < max_steps),
         step,
@@ -132,7 +136,7 @@ def adapt_bilinear(
         losses = (x**2).sum(1) / (2 * variance) - jax.nn.logsumexp(logits, 0)
         return jax.nn.softmax(logits, 0).T, weights @ losses
 
-    probabilities, objective = scan_chunks(judge, (x, given), weights, _ROWS)
+    probabilities, objective = scan_chunks(judge, (x, given), weights, chunk_rows(_WIDTH))
     status = jnp.where(moving, Status.STEP_LIMIT, Status.OK)
     status = jnp.where(jnp.isfinite(means).all(), status, Status.NOT_FINITE)
     return (probabilities, means + centre), Info(steps, objective, status)

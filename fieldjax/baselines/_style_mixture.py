@@ -14,12 +14,15 @@ from jax import Array, lax
 from jax.nn import logsumexp
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import CHUNK, as_float, full_precision, sum_chunks
+from fieldjax.core._numerics import as_float, full_precision, sum_chunks
 from fieldjax.core._pytree import pytree
+from fieldjax.core._sizes import chunk_rows
 from fieldjax.core._status import Info, Status
 from fieldjax.field._class_model import NearestMean
 
 _PRIOR_ROWS = 1e-3  # gives a class that a style never saw the mean of all styles
+_TOLERANCE = 1e-3  # EM has converged when no membership moves by more
+_K_MEANS_RUNS, _K_MEANS_STEPS = 8, 10
 
 
 @pytree
@@ -80,7 +83,7 @@ def fit_mixture(
             lambda x, y, field, weights: term(x - pooled[y], y, field, weights[:, None]),
             (x, y, field),
             jnp.ones_like(x[:, 0]),
-            max(CHUNK // 4 // x.shape[1], n_classes, n_fields),
+            chunk_rows(4 * x.shape[1], least=max(n_classes, n_fields)),
         )
 
     def one_style(membership: Array) -> tuple[Array, Array]:
@@ -109,9 +112,9 @@ def fit_mixture(
     shifts = sums / jnp.maximum(counts, 1)
     start = step((None, _cluster(key, shifts, n_styles), None, None, jnp.int32(0)))
     mixture, _, change, objective, steps = lax.while_loop(
-        lambda state: (state[2] > 1e-3) & (state[4] < max_steps), step, start
+        lambda state: (state[2] > _TOLERANCE) & (state[4] < max_steps), step, start
     )
-    status = jnp.where(change > 1e-3, Status.STEP_LIMIT, Status.OK)
+    status = jnp.where(change > _TOLERANCE, Status.STEP_LIMIT, Status.OK)
     status = jnp.where(jnp.isfinite(objective), status, Status.NOT_FINITE)
     return mixture, Info(steps, objective, status)
 
@@ -133,7 +136,7 @@ def _cluster(key: Array, points: Array, count: int) -> Array:
 
     def run(key: Array) -> tuple[Array, Array]:
         seeds = jax.random.choice(key, points, (count,), replace=count > len(points))
-        return assign(lax.fori_loop(0, 10, move, seeds))
+        return assign(lax.fori_loop(0, _K_MEANS_STEPS, move, seeds))
 
-    members, spread = lax.map(run, jax.random.split(key, 8))
+    members, spread = lax.map(run, jax.random.split(key, _K_MEANS_RUNS))
     return members[spread.argmin()]

@@ -3,8 +3,9 @@
 import contextlib
 import contextvars
 import functools
+import itertools
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -58,6 +59,12 @@ def own_devices() -> tuple[Any, ...]:
 
 def spans_hosts() -> bool:
     return len(own_devices()) < len(devices_in_use())
+
+
+def fetched(results: Iterable[T]) -> Iterator[T]:
+    """Each result in NumPy, once the next is under way, so that a device never waits for a host."""
+    for result, _ in itertools.pairwise(itertools.chain(results, [None])):
+        yield jax.device_get(result)
 
 
 def mesh_of(devices: Sequence[Any]) -> Mesh:

@@ -16,7 +16,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from fieldjax.core._devices import fetched
 from fieldjax.core._numerics import full_precision
+from fieldjax.core._sizes import chunk_rows
 
 DERIVATIVE_BINS = 16
 DERIVATIVE_RANGE = 32.0  # grey levels per σ pixels, either way
@@ -27,7 +29,7 @@ CUES = (*(DERIVATIVE_BINS**2 for _ in SCALES), COLOUR_BINS**3)
 
 _LUMA = (0.299, 0.587, 0.114)
 _TILE = 64
-_BATCH = 16
+_TILE_WIDTH = DERIVATIVE_BINS * _TILE**2  # numbers in a temporary of each tile
 
 
 def derivative_histogram(image: ArrayLike, sigma: float = 1.0) -> Array:
@@ -80,10 +82,14 @@ def image_features(images: Iterable[ArrayLike]) -> np.ndarray:
         for index, image in enumerate(images)
         for tile, inside in zip(*_tiles(_as_colour(np.asarray(image)), margin), strict=True)
     )
-    counts: dict[int, np.ndarray] = {}
-    for batch in _batches(tiles):
+
+    def count(batch: list[Any]) -> tuple[np.ndarray, Array]:
         owners, *arrays = map(np.stack, zip(*batch, strict=True))
-        for owner, row in zip(owners, np.asarray(_cue_counts(*map(_filled, arrays))), strict=False):
+        return owners, _cue_counts(*map(_filled, arrays))
+
+    counts: dict[int, np.ndarray] = {}
+    for owners, found in fetched(map(count, _batches(tiles))):
+        for owner, row in zip(owners, found, strict=False):
             counts[owner] = counts.get(owner, np.float64(0)) + row
     rows = np.reshape(list(counts.values()), (-1, sum(CUES)))
     return (rows / rows[:, : CUES[0]].sum(1, keepdims=True)).astype(np.float32)
@@ -112,10 +118,8 @@ def _histogram(image: Any, count: Callable[[Any, Any], Array], margin: int) -> A
         counts = count(jnp.stack(tiles), np.stack(inside)).sum(0)
     else:
         batches = zip(_batches(tiles), _batches(inside), strict=True)
-        counts = sum(
-            np.asarray(count(*(_filled(np.stack(part)) for part in batch))).sum(0, dtype=float)
-            for batch in batches
-        )
+        results = (count(*(_filled(np.stack(part)) for part in batch)) for batch in batches)
+        counts = sum(found.sum(0, dtype=float) for found in fetched(results))
     return jnp.asarray(counts / math.prod(image.shape[:2]), jnp.float32)
 
 
@@ -135,11 +139,11 @@ def _tiles(image: Any, margin: int) -> tuple[list[Any], list[np.ndarray]]:
 
 def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:
     items = iter(items)
-    return iter(lambda: list(itertools.islice(items, _BATCH)), [])
+    return iter(lambda: list(itertools.islice(items, chunk_rows(_TILE_WIDTH))), [])
 
 
 def _filled(batch: np.ndarray) -> np.ndarray:
-    full = np.zeros((_BATCH, *batch.shape[1:]), np.float32)
+    full = np.zeros((chunk_rows(_TILE_WIDTH), *batch.shape[1:]), np.float32)
     full[: len(batch)] = batch
     return full
 

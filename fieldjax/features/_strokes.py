@@ -4,7 +4,7 @@ Arrays inside one character have x and y on their first axis, and the path on th
 The constants were chosen on CASIA's writers 1101-1200.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import chex
 import jax
@@ -13,7 +13,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from fieldjax.core._devices import fetched
 from fieldjax.core._numerics import as_float, full_precision
+from fieldjax.core._progress import progress
+from fieldjax.core._sizes import chunk_rows, padded_size
 from fieldjax.features._characters import Characters, from_strokes
 
 DIRECTIONS = GRID = 8
@@ -25,7 +28,7 @@ THINNEST = 0.1  # no strip counts as thinner than this share of the character
 BLUR = 0.55  # in cells
 POWER = 0.4  # makes the features nearly Gaussian
 
-_BATCH_POINTS = 2**14
+_POINT_WIDTH = 64  # numbers in the temporaries of each point
 _TINY = 1e-12
 
 
@@ -48,22 +51,30 @@ def stroke_features(characters: Characters | Iterable[Iterable[ArrayLike]]) -> n
     drawn = np.ones(len(characters.points) + 1, bool)
     drawn[characters.first_point] = False
     bounds = characters.first_point[characters.first_stroke]
-    sizes = np.diff(bounds)
-    buckets = 128 * 4 ** np.ceil(np.log2(np.maximum(sizes, 128) / 128) / 2).astype(int)
+
+    def of_batch(chosen: np.ndarray, size: int) -> Array:
+        index = np.minimum(bounds[chosen, None] + np.arange(size), bounds[chosen + 1, None] - 1)
+        points = characters.points[index].astype(float)
+        points -= points[:, :1]  # before float32, which a far origin would defeat
+        return _batch_features(points.astype(np.float32), drawn[index])
 
     features = np.zeros((len(characters), DIRECTIONS * GRID**2), np.float32)
-    for bucket in np.unique(buckets):
-        members = np.flatnonzero((buckets == bucket) & (sizes > 0))
-        batch = max(_BATCH_POINTS // bucket, 1)
-        for start in range(0, len(members), batch):
-            chosen = members[start : start + batch]
-            filled = np.resize(chosen, batch)[:, None]
-            index = np.minimum(bounds[filled] + np.arange(bucket), bounds[filled + 1] - 1)
-            points = characters.points[index].astype(float)
-            points -= points[:, :1]  # before float32, which a far origin would defeat
-            result = _batch_features(points.astype(np.float32), drawn[index])
-            features[chosen] = np.asarray(result)[: len(chosen)]
+    batches = list(_batches(np.diff(bounds)))
+    results = fetched(of_batch(*batch) for batch in progress(batches, "Characters"))
+    for (chosen, _), result in zip(batches, results, strict=True):
+        features[chosen] = result
     return features
+
+
+def _batches(lengths: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    """Numbers of characters with ink, repeated to fill a batch, and their padded length."""
+    distinct, which = np.unique(lengths, return_inverse=True)
+    sizes = np.array([padded_size(max(length, PIECES)) for length in distinct], int)[which]
+    for size in np.unique(sizes):
+        members = np.flatnonzero((sizes == size) & (lengths > 0))
+        count = chunk_rows(_POINT_WIDTH * size)
+        for start in range(0, len(members), count):
+            yield np.resize(members[start : start + count], count), size
 
 
 @full_precision

@@ -8,8 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import CHUNK, as_float, full_precision, sum_chunks
+from fieldjax.core._numerics import as_float, full_precision, sum_chunks
 from fieldjax.core._pytree import pytree
+from fieldjax.core._sizes import chunk_rows
+
+_LEAST_WITHIN = 1e-6  # a feature's variance within classes, as a share of that between them
 
 
 @pytree
@@ -57,7 +60,7 @@ def fit_fda(
     chex.assert_rank(x, 2)
     chex.assert_shape(y, (len(x),))
     _check_components(n_components, min(n_classes - 1, x.shape[1]), "classes and features")
-    ones, size = jnp.ones(len(x), x.dtype), max(4 * CHUNK // x.shape[1], n_classes)
+    ones, size = jnp.ones(len(x), x.dtype), chunk_rows(x.shape[1] / 4, least=n_classes)
 
     def class_sums(rows: Array, y: Array, weights: Array) -> Array:
         # From the first row, so that a constant column has exactly no variance.
@@ -74,7 +77,7 @@ def fit_fda(
     between = (means - centre).T * counts @ (means - centre) / len(x)
 
     # Work with correlations, so that the units of the features change nothing.
-    variance = jnp.diag(within) + 1e-6 * jnp.diag(between)
+    variance = jnp.diag(within) + _LEAST_WITHIN * jnp.diag(between)
     scale = jnp.where(variance > 0, jax.lax.rsqrt(variance), 0)
     spread, basis = jnp.linalg.eigh(scale[:, None] * within * scale)
     whiten = scale[:, None] * basis * jax.lax.rsqrt(jnp.maximum(spread, 0) + shrinkage)

@@ -8,16 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import (
-    CHUNK,
-    GROUP,
-    as_float,
-    full_precision,
-    map_chunks,
-    sum_chunks,
-    top_k,
-)
+from fieldjax.core._numerics import GROUP, as_float, full_precision, map_chunks, sum_chunks, top_k
 from fieldjax.core._pytree import pytree
+from fieldjax.core._sizes import chunk_rows
 from fieldjax.field._long_field import LongField
 from fieldjax.field._snt import FactoredField, real_rows, row_weights
 
@@ -38,10 +31,17 @@ class ClassModel(Protocol):
         """The model of the rows that gave `sums`."""
 
 
-def field_targets(model: ClassModel, field: FactoredField | LongField, y: Array) -> Array:
-    """The model's targets for a field. One whose targets depend on the whole field has a method."""
-    whole = getattr(model, "field_targets", None)
-    return whole(field, y) if whole else model.targets(field.x, y)
+def field_targets(
+    model: ClassModel, field: FactoredField | LongField, y: Array
+) -> tuple[Array, Array]:
+    """The model's targets for a field, and the worse status of the field and of any solver.
+
+    A model whose targets depend on the whole field has a method, which also returns an `Info`.
+    """
+    if not hasattr(model, "field_targets"):
+        return model.targets(field.x, y), field.status
+    targets, info = model.field_targets(field, y)
+    return targets, jnp.maximum(field.status, info.status)
 
 
 @pytree
@@ -62,7 +62,7 @@ class NearestMean:
         weights = row_weights(x, weights)
         start = jnp.broadcast_to(x[weights.argmax()], (n_classes, x.shape[1]))
         model = cls(start, jnp.zeros(n_classes, x.dtype))
-        size = max(CHUNK // x.shape[1], n_classes)
+        size = chunk_rows(x.shape[1], least=n_classes)
         return model.refit(sum_chunks(model.sums, (x, y), weights, size))
 
     @property
@@ -93,7 +93,7 @@ class NearestMean:
             scores, classes = top_k(scores, min(count, len(means)))
             return scores - (z**2).sum(1, keepdims=True) / 2, classes
 
-        return map_chunks(best, z, max(CHUNK // len(means), 64))
+        return map_chunks(best, z, chunk_rows(len(means), least=64))
 
     def log_density_among(self, z: Array, classes: Array) -> Array:
         """Of z [rows, versions, features] in classes [rows, k], as [rows, versions, k]."""
@@ -103,7 +103,7 @@ class NearestMean:
             squares = ((z[:, :, None] - jnp.asarray(self.means)[classes][:, None]) ** 2).sum(3)
             return jnp.where(jnp.asarray(self.counts)[classes][:, None] > 0, -squares / 2, -jnp.inf)
 
-        return map_chunks(score, (z, classes), CHUNK // (z[0].size * classes.shape[1]))
+        return map_chunks(score, (z, classes), chunk_rows(z[0].size * classes.shape[1]))
 
     def targets(self, x: Array, y: Array) -> Array:
         return jnp.asarray(self.means)[y]

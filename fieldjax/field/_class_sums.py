@@ -60,8 +60,8 @@ class SummedFields:
         targets, residual, spread = self._residuals(model)
         return (spread + self._squares(self._solve(targets, residual)[1], residual)) / 2
 
-    def normalized(self, model: NearestMean) -> tuple[tuple[Array, Array], Array]:
-        """`model.sums` of the rows under their SNTs, and eq. 22 summed over fields."""
+    def normalized(self, model: NearestMean) -> tuple[tuple[Array, Array], Array, Array]:
+        """`model.sums` of the rows under their SNTs, the sum of eq. 22, and the worst status."""
         targets, residual, spread = self._residuals(model)
         counts, origin = self.counts.sum(0), model.means[model.counts.argmax()]
         change, cross = self._solve(targets, residual)
@@ -73,7 +73,8 @@ class SummedFields:
         moves += self.counts.T @ (self.mean - origin + shift)
         gained = jnp.vdot(cross, change) + self.counts.sum(1) @ (residual * shift).sum(1)
         loss = spread + self._squares(cross, residual) - gained
-        return (counts, moves - counts[:, None] * (model.means - origin)), loss / 2
+        moves -= counts[:, None] * (model.means - origin)
+        return (counts, moves), loss / 2, self.status.max()
 
     def styles(self, model: NearestMean, moved: Array) -> Style:
         """The SNTs that bring the rows nearest to their class means, or identities."""

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import CHUNK, as_float, full_precision, map_chunks
+from fieldjax.core._numerics import as_float, full_precision, map_chunks
 from fieldjax.core._pytree import pytree
+from fieldjax.core._sizes import chunk_rows
 from fieldjax.core._status import Info, Status
 from fieldjax.field._class_model import ClassModel, NearestMean, field_targets
 from fieldjax.field._class_sums import SummedFields, sum_field
@@ -23,8 +24,8 @@ Buckets = ArrayLike | Sequence[ArrayLike]
 
 def _each_field(function: Callable[..., Any], like: Array, *fields: Any) -> Any:
     """`vmap` over fields shaped `like`, a few at a time so that they stay in cache."""
-    count = CHUNK // 4 // like[0].size
-    if count <= 1:  # an axis for chunks would make XLA copy all the fields
+    count = chunk_rows(4 * like[0].size)
+    if count == 1:  # an axis for chunks would make XLA copy all the fields
         return lax.map(lambda one: function(*one), fields)
     return map_chunks(lambda some: jax.vmap(function)(*some), fields, count)
 
@@ -40,10 +41,6 @@ class _LabelledFields:
     fields: FactoredField
     y: Array
 
-    @property
-    def status(self) -> Array:
-        return self.fields.status
-
     def _each(self, function: Callable[[FactoredField, Array], Any]) -> Any:
         return _each_field(function, self.fields.x, self.fields, self.y)
 
@@ -53,14 +50,18 @@ class _LabelledFields:
 
         return self._each(loss).sum()
 
-    def normalized(self, model: ClassModel) -> tuple[Any, Array]:
-        z, losses = self._each(lambda field, y: field.normalize(field_targets(model, field, y)))
+    def normalized(self, model: ClassModel) -> tuple[Any, Array, Array]:
+        def normalize(field: FactoredField, y: Array) -> tuple[Array, Array, Array]:
+            targets, status = field_targets(model, field, y)
+            return *field.normalize(targets), status
+
+        z, losses, statuses = self._each(normalize)
         sums = model.sums(z.reshape(-1, z.shape[2]), self.y.ravel(), self.fields.weights.ravel())
-        return sums, losses.sum()
+        return sums, losses.sum(), statuses.max()
 
     def styles(self, model: ClassModel, moved: Array) -> Style:
         def style(field: FactoredField, y: Array) -> Style:
-            return field.style(jnp.where(moved, field_targets(model, field, y), field.x))
+            return field.style(jnp.where(moved, field_targets(model, field, y)[0], field.x))
 
         return self._each(style)
 
@@ -123,23 +124,23 @@ def fit_fbm(
     def pooled(own: Any, reduce: Callable[..., Any] = lax.psum) -> Any:
         return own if axis_name is None else reduce(own, axis_name)
 
-    def one_round(state: tuple[Model, Model, Array, Array]) -> tuple[Model, Model, Array, Array]:
-        _, model, rounds, _ = state
-        sums, objective = pooled(_add([bucket.normalized(model) for bucket in buckets]))
-        return model, model.refit(sums), rounds + 1, objective
+    def one_round(state: tuple) -> tuple:
+        _, model, rounds, _, worst = state
+        sums, losses, statuses = zip(*(b.normalized(model) for b in buckets), strict=True)
+        total, objective = pooled((_add(sums), _add(losses)))
+        return model, model.refit(total), rounds + 1, objective, jnp.stack([worst, *statuses]).max()
 
     raw_loss = lax.cond(
         jnp.asarray(max_iter) > 0,
         lambda: jnp.zeros((), xs[0].dtype),  # the first round replaces it
         lambda: _add([bucket.raw_loss(model) for bucket in buckets]),
     )
-    previous, fitted, rounds, objective = lax.while_loop(
+    previous, fitted, rounds, objective, worst = lax.while_loop(
         lambda state: (state[2] < max_iter) & jnp.isfinite(state[3]),
         one_round,
-        (model, model, jnp.int32(0), pooled(raw_loss)),
+        (model, model, jnp.int32(0), pooled(raw_loss), jnp.int32(Status.OK)),
     )
     each_styles = [bucket.styles(previous, rounds > 0) for bucket in buckets]
     styles = jax.tree.map(lambda *parts: jnp.concatenate(parts), *each_styles)
-    worst = pooled(jnp.concatenate([bucket.status for bucket in buckets]).max(), lax.pmax)
-    status = jnp.where(jnp.isfinite(objective), worst * (rounds > 0), Status.NOT_FINITE)
+    status = jnp.where(jnp.isfinite(objective), pooled(worst, lax.pmax), Status.NOT_FINITE)
     return (fitted, styles), Info(rounds, objective, status.astype(jnp.int32))

@@ -11,10 +11,11 @@ from jax.typing import ArrayLike
 
 from fieldjax.core._numerics import scan_chunks, sum_chunks
 from fieldjax.core._pytree import pytree
+from fieldjax.core._sizes import chunk_rows
 from fieldjax.field._snt import Style, divisor, invert_field, real_rows, style_of
 
 LONG = 8192  # rows, above which the sums pay
-_ROWS = 2048  # in a chunk
+_WIDTH = 512  # what a row counts as, so that all of a chunk's temporaries stay in cache
 
 
 @pytree
@@ -32,13 +33,14 @@ class LongField:
 
     @classmethod
     def of(cls, x: Array, weights: Array, beta: ArrayLike, gamma: ArrayLike) -> "LongField":
-        mean = sum_chunks(lambda x, w: w @ real_rows(x, w), (x,), weights, _ROWS) / divisor(weights)
+        total = sum_chunks(lambda x, w: w @ real_rows(x, w), (x,), weights, chunk_rows(_WIDTH))
+        mean = total / divisor(weights)
 
         def moments(x: Array, w: Array) -> tuple[Array, Array]:
             centred = real_rows(x - mean, w)
             return w @ centred, (w[:, None] * centred).T @ centred
 
-        drift, scatter = sum_chunks(moments, (x,), weights, _ROWS)
+        drift, scatter = sum_chunks(moments, (x,), weights, chunk_rows(_WIDTH))
         inverted = invert_field(scatter, mean, weights.sum(), beta, gamma)
         return cls(x, weights, mean, drift, *inverted)
 
@@ -49,7 +51,7 @@ class LongField:
             residuals = w[:, None] * real_rows(target(x, y) - x, w)
             return real_rows(x - self.mean, w).T @ residuals, residuals.sum(0)
 
-        cross, residual = sum_chunks(sums, (self.x, y), self.weights, _ROWS)
+        cross, residual = sum_chunks(sums, (self.x, y), self.weights, chunk_rows(_WIDTH))
         residual /= divisor(self.weights)
         cross -= jnp.outer(self.drift, residual)
         return self.inverse @ cross + jnp.outer(self.pull, residual), residual
@@ -66,7 +68,7 @@ class LongField:
         def labels(x: Array, _: Array) -> tuple[Array, tuple[()]]:
             return rule(self._moved(x, *solved)), ()
 
-        return scan_chunks(labels, (self.x,), self.weights, _ROWS)[0]
+        return scan_chunks(labels, (self.x,), self.weights, chunk_rows(_WIDTH))[0]
 
     def style(self, targets: Array) -> Style:
         change, residual = self._solve(lambda _, s: s, targets)

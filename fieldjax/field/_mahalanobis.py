@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fieldjax.core._pytree import pytree
+from fieldjax.core._status import Info, Status
 from fieldjax.field._mqdf import Mqdf
 from fieldjax.field._snt import FactoredField
 
@@ -25,8 +26,11 @@ _MOST_STEPS = 100
 class MahalanobisMqdf(Mqdf):
     """MQDF whose styles solve eq. 16, which `Mqdf` approximates by eq. 21. It ignores δ."""
 
-    def field_targets(self, field: FactoredField, y: Array) -> Array:
-        """The targets for which eq. 22 gives the field's optimum of eq. 16."""
+    def field_targets(self, field: FactoredField, y: Array) -> tuple[Array, Info]:
+        """The targets for which eq. 22 gives the optimum of eq. 16, and how the solver ended.
+
+        Its objective is the squared residual.
+        """
         stretch, _, minor = self._terms()
 
         def u(rows: Array) -> Array:
@@ -59,10 +63,12 @@ class MahalanobisMqdf(Mqdf):
         right = gap - u(gap)
         h_right = h(right)
         size = dot(right, h_right)
-        solution, residual, *_ = lax.while_loop(
-            lambda state: (state[4] > _TOLERANCE**2 * size) & (state[5] < _MOST_STEPS),
+        goal = _TOLERANCE**2 * size
+        solution, residual, _, _, size, steps = lax.while_loop(
+            lambda state: (state[4] > goal) & (state[5] < _MOST_STEPS),
             step,
-            (jnp.zeros_like(right), right, right, h_right, size, 0),
+            (jnp.zeros_like(right), right, right, h_right, size, jnp.int32(0)),
         )
+        status = jnp.where(size > goal, Status.STEP_LIMIT, Status.OK).astype(jnp.int32)
         # H ignores most of the residual, but with it the targets are those of the docstring.
-        return field.x + solution + residual
+        return field.x + solution + residual, Info(steps, size, status)

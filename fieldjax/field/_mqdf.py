@@ -8,11 +8,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import CHUNK, as_float, full_precision, map_chunks, one_by_one_on_cpu
+from fieldjax.core._numerics import as_float, full_precision, map_chunks, one_by_one_on_cpu
 from fieldjax.core._pytree import pytree
+from fieldjax.core._sizes import chunk_rows
 from fieldjax.field._class_model import NearestMean
 from fieldjax.field._shortlist import SCREENED, map_by_class
 from fieldjax.field._snt import row_weights
+
+_LEAST_VARIANCE = 1e-4  # σ², as a share of the average variance
+_LARGEST_BLOCK = 256  # rows in one product of `class_scatter`
 
 
 @pytree
@@ -50,7 +54,7 @@ class Mqdf:
     def log_density(self, z: Array) -> Array:
         centre = self.centres.means.mean(0)  # or an offset cancels in float32
         stretch, log_det, minor = self._terms()
-        size = max(CHUNK // max(len(z) * self.axes.shape[1], 1), 1)
+        size = chunk_rows(len(z) * self.axes.shape[1])
 
         def squares(some: tuple[Array, Array, Array]) -> Array:
             stretch, axes, means = some
@@ -78,7 +82,7 @@ class Mqdf:
             scores, places = lax.top_k(scores, min(count, scores.shape[1]))
             return scores, jnp.take_along_axis(classes, places, 1)
 
-        return map_chunks(best, z, CHUNK // SCREENED)
+        return map_chunks(best, z, chunk_rows(SCREENED))
 
     @full_precision
     def log_density_among(self, z: Array, classes: Array) -> Array:
@@ -93,7 +97,7 @@ class Mqdf:
                 along += jnp.einsum("nvd,nktd->nvkt", z - z[:, :1], axes)
             return ((stretch[c][:, None] * along) ** 2).sum(3)
 
-        size = CHUNK // max(self.axes[0].size * classes.shape[1], 1)
+        size = chunk_rows(self.axes[0].size * classes.shape[1])
         relief = map_chunks(squares, (z, classes), size)
         spherical = self.centres.log_density_among(z, classes)
         return spherical / minor + (relief - log_det[classes][:, None]) / 2
@@ -118,7 +122,7 @@ class Mqdf:
             axes = jnp.asarray(self.axes)[y]
             return jnp.einsum("nt,ntd->nd", change(jnp.einsum("ntd,nd->nt", axes, v), y), axes)
 
-        return map_chunks(project, (v, y), CHUNK // max(self.axes[0].size, 1))
+        return map_chunks(project, (v, y), chunk_rows(self.axes[0].size))
 
     @full_precision
     def sums(self, z: Array, y: Array, weights: Array) -> tuple[tuple[Array, Array], Array]:
@@ -166,14 +170,15 @@ class Mqdf:
         off_axes = counts @ jnp.maximum(self.traces - kept.sum(1), 0)
         freedom = (features - self.n_axes) * jnp.maximum(counts - 1 - self.n_axes, 0).sum()
         minor = jnp.where(self.n_axes < features, (off_axes + average) / (freedom + 1), 0)
-        minor = jnp.maximum(self.smoothing * minor, 1e-4 * jnp.where(average > 0, average, 1))
+        floor = _LEAST_VARIANCE * jnp.where(average > 0, average, 1)
+        minor = jnp.maximum(self.smoothing * minor, floor)
         return jnp.maximum(kept, minor), minor
 
 
 def class_scatter(rows: Array, y: Array, classes: int) -> Array:
     """Σ outer(row, row) for each class, by matrix products on blocks of rows of one class."""
     n, features = rows.shape
-    size = min(-(-n // classes), 256)
+    size = min(-(-n // classes), _LARGEST_BLOCK)
     counts = jnp.bincount(y, length=classes)
     blocks = -(-counts // size)
     order = jnp.argsort(y)

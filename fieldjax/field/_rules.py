@@ -13,13 +13,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import CHUNK, argmax, as_float, full_precision, map_chunks
+from fieldjax.core._numerics import argmax, as_float, full_precision, map_chunks
 from fieldjax.core._pytree import pytree
+from fieldjax.core._sizes import chunk_rows
 from fieldjax.core._status import Info, Status
 from fieldjax.field._class_model import ClassModel, field_targets
 from fieldjax.field._long_field import LONG, LongField
 from fieldjax.field._shortlist import SCREENED, VOTED, Shortlisting, Shortlists, best_among
 from fieldjax.field._snt import Style, factor_field, row_weights
+
+_LEAST_WIDTH = 256  # longer chunks of narrower rows would leave the cache
 
 
 @pytree
@@ -33,7 +36,7 @@ class Transfer:
 
 def _best_class(score: Callable[[Array], Array], x: Array) -> Array:
     classes = jax.eval_shape(score, x[:1]).shape[1]
-    size = min(max(CHUNK // classes, 256), 4096)  # more rows would leave the cache
+    size = chunk_rows(max(classes, _LEAST_WIDTH), least=256)
     return map_chunks(lambda rows: argmax(score(rows)), x, size)
 
 
@@ -72,7 +75,7 @@ def shortlisted(model: ClassModel, styles: Style | None, x: Array) -> tuple[Arra
         z = (x @ matrices).reshape(len(x), *styles.shift.shape) + styles.shift
         return jax.nn.logsumexp(model.log_density_among(z, classes), 1)
 
-    return map_chunks(vote, (x, classes), 4 * CHUNK // styles.shift.size), classes
+    return map_chunks(vote, (x, classes), chunk_rows(styles.shift.size / 4)), classes
 
 
 @functools.partial(jax.jit, static_argnames="shortlist")
@@ -126,7 +129,7 @@ def tbr(
 
     free = (field.weights > 0) & (given < 0)
 
-    def held(labels: Array) -> Array:
+    def with_known(labels: Array) -> Array:
         return jnp.where(free, labels, jnp.where(field.weights > 0, given, 0))
 
     def moving(state: tuple) -> Array:
@@ -138,19 +141,19 @@ def tbr(
         if isinstance(field, LongField):
             best = field.relabel(model.targets, labels, functools.partial(bdr, model))
         else:
-            z, _ = field.normalize(field_targets(model, field, labels))
+            z, _ = field.normalize(field_targets(model, field, labels)[0])
             best, lists = lists.follow(model, z, free) if shortlist else (bdr(model, z), None)
-        return labels, held(best), steps + 1, lists
+        return labels, with_known(best), steps + 1, lists
 
     lists = Shortlists.of(cast(Shortlisting, model), field.x) if shortlist else None
-    first = held(lists.classes[:, 0] if lists else bdr(model, field.x))
+    first = with_known(lists.classes[:, 0] if lists else bdr(model, field.x))
     end = lax.while_loop(
         lambda state: moving(state) & (state[2] < jnp.maximum(max_steps, 1)),
         step,
         (first - 1, first, jnp.int32(0), lists),
     )
     before, labels, steps, _ = end
-    targets = field_targets(model, field, before)
+    targets, status = field_targets(model, field, before)
     z, objective = field.normalize(targets)
-    status = jnp.maximum(field.status, jnp.where(moving(end), Status.STEP_LIMIT, Status.OK))
+    status = jnp.maximum(status, jnp.where(moving(end), Status.STEP_LIMIT, Status.OK))
     return Transfer(labels, z, field.style(targets)), Info(steps, objective, status)

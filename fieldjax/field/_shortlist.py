@@ -7,13 +7,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import CHUNK, map_chunks
+from fieldjax.core._numerics import map_chunks
 from fieldjax.core._pytree import pytree
+from fieldjax.core._sizes import chunk_rows
 from fieldjax.field._class_model import ClassModel
 
 SCREENED = 128  # the nearest means among which a costly model looks for a row's class
 VOTED = 16  # the classes on which VDR's styles vote
 TRACKED = 16  # the classes among which TBR moves a row
+_LEAST_RENEWED = 64  # rows
+_LARGEST_BLOCK = 64  # rows that share one fetch of a class
 
 
 class Shortlisting(ClassModel, Protocol):
@@ -55,7 +58,7 @@ def _renew(
 ) -> tuple[Array, Array]:
     """Renews the most doubtful quarter, and all lists if the safer half of those had failed."""
     margin = jnp.where(_is_low(scores), 0, jnp.ptp(scores, 1))
-    count = max(len(z) // 4, min(len(z), 64))
+    count = max(len(z) // 4, min(len(z), _LEAST_RENEWED))
     _, rows = lax.top_k(jnp.where(free, -margin, -jnp.inf), count)
     new_scores, renewed = model.likeliest(z[rows], TRACKED)
     failed = free[rows] & (renewed[:, :1] != classes[rows]).all(1)
@@ -93,7 +96,7 @@ def map_by_class(
       width: about how many numbers the function holds for each row.
     """
     pairs, k = classes.size, classes.shape[1]
-    size = min(max(pairs // n_classes // 3, 1), 64)
+    size = min(max(pairs // n_classes // 3, 1), _LARGEST_BLOCK)
     if pairs * n_classes < 2**32:  # XLA sorts one array several times faster than two
         keys = classes.ravel().astype(jnp.uint32) * pairs + jnp.arange(pairs, dtype=jnp.uint32)
         order = (jnp.sort(keys, stable=False) % pairs).astype(jnp.int32)
@@ -109,6 +112,6 @@ def map_by_class(
     slots = order.take((jnp.cumsum(counts) - counts)[label, None] + nth_pair, mode="clip")
     real = nth_pair < counts[label, None]
 
-    values = map_chunks(lambda b: function(*b), (slots // k, label), CHUNK // 4 // (size * width))
+    values = map_chunks(lambda b: function(*b), (slots // k, label), chunk_rows(4 * size * width))
     flat = jnp.zeros(pairs, values.dtype).at[jnp.where(real, slots, pairs)].set(values, mode="drop")
     return flat.reshape(classes.shape)

@@ -9,12 +9,7 @@ from jax.typing import ArrayLike
 
 from fieldjax.core._numerics import argmax, as_float, full_precision, map_chunks
 from fieldjax.core._pytree import pytree
-
-# Rows × prototypes × features in one chunk. The forward pass fuses these terms into their sum,
-# and the backward pass holds a few arrays of this size, which fit in the cache.
-CHUNK_TERMS = 2**19
-# Rows × prototypes in one chunk of distances.
-CHUNK_PAIRS = 2**22
+from fieldjax.core._sizes import chunk_rows
 
 
 @pytree
@@ -130,9 +125,9 @@ def _kernel_sum(
             return total(manhattan_distances(u, v), 1)
         return total(abs_power(u[:, None] - v, kernel.b).sum(-1), 1)
 
-    rows = CHUNK_TERMS // max(v.size, 1)
+    rows = chunk_rows(2 * v.size)  # a term for each pair and feature, and its gradient
     if path == 2:
         centre = jax.lax.stop_gradient(v.mean(0))
         u, v = u - centre, v - centre
-        rows = max(CHUNK_TERMS // max(len(v), 1), v.shape[1])
-    return map_chunks(jax.checkpoint(sums), u, max(rows, 1))
+        rows = chunk_rows(2 * len(v), least=v.shape[1])
+    return map_chunks(jax.checkpoint(sums), u, rows)

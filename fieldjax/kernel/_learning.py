@@ -1,7 +1,6 @@
 """Learning (a, b, ρ) for the paper's rules, on a leave-one-out loss."""
 
 import dataclasses
-from typing import Any
 
 import chex
 import jax
@@ -12,19 +11,18 @@ from jax.scipy.special import logit
 from jax.typing import ArrayLike
 
 from fieldjax.core._numerics import argmax, as_float, map_chunks
+from fieldjax.core._sizes import chunk_rows
 from fieldjax.core._status import Info, Status
-from fieldjax.kernel._descent import descend
-from fieldjax.kernel._kernel import CHUNK_PAIRS, CHUNK_TERMS, Kernel, abs_power, signed_power
-from fieldjax.kernel._rules import (
-    UniformModel,
-    first_pass,
-    shortlist,
-    shortlisted_logits,
-)
+from fieldjax.kernel._kernel import Kernel, abs_power, signed_power
+from fieldjax.kernel._optimiser import minimise
+from fieldjax.kernel._rules import UniformModel, first_pass, shortlist, shortlisted_logits
 
-RIVALS = 8  # classes that a held-out row is scored against, its own included
-BATCH_TERMS = 2**22  # rows × rivals × slots × features in one step
-CLASS_SPREAD = 0.1  # standard deviation of a class's free parameters around the shared ones
+_RIVALS = 8  # classes that a held-out row is scored against, its own included
+_BATCH_TERMS = 2**22  # rows × rivals × slots × features in one step
+_LEAST_BATCH, _MOST_BATCH = 8, 64  # rows
+_SHARED_RATE, _CLASS_RATE = 0.15, 0.02  # of Adam, in each stage
+_CLASS_SPREAD = 0.1  # standard deviation of a class's free parameters around the shared ones
+_FIRST_LOG_RHO, _FIRST_LOG_GAIN = 2, -1  # ρ in its own unit, and the inverse temperature
 _LOW, _HIGH = 0.05, (1.5, 2.0)  # the range of a and of b
 _PAIRS = 64  # of neighbours, which set the unit of ρ
 _CUE_FREEDOM = 4  # weights over cues have further to go than a, b and ρ
@@ -40,7 +38,7 @@ def _without(model: UniformModel, index: Array) -> tuple[Array, UniformModel]:
 def _held_out_logits(model: UniformModel, indices: Array, classes: Array) -> Array:
     """The logits of some prototypes among their `classes`, each with itself left out."""
     score = jax.vmap(lambda pair: shortlisted_logits(*_without(model, pair[0]), pair[1]))
-    rows = max(CHUNK_TERMS // (classes.shape[1] * model.prototypes[0].size), 1)
+    rows = chunk_rows(2 * classes.shape[1] * model.prototypes[0].size)
     return model.temper * map_chunks(score, (indices, classes), rows)
 
 
@@ -53,7 +51,7 @@ def _neighbours(model: UniformModel, indices: Array) -> tuple[Array, Array]:
         d = jnp.where(indices[:, None] == jnp.arange(len(flat)), jnp.inf, d)
         return d.reshape(len(indices), *model.mask.shape).min(2), argmax(-d)
 
-    return map_chunks(search, indices, max(CHUNK_PAIRS // len(flat), 1))
+    return map_chunks(search, indices, chunk_rows(len(flat) / 4))
 
 
 def _sample(key: Array, eligible: Array, shape: tuple[int, ...]) -> Array:
@@ -71,6 +69,104 @@ def _kernel(free: Array, pairs: Array, cues: tuple[int, ...]) -> tuple[Kernel, A
     u, v = signed_power(pairs, a)
     typical = abs_power(u - v if scale is None else scale * (u - v), b).sum(1).mean()
     return Kernel(a, b, jnp.exp(free[2]) / jnp.where(typical > 0, typical, 1)), scale
+
+
+@dataclasses.dataclass(frozen=True)
+class _LeaveOneOut:
+    """The prototypes, as rows to leave out in turn. An index counts flat slots."""
+
+    start: UniformModel  # under the kernel that learning starts from
+    class_distances: Array  # [indices, classes] under that kernel, with a row's own class nearest
+    pairs: Array  # [2, pairs, d]: neighbours, which set the unit of ρ
+    cues: tuple[int, ...]
+
+    @classmethod
+    def of(
+        cls, key: Array, prototypes: Array, mask: Array, cues: tuple[int, ...]
+    ) -> "_LeaveOneOut":
+        flat, one = prototypes.reshape(mask.size, -1), jnp.ones((), prototypes.dtype)
+        # Counts and other non-negative features start from their square roots.
+        a = jnp.where((flat >= 0).all(), 0.5 * one, one)
+        start = UniformModel(prototypes, mask, Kernel(a, one, one), None, None, one)
+        every = jnp.arange(mask.size)
+        distances, neighbour = _neighbours(start, every)
+        # A row sets the scale with its neighbour, or with any row if that neighbour is a copy.
+        first, other = _sample(key, mask, (2, _PAIRS))
+        is_copy = (flat[first] == flat[neighbour[first]]).all(1)
+        pairs = flat[jnp.stack([first, jnp.where(is_copy, other, neighbour[first])])]
+        return cls(start, distances.at[every, every // mask.shape[1]].set(-2), pairs, cues)
+
+    @property
+    def _testable(self) -> Array:
+        """Which slots hold a row that leaves some of its class behind."""
+        return (self.start.mask & (self.start.mask.sum(1, keepdims=True) > 1)).ravel()
+
+    def labels(self, indices: Array) -> Array:
+        return indices // self.start.mask.shape[1]
+
+    def batches(self, key: Array, shape: tuple[int, ...]) -> Array:
+        """Random indices, [*shape, batch]."""
+        n_classes, slots, d = self.start.prototypes.shape
+        batch = max(_BATCH_TERMS // (min(_RIVALS, n_classes) * slots * d), _LEAST_BATCH)
+        return _sample(key, self._testable, (*shape, min(batch, _MOST_BATCH, n_classes * slots)))
+
+    def model(self, free: Array, log_gain: Array, reference: Array | None = None) -> UniformModel:
+        """The model of `_kernel`'s unbounded numbers: one set for all classes, or one for each."""
+        prototypes, mask = self.start.prototypes, self.start.mask
+        kernels, scales = jax.tree.map(
+            lambda v: jnp.broadcast_to(v, (len(mask), *v.shape[1:])),
+            jax.vmap(lambda free: _kernel(free, self.pairs, self.cues))(jnp.atleast_2d(free)),
+        )
+        return UniformModel(prototypes, mask, kernels, scales, reference, jnp.exp(log_gain))
+
+    def losses(self, model: UniformModel, indices: Array) -> Array:
+        """The cross-entropy of each row among its nearest classes."""
+        rivals = min(_RIVALS, len(model.mask))
+        classes = shortlist(self.class_distances[indices], rivals, model.reference)
+        log_p = jax.nn.log_softmax(_held_out_logits(model, indices, classes))
+        hit = jnp.where(classes == self.labels(indices)[:, None], log_p, 0).sum(1)
+        # Any label may be wrong, which bounds the say of an outlier.
+        floor = -jnp.log(model.mask.sum().astype(hit.dtype) * len(model.mask))
+        return jnp.where(self._testable[indices], -jnp.logaddexp(hit, floor), 0)
+
+
+def _learn_shared(task: _LeaveOneOut, batches: Array) -> tuple[tuple[Array, Array], Array]:
+    """The arguments of `task.model` for one kernel under eq. 8, and the losses of `batches`."""
+
+    def loss(params: tuple[Array, Array], step: Array) -> tuple[Array, Array]:
+        losses = task.losses(task.model(*params), batches[step])
+        return losses.mean(), losses
+
+    powers = jnp.array([task.start.kernels.a, task.start.kernels.b])
+    free = logit((powers - _LOW) / (jnp.array(_HIGH, powers.dtype) - _LOW))
+    free = jnp.append(free, jnp.array([_FIRST_LOG_RHO] + [0] * len(task.cues), free.dtype))
+    start = free, jnp.array(_FIRST_LOG_GAIN, free.dtype)
+    return minimise(loss, start, len(batches), _SHARED_RATE)
+
+
+def _clearest_class(labels: Array, losses: Array, n_classes: int) -> Array:
+    """The reference class: its rows are labelled only where every other class scores below 0."""
+    total = jnp.bincount(labels.ravel(), losses.ravel(), length=n_classes)
+    return jnp.argmin((total + 1) / (jnp.bincount(labels.ravel(), length=n_classes) + 1))
+
+
+def _learn_by_class(
+    task: _LeaveOneOut, batches: Array, shared: tuple[Array, Array], reference: Array
+) -> tuple[UniformModel, Array]:
+    """A kernel for each class under eq. 18, pulled toward the shared one, and each step's loss."""
+    (centre, log_gain), mask = shared, task.start.mask
+
+    def model(offsets: Array, log_gain: Array) -> UniformModel:
+        return task.model(centre + offsets, log_gain, reference)
+
+    def loss(params: tuple[Array, Array], step: Array) -> tuple[Array, Array]:
+        mean = task.losses(model(*params), batches[step]).mean()
+        pull = (params[0] ** 2).sum() / (2 * _CLASS_SPREAD**2 * mask.sum().astype(mean.dtype))
+        return mean + pull, mean
+
+    start = jnp.zeros((len(mask), len(centre)), centre.dtype), log_gain
+    params, losses = minimise(loss, start, len(batches), _CLASS_RATE)
+    return model(*params), losses
 
 
 @jax.jit(static_argnames=("shared", "cues", "steps"))
@@ -110,73 +206,20 @@ def learn_kernels(
     mask = jnp.ones((n_classes, slots), bool) if mask is None else jnp.asarray(mask, bool)
     chex.assert_shape(mask, (n_classes, slots))
     chex.assert_equal(sum(cues or [d]), d)
-    prototypes = jnp.where(mask[..., None], prototypes, 0)
-    flat, one = prototypes.reshape(-1, d), jnp.ones((), prototypes.dtype)
     pair_key, batch_key = jax.random.split(key)
+    task = _LeaveOneOut.of(pair_key, jnp.where(mask[..., None], prototypes, 0), mask, cues)
+    first, second = task.batches(batch_key, (2, steps))
+    late = slice(steps // 2, None)
 
-    # Counts and other non-negative features start from their square roots.
-    a = jnp.where((flat >= 0).all(), 0.5 * one, one)
-    start = UniformModel(prototypes, mask, Kernel(a, one, one), None, None, one)
-    class_distances, neighbour = _neighbours(start, jnp.arange(len(flat)))
-    label = jnp.arange(len(flat)) // slots
-    class_distances = class_distances.at[jnp.arange(len(flat)), label].set(-2)  # listed first
-    # A row sets the scale with its neighbour, or with any row if that neighbour is a copy.
-    first, other = _sample(pair_key, mask, (2, _PAIRS))
-    is_copy = (flat[first] == flat[neighbour[first]]).all(1)
-    pairs = flat[jnp.stack([first, jnp.where(is_copy, other, neighbour[first])])]
-
-    testable = (mask & (mask.sum(1, keepdims=True) > 1)).ravel()  # a lone row has no class left
-    rivals = min(RIVALS, n_classes)
-    batch = min(max(BATCH_TERMS // (rivals * slots * d), 8), 64, len(flat))
-    batches = _sample(batch_key, testable, (2, steps, batch))
-
-    def build(params: Any, reference: Array | None) -> UniformModel:
-        free, log_temper = params
-        kernels, scales = jax.tree.map(
-            lambda v: jnp.broadcast_to(v, (n_classes, *v.shape[1:])),
-            jax.vmap(lambda free: _kernel(free, pairs, cues))(jnp.atleast_2d(free)),
-        )
-        return UniformModel(prototypes, mask, kernels, scales, reference, jnp.exp(log_temper))
-
-    def row_losses(model: UniformModel, indices: Array) -> Array:
-        classes = shortlist(class_distances[indices], rivals, model.reference)
-        log_p = jax.nn.log_softmax(_held_out_logits(model, indices, classes))
-        hit = jnp.where(classes == label[indices, None], log_p, 0).sum(1)
-        # Any label may be wrong, which bounds the say of an outlier.
-        floor = -jnp.log(mask.sum() * one * n_classes)
-        return jnp.where(testable[indices], -jnp.logaddexp(hit, floor), 0)
-
-    def shared_loss(params: Any, step: Array) -> tuple[Array, Array]:
-        losses = row_losses(build(params, None), batches[0, step])
-        return losses.mean(), losses
-
-    free = logit((jnp.stack([a, one]) - _LOW) / (jnp.array(_HIGH, a.dtype) - _LOW))
-    free = jnp.append(free, jnp.array([2] + [0] * len(cues), a.dtype))
-    params, losses = descend(shared_loss, (free, -one), steps, rate=0.15)
-    model = build(params, None)
-
-    if not shared:
+    params, losses = _learn_shared(task, first)
+    if shared:
+        model = task.model(*params)
+    else:
         if reference is None:
-            # Its rows are labelled only where every other class scores below 0: take a clear one.
-            seen = label[batches[0, steps // 2 :]].ravel()
-            recent = losses[steps // 2 :].ravel()
-            total, count = (jnp.bincount(seen, w, length=n_classes) for w in (recent, recent**0))
-            reference = jnp.argmin((total + 1) / (count + 1))
-        null, (centre, log_temper) = jnp.asarray(reference), params
+            reference = _clearest_class(task.labels(first[late]), losses[late], n_classes)
+        model, losses = _learn_by_class(task, second, params, jnp.asarray(reference))
 
-        def spread(params: Any) -> UniformModel:
-            return build((centre + params[0], params[1]), null)
-
-        def class_loss(params: Any, step: Array) -> tuple[Array, Array]:
-            loss = row_losses(spread(params), batches[1, step]).mean()
-            pull = (params[0] ** 2).sum() / (2 * CLASS_SPREAD**2 * mask.sum().astype(a.dtype))
-            return loss + pull, loss
-
-        offsets = jnp.zeros((n_classes, len(free)), a.dtype)
-        params, losses = descend(class_loss, (offsets, log_temper), steps, rate=0.02)
-        model = spread(params)
-
-    objective = losses[steps // 2 :].mean()
+    objective = losses[late].mean()
     finite = jnp.isfinite(objective) & jnp.isfinite(jnp.log(model.kernels.rho)).all()
     status = jnp.where(finite, Status.OK, Status.NOT_FINITE)
     return model, Info(jnp.asarray(steps if shared else 2 * steps), objective, status)

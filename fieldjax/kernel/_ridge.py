@@ -8,13 +8,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fieldjax.core._numerics import full_precision, inverse_root, sum_chunks
-from fieldjax.kernel._descent import cross_entropy, descend
+from fieldjax.core._sizes import chunk_rows
 from fieldjax.kernel._kernel import squared_distances
+from fieldjax.kernel._optimiser import cross_entropy, minimise
 from fieldjax.kernel._weighted import Metric, cue_distances, cue_slices, inverse_factor
 
 MIN_NOISE = 3e-4  # keeps a Gram matrix of a few thousand rows positive definite in float32
-STEPS = 40
-_CHUNK_ROWS = 1024
+_STEPS, _RATE = 40, 0.15  # of Adam
+_FIRST_NOISE, _FIRST_GAIN = 0.05, 8  # where learning starts
+_NOISE_PACE = 2.5  # λ has further to go than the other parameters, in logarithms
+_TRIALS = (0.5, 1), (0.5, 0.005), (2, 0.05), (8, 0.1)  # the (ρ, λ) of `quick_loss`
+_WIDTH = 1024  # what a row counts as: shorter chunks would spend their time adding up moments
 
 
 @jax.custom_jvp
@@ -79,7 +83,7 @@ def quick_loss(d: Array, labels: Array, n_classes: int) -> Array:
         _, held_out = _ridge(rho * d, labels, n_classes, noise)
         return jax.vmap(lambda gain: mean_loss(gain * held_out, labels, counted))(gains)
 
-    losses = lax.map(loss, jnp.array([(0.5, 1), (0.5, 0.005), (2, 0.05), (8, 0.1)], d.dtype))
+    losses = lax.map(loss, jnp.array(_TRIALS, d.dtype))
     return jnp.where(jnp.isnan(losses), jnp.inf, losses).min()
 
 
@@ -102,19 +106,19 @@ def learn_metric(terms: Array, labels: Array, n_classes: int) -> tuple[Array, Ar
 
     def unpack(free: dict[str, Array]) -> tuple[Array, Array]:
         shares = jnp.exp(free["width"] + free["cue"] + free["term"]) / units.size
-        return shares, MIN_NOISE + 0.05 * jnp.exp(2.5 * free["noise"])
+        return shares, MIN_NOISE + _FIRST_NOISE * jnp.exp(_NOISE_PACE * free["noise"])
 
     def loss(free: dict[str, Array], _: Array) -> tuple[Array, None]:
         shares, noise = unpack(free)
         d = jnp.tensordot(shares / units, terms)
-        logits = 8 * jnp.exp(free["gain"]) * _ridge(d, labels, n_classes, noise)[1]
+        logits = _FIRST_GAIN * jnp.exp(free["gain"]) * _ridge(d, labels, n_classes, noise)[1]
         # A unit normal prior, which decides where the rows are few or the classes separate.
         prior = sum((free[name] ** 2).sum() for name in ("width", "cue", "term", "noise")) / 2
         return mean_loss(logits, labels, counted) + prior / jnp.maximum(counted.sum(), 1), None
 
     shapes = {"width": (), "cue": units.shape[1:], "term": units.shape, "noise": (), "gain": ()}
     start = {name: jnp.zeros(shape, terms.dtype) for name, shape in shapes.items()}
-    shares, noise = unpack(descend(loss, start, STEPS, rate=0.15)[0])
+    shares, noise = unpack(minimise(loss, start, _STEPS, _RATE)[0])
     return shares / units, noise, shares.sum(0)
 
 
@@ -147,7 +151,7 @@ def solve_sparse(
         features = whitening @ (counted * jnp.exp(-cue_distances(v, u, metric).sum(0)))
         return features @ features.T, features @ jax.nn.one_hot(labels, n_classes, dtype=v.dtype)
 
-    moments, cross = sum_chunks(sums, rows, jnp.ones(len(rows[1]), v.dtype), _CHUNK_ROWS)
+    moments, cross = sum_chunks(sums, rows, jnp.ones(len(rows[1]), v.dtype), chunk_rows(_WIDTH))
     # Rounding in the moments grows with their size.
     factor = inverse_factor(moments, noise + 2 * jnp.finfo(v.dtype).eps * jnp.trace(moments))
     mapping = factor @ whitening

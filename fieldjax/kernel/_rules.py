@@ -12,15 +12,8 @@ from jax.typing import ArrayLike
 
 from fieldjax.core._numerics import as_float, map_chunks
 from fieldjax.core._pytree import pytree, static
-from fieldjax.kernel._kernel import (
-    CHUNK_PAIRS,
-    CHUNK_TERMS,
-    Kernel,
-    abs_power,
-    manhattan_distances,
-    nearest,
-    signed_power,
-)
+from fieldjax.core._sizes import chunk_rows
+from fieldjax.kernel._kernel import Kernel, abs_power, manhattan_distances, nearest, signed_power
 
 # Stands for log 0. It is finite, so that differences of logarithms and their gradients are too.
 LOG_ZERO = -1e30
@@ -37,7 +30,7 @@ class UniformModel:
     kernels: Kernel  # [classes] each
     scales: Array | None  # [classes, d]: a factor on each column of x^a, where there are cues
     reference: Array | None  # the index of the class H0
-    temper: Array  # turns differences of log sums into log-odds
+    temper: Array  # an inverse temperature: it turns differences of log sums into log-odds
     shortlist: int | None = static(default=None)  # classes that pass the cascade's first stage
 
 
@@ -53,7 +46,7 @@ def log_mean_kernel(
         exponent = -2 * kernel.rho * abs_power(gaps, kernel.b).sum(-1)
         return jax.nn.logsumexp(jnp.where(mask, jnp.maximum(exponent, LOG_ZERO), LOG_ZERO), 1)
 
-    log_sums = map_chunks(log_sum, u, max(CHUNK_TERMS // v.size, 1))
+    log_sums = map_chunks(log_sum, u, chunk_rows(2 * v.size))
     return log_sums - jnp.log(jnp.maximum(mask.sum(), 1).astype(x.dtype))
 
 
@@ -141,7 +134,7 @@ def rule_logits(own: Array, null: Array | None) -> Array:
 
 
 def shortlisted_logits(row: Array, model: UniformModel, classes: Array) -> Array:
-    """The logits of one row among `classes`, before the temper."""
+    """The logits of one row among `classes`, at temperature 1."""
     return rule_logits(*log_means(row[None], model, classes))[0]
 
 
@@ -173,7 +166,7 @@ def shortlist(class_distances: Array, size: int, reference: Array | None) -> Arr
 
 
 def _cascade_logits(x: Array, model: UniformModel, classes: Array) -> Array:
-    rows = max(CHUNK_TERMS // (classes.shape[1] * model.prototypes[0].size), 1)
+    rows = chunk_rows(2 * classes.shape[1] * model.prototypes[0].size)
     score = jax.vmap(lambda pair: shortlisted_logits(pair[0], model, pair[1]))
     logits = model.temper * map_chunks(score, (x, classes), rows)
     # The classes that were left out share the probability of the last on the list.
@@ -202,4 +195,4 @@ def uniform_logits(model: UniformModel, x: Array) -> Array:
             near[:, None], exact, FAR_MARGIN * (closest[:, None] == jnp.arange(n_classes))
         )
 
-    return map_chunks(logits, as_float(x), max(CHUNK_PAIRS // model.mask.size, 1))
+    return map_chunks(logits, as_float(x), chunk_rows(model.mask.size / 4))

@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._pytree import pytree
-from fieldjax.kernel._descent import descend
+from fieldjax.kernel._optimiser import minimise
 from fieldjax.kernel._ridge import MIN_NOISE, mean_loss
 from fieldjax.kernel._weighted import (
     ClassKernels,
@@ -16,8 +16,13 @@ from fieldjax.kernel._weighted import (
     span_residuals,
 )
 
-STEPS = 40
 FOLDS = 2
+_SHARED_STEPS, _SHARED_RATE = 40, 0.25  # of Adam, while all classes share one kernel
+_OWN_STEPS, _OWN_RATE = 20, 0.15  # and while they move apart
+_FIRST_RHO, _FIRST_NOISE, _FIRST_RIDGE_GAIN = 0.3, 0.003, 4  # where learning starts
+# How far a unit of each free parameter moves a logarithm. A class's width and gain shift all its
+# logits at once, so they take small steps.
+_PACE = {"cue": 2, "width": 1 / 4, "gain": 1 / 8, "noise": 2}
 
 
 @pytree
@@ -76,15 +81,15 @@ def learn_class_kernels(
         return {name: jnp.zeros(shape, within.dtype) for name, shape in shapes.items()}
 
     def build(shared: dict[str, Array], own: dict[str, Array]) -> ClassKernels:
-        # A class's width and gain shift all its logits at once, so they take small steps, and
-        # its cues trade weight at a constant typical distance.
-        rho, tilt = 0.3 * jnp.exp(shared["width"] + shared["cue"]), jnp.exp(2 * own["cue"])
+        rho = _FIRST_RHO * jnp.exp(shared["width"] + shared["cue"])
+        # A class's cues trade weight at a constant typical distance.
+        tilt = jnp.exp(_PACE["cue"] * own["cue"])
         tilt /= jnp.average(tilt, 1, weights=rho * typical, keepdims=True)
         return ClassKernels(
-            rho=rho * tilt * jnp.exp(own["width"] / 4),
-            gain=jnp.exp(shared["gain"] + own["gain"] / 8),
-            noise=MIN_NOISE + 0.003 * jnp.exp(2 * shared["noise"]),
-            ridge_gain=4 * jnp.exp(shared["ridge_gain"]),
+            rho=rho * tilt * jnp.exp(_PACE["width"] * own["width"]),
+            gain=jnp.exp(shared["gain"] + _PACE["gain"] * own["gain"]),
+            noise=MIN_NOISE + _FIRST_NOISE * jnp.exp(_PACE["noise"] * shared["noise"]),
+            ridge_gain=_FIRST_RIDGE_GAIN * jnp.exp(shared["ridge_gain"]),
         )
 
     def shared_loss(shared: dict[str, Array], _: Array) -> tuple[Array, None]:
@@ -100,11 +105,11 @@ def learn_class_kernels(
             check = mean_loss(logits, rows.labels, rows.fold == fold)
             return mean_loss(logits, rows.labels, fitted) + pull / 2, (own, check)
 
-        return descend(loss, alike, STEPS // 2, rate=0.15)[1]
+        return minimise(loss, alike, _OWN_STEPS, _OWN_RATE)[1]
 
     alike = zeros(width=(n_classes, 1), cue=(n_classes, n_cues), gain=(n_classes,))
     start = zeros(width=(), cue=(n_cues,), gain=(), noise=(), ridge_gain=())
-    shared, _ = descend(shared_loss, start, STEPS, rate=0.25)
+    shared, _ = minimise(shared_loss, start, _SHARED_STEPS, _SHARED_RATE)
     paths, checks = lax.map(path, jnp.arange(FOLDS))
     best = jnp.argmin(jnp.nan_to_num(checks.sum(0), nan=jnp.inf))
     kernels = build(shared, jax.tree.map(lambda values: values[:, best].mean(0), paths))

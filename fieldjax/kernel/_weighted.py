@@ -18,11 +18,12 @@ from jax import Array, lax
 
 from fieldjax.core._numerics import as_float, full_precision, inverse_root, map_chunks
 from fieldjax.core._pytree import pytree, static
-from fieldjax.kernel._kernel import CHUNK_PAIRS, nearest, signed_power
+from fieldjax.core._sizes import chunk_rows
+from fieldjax.kernel._kernel import nearest, signed_power
 from fieldjax.kernel._rules import FAR_MARGIN
 
 _FAR = 1e-4  # below this, the shared kernel carries no evidence
-_CACHED_ROWS = 256  # these stay in the cache while the prototypes stream past
+_LEAST_WIDTH = 4096  # so few rows are in a chunk that they stay cached as the prototypes pass
 _BLOCK = 16  # columns in one pass over all pairs of rows
 _LARGEST = 1e15  # in scaled units; the square of a larger value could overflow a sum
 
@@ -164,5 +165,5 @@ def weighted_logits(model: WeightedModel, x: Array) -> Array:
         return lax.cond(far.any(), lambda: jnp.where(far, nearest_class(u), scores), lambda: scores)
 
     pairs = len(metric.cues) * max(len(v), model.members.size)
-    rows = min(max(CHUNK_PAIRS // pairs, 1), _CACHED_ROWS)
+    rows = chunk_rows(max(pairs / 4, _LEAST_WIDTH))
     return map_chunks(logits, embed(as_float(x), metric), rows)

@@ -308,7 +308,7 @@ def report_statuses(statuses: np.ndarray, ids: np.ndarray) -> None:
     for status, problem in (
         (Status.NOT_FINITE, "overflowed float32. Rescale the features"),
         (Status.SINGULAR, "had too few independent rows for a style, and got none. Raise beta"),
-        (Status.STEP_LIMIT, "still changed labels at the last step"),
+        (Status.STEP_LIMIT, "still changed labels at the last step, or had not converged"),
     ):
         if bad := ids[statuses == status].tolist():
             message = f"{len(bad)} of {len(ids)} fields, such as {bad[0]!r}, {problem}."

@@ -1,22 +1,16 @@
 """Estimators for the models that the field paper compares itself with."""
 
-import functools
 import numbers
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
-from sklearn.utils import gen_batches
 
-from fieldjax.baselines._bilinear import Bilinear, adapt_bilinear, fit_bilinear
+from fieldjax.baselines._bilinear import fit_bilinear, within_variance
 from fieldjax.baselines._fisherface import fit_fisherface
-from fieldjax.baselines._style_mixture import Mixture, fit_mixture
-from fieldjax.core._batches import map_fields, map_rows
-from fieldjax.core._numerics import CHUNK
+from fieldjax.baselines._prediction import apply_bilinear, apply_mixture, apply_nearest_mean
+from fieldjax.baselines._style_mixture import fit_mixture
 from fieldjax.core._status import Status
-from fieldjax.features._subspace import Subspace
-from fieldjax.field._class_model import NearestMean
 from fieldjax.sklearn._base import FieldEstimator, Inputs, Output, report_statuses
 from fieldjax.sklearn._validation import warn
 
@@ -29,23 +23,9 @@ def _check_positive(name: str, value: Any, kind: type = numbers.Integral) -> Non
         raise ValueError(f"{name} must be {what} above 0, not {value!r}.")
 
 
-def _as_asked(probabilities: Array, output: Output) -> Array:
-    return probabilities.argmax(-1) if output == "labels" else probabilities
-
-
 def _warn_if_known(known: np.ndarray) -> None:
     if (known >= 0).any():
         warn("Rows are classified one by one, so known labels tell nothing about the other rows.")
-
-
-@jax.jit
-def _evidence(mixture: Mixture, rows: tuple[Array, Array]) -> Array:
-    return mixture.evidence(*rows)
-
-
-@functools.partial(jax.jit, static_argnames="output")
-def _mixture_rule(mixture: Mixture, output: Output, rows: tuple[Array, Array]) -> Array:
-    return _as_asked(mixture.posterior(*rows), output)
 
 
 class StyleMixture(FieldEstimator):
@@ -93,45 +73,10 @@ class StyleMixture(FieldEstimator):
         self.model_, self.n_iter_ = jax.device_get(mixture), int(info.steps)
 
     def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
-        x, fields = rows.x, rows.fields
-        mixture, means = jax.device_put(self.model_), self.model_.means
-        width = max(x.shape[1], means[..., 0].size)
-        own = whole = np.zeros((len(x), len(means)))
-        if fields and self.rule == "field":
-            own = map_rows(functools.partial(_evidence, mixture), (x, known), width).astype(float)
-            own -= own.max(1, keepdims=True)
-            whole = np.stack([np.bincount(fields.of_row, e) for e in own.T], 1)[fields.of_row]
-            if output == "rows":
-                shifts = means.mean(1) - np.exp(self.model_.log_shares) @ means.mean(1)
-                return x - shifts[(whole + self.model_.log_shares).argmax(1)]
-        else:
+        fields = rows.fields if self.rule == "field" else None
+        if not fields:
             _warn_if_known(known)
-            if output == "rows":
-                return x.copy()
-        context = whole - own
-        context -= context.max(1, keepdims=True)  # in float64, since a long field's sums are huge
-        return map_rows(functools.partial(_mixture_rule, mixture, output), (x, context), width)
-
-
-@functools.partial(jax.jit, static_argnames="output")
-def _bilinear_rule(
-    model: Bilinear, settings: Any, output: Output, rows: tuple[Array, Array], weights: Array
-) -> tuple[Array, Array]:
-    def one_field(x: Array, known: Array, weights: Array) -> tuple[Array, Array]:
-        (probabilities, means), info = adapt_bilinear(model, x, weights, known=known, **settings)
-        if output == "rows":
-            return x - (means - model.pooled.means).mean(0), info.status
-        return _as_asked(probabilities, output), info.status
-
-    return jax.vmap(one_field)(*rows, weights)
-
-
-@functools.partial(jax.jit, static_argnames="output")
-def _nearest_mean(
-    subspace: Subspace | None, model: NearestMean, variance: Array, output: Output, x: Array
-) -> Array:
-    scores = model.log_density(x if subspace is None else subspace(x))
-    return _as_asked(jax.nn.softmax(scores / variance), output)
+        return apply_mixture(self.model_, rows.x, fields, known, output)
 
 
 class BilinearModel(FieldEstimator):
@@ -176,20 +121,15 @@ class BilinearModel(FieldEstimator):
                 f"most {_MOST_CELL_NUMBERS:,}. Use fewer fields or features."
             )
         self.model_ = jax.device_get(fit_bilinear(x, y, fields.of_row, n_dims=self.n_dims, **sizes))
-        means, parts = self.model_.pooled.means, gen_batches(len(x), CHUNK // 16 // x.shape[1] + 1)
-        spread = sum(float(((x[part] - means[y[part]]) ** 2).sum()) for part in parts) / x.size
-        self.variance_ = self.variance or spread or 1.0
+        self.variance_ = self.variance or within_variance(self.model_, x, y) or 1.0
 
     def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
         x, fields = rows.x, rows.fields
-        model, width = jax.device_put(self.model_), max(x.shape[1], len(self.classes_))
         if not fields:
-            rule = functools.partial(_nearest_mean, None, model.pooled, self.variance_, output)
-            return x.copy() if output == "rows" else map_rows(rule, x, width)
+            return apply_nearest_mean(self.model_.pooled, x, output, variance=self.variance_)
         settings = {"variance": self.variance_, "max_steps": self.max_steps}
-        rule = functools.partial(_bilinear_rule, model, settings, output)
-        result, statuses = map_fields(rule, fields, (x, known), width)
-        report_statuses(np.where(statuses == Status.STEP_LIMIT, Status.OK, statuses), fields.ids)
+        result, statuses = apply_bilinear(self.model_, x, fields, known, output, **settings)
+        report_statuses(statuses, fields.ids)
         return result
 
 
@@ -230,8 +170,5 @@ class Fisherface(FieldEstimator):
         )
 
     def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
-        x = rows.x
         _warn_if_known(known)
-        rule = functools.partial(_nearest_mean, self.subspace_, self.model_, 1.0, output)
-        width = max(x.shape[1], len(self.classes_))
-        return x.copy() if output == "rows" else map_rows(rule, x, width)
+        return apply_nearest_mean(self.model_, rows.x, output, self.subspace_)

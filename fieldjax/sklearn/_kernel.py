@@ -1,10 +1,8 @@
 """The kernel estimators, which classify rows one by one."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
@@ -12,11 +10,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fieldjax.core._batches import map_rows
 from fieldjax.core._progress import verbosely
-from fieldjax.kernel._rules import UniformModel, uniform_logits
-from fieldjax.kernel._weighted import WeightedModel, weighted_logits
-from fieldjax.sklearn._kernel_training import fit_uniform, fit_weighted, padded
+from fieldjax.kernel._prediction import KernelModel, describe_classes, map_logits
+from fieldjax.kernel._training import fit_uniform, fit_weighted
 from fieldjax.sklearn._validation import (
     as_column,
     as_features,
@@ -26,6 +22,7 @@ from fieldjax.sklearn._validation import (
 
 MAX_CUES = 32
 MAX_PROTOTYPES = 8192
+_FAR_FROM_ZERO = 100  # times its range: in float32, such a column would lose its differences
 
 
 class _KernelClassifier(ClassifierMixin, BaseEstimator):
@@ -36,7 +33,7 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
 
     def _fit(
         self, x: np.ndarray, labels: np.ndarray, classes: np.ndarray, rng: np.random.Generator
-    ) -> tuple[UniformModel | WeightedModel, np.ndarray]:
+    ) -> tuple[KernelModel, np.ndarray]:
         """The model, and each cue's part of a typical distance for each class."""
         raise NotImplementedError
 
@@ -52,24 +49,25 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
                 f"max_prototypes must be a whole number from the number of classes, "
                 f"{len(classes)}, to {MAX_PROTOTYPES}, not {limit!r}."
             )
-        # In float32, a column far from zero would lose its differences.
         low, high = x.min(0), x.max(0)
-        self._origin = np.where(np.abs(low) > 100 * (high - low), low, 0)
+        self._origin = np.where(np.abs(low) > _FAR_FROM_ZERO * (high - low), low, 0)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         self.model_, self._cue_parts = self._fit(self._shifted(x), labels, classes, rng)
         self.classes_ = classes
         return self
 
+    @verbosely
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row."""
-        best = self._from_logits(self._new_rows(X), lambda logits: logits.argmax(1))
-        return self.classes_[best]
+        x = self._new_rows(X)
+        return self.classes_[map_logits(self.model_, x, lambda logits: logits.argmax(1))]
 
+    @verbosely
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities [rows, classes], in the order of `classes_`."""
         x = self._new_rows(X)
         check_probabilities_fit(len(x), len(self.classes_))
-        return self._from_logits(x, lambda logits: softmax(logits.astype(np.float64), axis=1))
+        return map_logits(self.model_, x, lambda logits: softmax(logits.astype(float), axis=1))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that `predict` gets right."""
@@ -88,21 +86,9 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
             One for each cue, if there are several: that cue's share of its distance.
         """
         check_is_fitted(self)
-        model, parts = self.model_, self._cue_parts.astype(float) + np.finfo(float).tiny
-        columns: dict[str, Any]
-        if isinstance(model, UniformModel):
-            columns = {"prototypes": model.mask.sum(1), **vars(model.kernels)}
-            if model.reference is not None:
-                columns["reference"] = np.arange(len(parts)) == model.reference
-        else:
-            columns = {
-                "prototypes": np.bincount(model.labels[model.labels >= 0]),
-                "narrowness": parts.sum(1) / np.median(parts.sum(1)),
-            }
-        if parts.shape[1] > 1:
-            cues, numbered = getattr(self, "cues", None), map("cue {}".format, range(len(parts.T)))
-            names = cues if isinstance(cues, Mapping) else numbered
-            columns |= dict(zip(names, parts.T / parts.sum(1), strict=True))
+        cues = getattr(self, "cues", None)
+        names = list(cues) if isinstance(cues, Mapping) else None
+        columns = describe_classes(self.model_, self._cue_parts, names)
         return pd.DataFrame(columns, pd.Index(self.classes_, name="class", tupleize_cols=False))
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -127,23 +113,6 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return self._shifted(self._read(X, training=False))
 
-    @verbosely
-    def _from_logits(self, x: np.ndarray, finish: Callable[[np.ndarray], Any]) -> np.ndarray:
-        """`finish` of the rows' logits, which are held only a chunk at a time."""
-
-        def checked(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return finish(np.nan_to_num(logits)), np.isfinite(logits).all(1)
-
-        score = uniform_logits if isinstance(self.model_, UniformModel) else weighted_logits
-        model = jax.device_put(self.model_)
-        rows = padded(x, max(len(x), 64))  # small calls share a compilation, and its rounding
-        scorer = functools.partial(score, model)
-        result, finite = map_rows(scorer, rows, model.prototypes.size, checked)
-        if not finite[: len(x)].all():
-            row = finite.argmin()
-            raise ValueError(f"Row {row} is too far from the training rows to score in float32.")
-        return result[: len(x)]
-
 
 class SpinGlassMRF(_KernelClassifier):
     """The spin glass Markov random field of eq. 8: one kernel for all classes.
@@ -166,7 +135,7 @@ class SpinGlassMRF(_KernelClassifier):
 
     def _fit(
         self, x: np.ndarray, labels: np.ndarray, classes: np.ndarray, rng: np.random.Generator
-    ) -> tuple[UniformModel, np.ndarray]:
+    ) -> tuple[KernelModel, np.ndarray]:
         return fit_uniform(x, labels, self.max_prototypes, rng, shared=True)
 
 
@@ -217,7 +186,7 @@ class KernelCSC(_KernelClassifier):
 
     def _fit(
         self, x: np.ndarray, labels: np.ndarray, classes: np.ndarray, rng: np.random.Generator
-    ) -> tuple[UniformModel | WeightedModel, np.ndarray]:
+    ) -> tuple[KernelModel, np.ndarray]:
         cues, weights = self._checked_cues(x.shape[1]), self.prototype_weights
         if weights not in ("learned", "uniform"):
             raise ValueError(f"prototype_weights must be 'learned' or 'uniform', not {weights!r}.")

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 import fieldjax
+from fieldjax.field import _training
 from fieldjax.sklearn import FieldNCM, FieldQDF, SpinGlassMRF, StyleMixture
 
 SIZES = [700, 3, 40, 41, 9, 60, 33, 50, 12, 25, 1]
@@ -87,7 +88,7 @@ def one_of_two_hosts(host, port):
     with fieldjax.use_devices():
         models = train(*own)
         results = {name: summary(model) for name, model in models.items()}
-        with mock.patch.object(FieldNCM, "_choose", return_value={"beta": 0.5 + host}):
+        with mock.patch.object(_training, "choose_settings", return_value={"beta": 0.5 + host}):
             chosen = FieldNCM(gamma=0.0, max_iter=1, rule="bdr").fit(*own)
         results["chosen"] = chosen.beta_, chosen.predict_proba(x)
         results["unpooled"] = refusal(lambda: StyleMixture().fit(*own))

@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 
 from fieldjax.core._batches import Fields
-from fieldjax.sklearn import FieldQDF, _paper
-from fieldjax.sklearn._descent import descend, hold_out
+from fieldjax.field import _predictor, _training
+from fieldjax.field._labelled import Labelled
+from fieldjax.field._local_search import coordinate_search, hold_out
+from fieldjax.sklearn import FieldNCM, FieldQDF
 from tests import oracle
 
 
-def test_descent_follows_a_valley_and_tries_no_point_twice():
+def test_the_search_follows_a_valley_and_tries_no_point_twice():
     tried = []
 
     def errors(a, b, fixed):
@@ -15,8 +17,9 @@ def test_descent_follows_a_valley_and_tries_no_point_twice():
         return (a - 6) ** 2 + (a - b - 5) ** 2
 
     grids = {"a": range(9), "b": (4, 0, 1, 3, 2)}
-    assert descend(errors, {"a": 2, "b": 0, "fixed": 1}, grids) == {"a": 5, "b": 0, "fixed": 1}
-    assert descend(errors, {"a": 2, "b": 1, "fixed": 2}, grids) == {"a": 6, "b": 1, "fixed": 2}
+    for b, fixed, a in (0, 1, 5), (1, 2, 6):
+        found = coordinate_search(errors, {"a": 2, "b": b, "fixed": fixed}, grids)
+        assert found == {"a": a, "b": b, "fixed": fixed}
     assert len(set(tried)) == len(tried) < 25
 
 
@@ -25,7 +28,8 @@ def test_descent_follows_a_valley_and_tries_no_point_twice():
 def test_held_out_rows_are_apart_and_bounded(sizes, known_fields):
     of_row = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
     rows = np.arange(len(of_row))
-    train, test = hold_out(rows, rows % 300, Fields(np.arange(len(sizes)), of_row), known_fields)
+    data = Labelled(rows, rows % 300, Fields(np.arange(len(sizes)), of_row))
+    train, test = hold_out(data, known_fields)
     assert 0 < len(test.x) < 30_000 and 0 < len(train.x) < 60_000
     assert not set(train.x) & set(test.x)
     np.testing.assert_array_equal(test.fields.ids[test.fields.of_row], of_row[test.x])
@@ -35,8 +39,8 @@ def test_held_out_rows_are_apart_and_bounded(sizes, known_fields):
 
 @pytest.fixture
 def few_are_many(monkeypatch):
-    monkeypatch.setattr(_paper, "_SHORTLIST_FROM", 100)
-    monkeypatch.setattr(_paper, "_MOST_SWEPT_CLASSES", 100)
+    monkeypatch.setattr(_predictor, "SHORTLIST_FROM", 100)
+    monkeypatch.setattr(_training, "_MOST_GRID_CLASSES", 100)
 
 
 def test_defaults_adapt_with_many_classes(few_are_many):
@@ -48,6 +52,14 @@ def test_defaults_adapt_with_many_classes(few_are_many):
     assert model.shortlist_ and np.mean(labels != y[8]) < 0.75 * np.mean(plain != y[8])
     probabilities = model.predict_proba(x[8], "new")
     np.testing.assert_array_equal(probabilities.argmax(1), labels)
+
+
+def test_local_search_under_fdr_finds_each_fields_own_style(vowel, monkeypatch):
+    monkeypatch.setattr(_training, "_MOST_GRID_CLASSES", 0)
+    x, y, g = vowel.train.x, vowel.train.y, vowel.train.g
+    model = FieldNCM(rule="fdr").fit(x, y, g)
+    plain = oracle.nearest(x, oracle.fbm(x, y, g, 1, 0, 0))
+    assert model.beta_ < 0.3 and 1 - model.score(x, y, groups=g) < 0.25 * np.mean(plain != y)
 
 
 def test_no_shortlist_where_near_means_say_nothing(few_are_many):

@@ -10,8 +10,11 @@ from jax import Array, lax
 
 Params = TypeVar("Params")
 
+# Short memories, since a run has tens of steps, and its gradients shrink by orders of magnitude.
+_ADAM = {"b1": 0.7, "b2": 0.9, "eps": 1e-5}
 
-def descend(
+
+def minimise(
     loss: Callable[[Params, Array], tuple[Array, Any]], start: Params, steps: int, rate: float
 ) -> tuple[Params, Any]:
     """Runs Adam on `loss(params, step) -> (value, extra)`, at a rate that decays to zero.
@@ -19,7 +22,7 @@ def descend(
     Returns the last parameters, and the `extra` of every step. A step whose gradient is not
     finite halves the way back to `start`, where the loss is known to be well behaved.
     """
-    optimiser = optax.adam(optax.cosine_decay_schedule(rate, steps), b1=0.7, b2=0.9, eps=1e-5)
+    optimiser = optax.adam(optax.cosine_decay_schedule(rate, steps), **_ADAM)
 
     def advance(carry: tuple[Any, Any], step: Array) -> tuple[tuple[Any, Any], Any]:
         params, state = carry

@@ -23,7 +23,7 @@ from fieldjax.core._devices import (
 )
 from fieldjax.core._numerics import full_precision
 from fieldjax.field._fbm import fit_fbm
-from fieldjax.sklearn._labelled import Labelled
+from fieldjax.field._labelled import Labelled
 
 
 @jax.jit(static_argnames="mesh")
