@@ -1,8 +1,9 @@
 """What each command does."""
 
+import csv
+import io
 import json
 import warnings
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +11,139 @@ import numpy as np
 import pandas as pd
 
 from fieldjax._saving import load_with_source, save_with_source
-from fieldjax.cli._flags import FLAGS
-from fieldjax.cli._inputs import Labelled, read_class_mix, read_labelled, read_unlabelled
-from fieldjax.cli._main import tell
-from fieldjax.core._progress import progress
+from fieldjax.cli._demo import demo
+from fieldjax.cli._flags import COVERAGE, FLAGS
+from fieldjax.cli._inputs import NewRows, Training, read_class_mix, read_new, read_training
+from fieldjax.cli._messages import tell
 from fieldjax.io._atomic import replacing
 from fieldjax.io._images import printable
 from fieldjax.io._output import write_table
 from fieldjax.io._table import listed
 from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF, KernelCSC, SpinGlassMRF
 
+__all__ = ["demo", "diagnose", "evaluate", "fit", "predict", "score", "suggest", "transform"]
 _MODELS = {"ncm": FieldNCM, "qdf": FieldQDF, "csc": KernelCSC, "sgmrf": SpinGlassMRF}
 
 
-def _estimator(data: Labelled) -> Any:
+def fit(path: str) -> None:
+    if FLAGS.out is None:
+        raise ValueError("Say where to save the model with --out=FILE.")
+    _check_output(FLAGS.out, path)
+    data = read_training(path)
+    model, source = _estimator(data), data.source
+    _tell_columns(data)
+    if hasattr(model, "field_column"):
+        if data.groups is None:
+            message = (
+                "There is no --field, so the model learns no styles. Name the sources' column."
+            )
+            warnings.warn(message, stacklevel=1)
+        model.fit(data.x, data.y, groups=data.groups)
+    else:
+        model.fit(data.x, data.y)
+        source = source | {"field": []}  # it treats rows one by one
+    save_with_source(model, FLAGS.out, source)
+    fields = "" if data.groups is None else f", {len(pd.unique(data.groups))} fields"
+    tell(
+        f"Saved a {type(model).__name__} of {len(data.x)} rows{fields} "
+        f"and {len(model.classes_)} classes to {FLAGS.out}."
+    )
+
+
+def evaluate(path: str) -> None:
+    from fieldjax import evaluation  # the commands that only apply a model do without it
+
+    _check_output(FLAGS.report, path)
+    data = read_training(path)
+    model = _estimator(data)
+    if hasattr(model, "field_column") and data.groups is None:
+        raise ValueError(
+            "evaluate holds out whole fields: name their column with --field. "
+            "For rows that have none, use --model=csc."
+        )
+    _tell_columns(data)
+    _show(
+        evaluation.evaluate(model, data.x, data.y, data.groups, folds=FLAGS.folds, **_depth()), path
+    )
+
+
+def score(model_path: str, path: str) -> None:
+    from fieldjax import evaluation
+
+    _check_output(FLAGS.report, model_path, path)
+    model, source = _load(model_path)
+    rows = read_new(path, model, source, labelled=True)
+    _show(evaluation.score(model, rows.x, rows.y, rows.options.get("groups"), **_depth()), path)
+
+
+def predict(model_path: str, path: str) -> None:
+    asked = {"predict_set": "--coverage"} if FLAGS.coverage else {}
+    model, rows = _open(
+        model_path, path, asked | ({"novelty": "--novelty"} if FLAGS.novelty else {})
+    )
+    shares = pd.DataFrame()
+    if FLAGS.proba:  # which give the labels too, so the rows are classified once
+        names = [f"p_{label}" for label in model.classes_]
+        shares = pd.DataFrame(model.predict_proba(rows.x, **rows.options), columns=names)
+        labels = model.classes_[shares.to_numpy().argmax(1)]
+    else:
+        labels = model.predict(rows.x, **rows.options)
+    results = pd.DataFrame({"prediction": labels})
+    if FLAGS.coverage:
+        sets = model.predict_set(rows.x, **rows.options, coverage=FLAGS.coverage)
+        results["set"] = _as_text(sets, model.classes_)
+    if FLAGS.novelty:
+        shares.insert(0, "novelty", model.novelty(rows.x, **rows.options))
+    write_table(_beside(rows.ids, results.join(shares)), FLAGS.out, rounded=list(shares))
+
+
+def transform(model_path: str, path: str) -> None:
+    model, rows = _open(model_path, path, {"transform": "transform"})
+    assert rows.table is not None  # only kernel models read images
+    names = list(model.get_feature_names_out())
+    cleaned = pd.DataFrame(model.transform(rows.x, **rows.options)).set_axis(names, axis=1)
+    cells = rows.table.cells.copy()
+    for name, column in rows.table.find(names).items():
+        if rows.x[name].dtype.kind == "f":  # categories stay as they were written
+            cells[column] = cleaned[name].to_numpy(float)
+    write_table(cells, FLAGS.out)
+
+
+def diagnose(model_path: str, path: str) -> None:
+    model, rows = _open(model_path, path, {"diagnose": "diagnose"}, needs_fields=True)
+    lines = model.diagnose(rows.x, **rows.options)
+    names = [", ".join(map(str, v)) if isinstance(v, tuple) else v for v in lines.index]
+    lines = _beside(pd.DataFrame({"field": names}), lines.reset_index(drop=True))
+    write_table(lines, FLAGS.out, rounded=list(lines.drop(columns="field").select_dtypes("float")))
+
+
+def suggest(model_path: str, path: str) -> None:
+    model, rows = _open(model_path, path, {"suggest": "suggest"}, needs_fields=True)
+    assert rows.table is not None
+    at = model.suggest(rows.x, **rows.options, n=FLAGS.n)
+    cells = (rows.table.cells if FLAGS.keep is None else rows.ids).iloc[at]
+    table = _beside(cells, pd.DataFrame({"row": cells.index}))
+    write_table(table.iloc[:, np.roll(np.arange(table.shape[1]), 1)], FLAGS.out)
+
+
+def _estimator(data: Training) -> Any:
     cues = data.source.get("cues")
     name = FLAGS.model or ("csc" if cues else "field")
     if name == "field":
-        return FieldClassifier(class_mix=read_class_mix(data.y))
-    if FLAGS.class_mix is not None:
-        raise ValueError(f"--class_mix applies to --model=field only, and this model is {name}.")
+        model = FieldClassifier(class_mix=read_class_mix(data.y))
+        if FLAGS.ordered or data.time:
+            model.set_params(ordered=FLAGS.ordered, time_column=data.time)
+        return model
     return KernelCSC(cues=cues) if cues and name == "csc" else _MODELS[name]()
+
+
+def _tell_columns(data: Training) -> None:
+    if "cues" in data.source:
+        tell(f"Used the cues {listed(list(data.source['cues']))}.")
+        return
+    names, categories = [name for name in data.x if name != data.time], data.source["categorical"]
+    kinds = f" These hold categories: {listed(categories, most=100)}." * bool(categories)
+    tell(f"Used {len(names)} feature columns: {listed(names, most=100)}.{kinds}")
 
 
 def _check_output(path: str | None, *inputs: str) -> None:
@@ -44,107 +157,56 @@ def _check_output(path: str | None, *inputs: str) -> None:
         raise ValueError(f"Writing to {path} would overwrite an input.")
 
 
-def fit(train: str) -> None:
-    if FLAGS.out is None:
-        raise ValueError("Say where to save the model with --out=FILE.")
-    _check_output(FLAGS.out, train)
-    data = read_labelled(train)
-    model = _estimator(data)
-    if hasattr(model, "field_column"):
-        if data.groups is None:
-            message = (
-                "There is no --field, so the model learns no styles. Name the sources' column."
-            )
-            warnings.warn(message, stacklevel=1)
-        model.fit(data.x, data.y, groups=data.groups)
-        model._source = data.source
-    else:
-        model.fit(data.x, data.y)
-        model._source = data.source | {"field": []}  # it treats rows one by one
-    save_with_source(model, FLAGS.out, model._source)
-    fields = "" if data.groups is None else f", {len(pd.unique(data.groups))} fields"
-    if "cues" in data.source:
-        tell(f"Used the cues {listed(list(data.source['cues']))}.")
-    else:
-        tell(f"Used {data.x.shape[1]} feature columns: {listed(list(data.x), most=100)}.")
-    tell(
-        f"Saved a {type(model).__name__} of {len(data.x)} rows{fields} "
-        f"and {len(model.classes_)} classes to {FLAGS.out}."
-    )
-
-
-def _load(path: str) -> Any:
+def _load(path: str) -> tuple[Any, dict[str, Any]]:
     model, source = load_with_source(path)
     if not hasattr(model, "fit"):
-        raise ValueError(f"{path} holds a stream, which only Python can resume.")
-    model._source = source
-    return model
+        raise ValueError(f"{path} holds a stream or a bare pytree, which only Python can use.")
+    return model, source
 
 
-def predict(model_path: str, path: str) -> None:
+def _open(
+    model_path: str, path: str, methods: dict[str, str], needs_fields: bool = False
+) -> tuple[Any, NewRows]:
+    """The model and its input. It must have the `methods`, which the user asked for by name."""
     _check_output(FLAGS.out, model_path, path)
-    model = _load(model_path)
-    rows = read_unlabelled(path, model)
-    results = pd.DataFrame({"prediction": model.predict(rows.x, **rows.options)})
-    if FLAGS.proba:
-        names = [f"p_{label}" for label in model.classes_]
-        results = results.join(
-            pd.DataFrame(model.predict_proba(rows.x, **rows.options), None, names)
-        )
-    ids = rows.ids.rename(columns={name: f"input_{name}" for name in results})
-    write_table(ids.reset_index(drop=True).join(results), FLAGS.out)
+    model, source = _load(model_path)
+    for method, asked in methods.items():
+        if not hasattr(model, method):
+            kind = "a model of --model=field" if hasattr(model, "field_column") else "a field model"
+            raise ValueError(f"{asked} needs {kind}, and this is a {type(model).__name__}.")
+    return model, read_new(path, model, source, needs_fields=needs_fields)
 
 
-def transform(model_path: str, path: str) -> None:
-    _check_output(FLAGS.out, model_path, path)
-    model = _load(model_path)
-    if not hasattr(model, "transform"):
-        raise ValueError(f"transform needs a field model, and this is a {type(model).__name__}.")
-    rows = read_unlabelled(path, model)
-    assert rows.table is not None  # only kernel models read images
-    cells = rows.table.cells.copy()
-    features = list(map(rows.table.find, model.get_feature_names_out()))
-    cells[features] = model.transform(rows.x, **rows.options)
-    write_table(cells, FLAGS.out)
+def _beside(given: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
+    """The user's columns, renamed where ours have their names, and then ours."""
+    taken, names = {*given, *results}, {}
+    for name in set(given) & set(results):
+        names[name] = f"input_{name}"
+        while names[name] in taken:
+            names[name] = f"input_{names[name]}"
+    return pd.concat([given.rename(columns=names).reset_index(drop=True), results], axis=1)
 
 
-def evaluate(path: str) -> None:
-    from fieldjax.cli import _evaluation
+def _as_text(sets: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Each set's labels with bars between them. One that holds a bar is quoted, as in CSV."""
 
-    _check_output(FLAGS.report, path)
-    data = read_labelled(path)
-    study = _evaluation.cross_validate(_estimator(data), data, FLAGS.folds, bool(FLAGS.report))
-    figures = _evaluation.summarise(study)
-    print(json.dumps(figures, indent=1) if FLAGS.json else _evaluation.as_text(figures))
+    def written(members: np.ndarray) -> str:
+        line = io.StringIO()
+        csv.writer(line, delimiter="|").writerow(classes[members])
+        return line.getvalue().removesuffix("\r\n")
+
+    distinct, which = np.unique(sets, axis=0, return_inverse=True)
+    return np.array(list(map(written, distinct)), object)[which.ravel()]
+
+
+def _depth() -> dict[str, Any]:
+    return {"coverage": FLAGS.coverage or COVERAGE, "thorough": bool(FLAGS.report)}
+
+
+def _show(result: Any, path: str) -> None:
+    print(json.dumps(result.figures, indent=1) if FLAGS.json else result, flush=True)
     if FLAGS.report:
-        from fieldjax.cli import _report  # matplotlib loads slowly
-
-        page = _report.page(study, figures, printable(Path(path).resolve().name))
+        page = result.to_html(printable(Path(path).resolve().name))
         with replacing(FLAGS.report) as file:
             file.write(page.encode())
         tell(f"Wrote the report to {FLAGS.report}.")
-
-
-def demo() -> None:
-    with (resources.files("fieldjax") / "data" / "vowel.csv").open() as file:
-        table = pd.read_csv(file)
-    x, y, speaker = table.filter(regex=r"f\d"), table.vowel, table.speaker
-    old, new = speaker < 8, speaker >= 8
-    methods = {
-        "single rows (NCM)": FieldNCM(rule="bdr", max_iter=0),
-        "the paper's TBR": FieldNCM(),
-        "FieldClassifier": FieldClassifier(),
-    }
-    errors = pd.DataFrame(
-        {
-            name: model.fit(x[old], y[old], speaker[old]).predict(x[new], speaker[new]) != y[new]
-            for name, model in progress(methods.items(), "Models", delay=0)
-        }
-    )
-    by_speaker = errors.groupby(speaker[new].map("speaker {:2}".format)).mean()
-    by_speaker.loc["all"] = errors.mean()
-    print("Deterding's 11 vowels. Trained on speakers 0-7, and tested on 7 new speakers.")
-    print(f"Percent of their {np.count_nonzero(new)} rows that are wrong:\n")
-    print(
-        (100 * by_speaker).rename_axis(None).to_string(float_format="{:.2f}".format, col_space=20)
-    )

@@ -1,6 +1,7 @@
 """The commands and their flags, and the help made from them."""
 
 import dataclasses
+import textwrap
 from collections.abc import Sequence
 
 from absl import flags
@@ -8,9 +9,35 @@ from absl import flags
 FLAGS = flags.FlagValues()  # our own, so that no other library's flags show or clash
 FLAGS.set_gnu_getopt()
 
-flags.DEFINE_string("label", None, "COLUMN: the class of each row.", flag_values=FLAGS)
-flags.DEFINE_string("field", None, "COLUMN,...: who or what made each row.", flag_values=FLAGS)
-flags.DEFINE_string("ignore", None, "COLUMN,...: columns that are not features.", flag_values=FLAGS)
+COVERAGE = 0.9  # of the prediction sets that `evaluate` and `score` judge
+
+# Each help starts with what the flag's value is, up to a colon.
+_TEXTS = {
+    "label": "COLUMN: the class of each row.",
+    "field": "COLUMN,...: who or what made each row.",
+    "ignore": "COLUMN,...: columns that are not features.",
+    "categorical": "COLUMN,...: columns whose numbers stand for categories.",
+    "time": "COLUMN: the time of each row, to use their order.",
+    "class_mix": "MIX: of each field, as auto, as_trained or LABEL=SHARE,...",
+    "cues": "NAME,...: for images, some of dxdy1, dxdy2, dxdy4, colour.",
+    "known": "COLUMN: labels for some rows, to learn from.",
+    "keep": "COLUMN,...: columns to write beside the results, such as ids.",
+    "report": "FILE: also write a page of HTML.",
+    "out": "FILE: where to write.",
+    "missing": "TEXT,...: what marks a gap, besides an empty cell.",
+    "encoding": "NAME: of a text file that is not Unicode, such as cp1251.",
+    "sheet": "NAME: of a workbook.",
+}
+_SWITCHES = {
+    "ordered": "Each field's rows come in time order.",
+    "proba": "Also write each class's probability.",
+    "novelty": "Also write how unlike every class each row is.",
+    "json": "Print the figures as JSON.",
+}
+for _name, _help in _TEXTS.items():
+    flags.DEFINE_string(_name, None, _help, flag_values=FLAGS)
+for _name, _help in _SWITCHES.items():
+    flags.DEFINE_bool(_name, False, _help, flag_values=FLAGS)
 flags.DEFINE_enum(
     "model",
     None,
@@ -18,25 +45,15 @@ flags.DEFINE_enum(
     "NAME: the classifier (field, or csc for images).",
     flag_values=FLAGS,
 )
-flags.DEFINE_string(
-    "class_mix",
-    None,
-    "MIX: of each field, as auto, as_trained or LABEL=SHARE,...",
+flags.DEFINE_integer("folds", 5, "N: how many ways to hold out (5).", 2, flag_values=FLAGS)
+flags.DEFINE_integer("n", 5, "N: how many rows of each field (5).", 1, flag_values=FLAGS)
+flags.DEFINE_float("coverage", None, "SHARE: of prediction sets, such as 0.9.", flag_values=FLAGS)
+flags.register_validator(
+    "coverage",
+    lambda share: share is None or 0 < share < 1,
+    "it must lie between 0 and 1, as 0.9 does",
     flag_values=FLAGS,
 )
-flags.DEFINE_string(
-    "cues", None, "NAME,...: for images, some of dxdy1, dxdy2, dxdy4, colour.", flag_values=FLAGS
-)
-flags.DEFINE_string(
-    "known", None, "COLUMN: labels for some rows, to learn from.", flag_values=FLAGS
-)
-flags.DEFINE_bool("proba", False, "Also write each class's probability.", flag_values=FLAGS)
-flags.DEFINE_integer(
-    "folds", 5, "N: how many ways to hold out (5).", lower_bound=2, flag_values=FLAGS
-)
-flags.DEFINE_bool("json", False, "Print the figures as JSON.", flag_values=FLAGS)
-flags.DEFINE_string("report", None, "FILE: also write a page of HTML.", flag_values=FLAGS)
-flags.DEFINE_string("out", None, "FILE: where to write.", flag_values=FLAGS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,36 +63,62 @@ class Command:
     flags: tuple[str, ...] = ()
 
 
-_TRAINING = "label", "field", "ignore", "model", "class_mix", "cues"
+_TABLE = "missing", "encoding", "sheet"
+_TRAINING = (
+    "label",
+    "field",
+    "ignore",
+    "categorical",
+    "time",
+    "ordered",
+    "model",
+    "class_mix",
+    "cues",
+)
+_SCORING = "coverage", "json", "report"
+_APPLYING = "field", "known", "out", *_TABLE
 COMMANDS = {
     "demo": Command((), "Compare the methods on new speakers' vowels."),
     "evaluate": Command(
-        ("DATA",), "Measure the gain on held-out fields.", (*_TRAINING, "folds", "json", "report")
+        ("DATA",), "Measure the gain on held-out fields.", (*_TRAINING, "folds", *_SCORING, *_TABLE)
     ),
-    "fit": Command(("TRAIN",), "Train a model and save it to --out.", (*_TRAINING, "out")),
+    "fit": Command(("TRAIN",), "Train a model and save it to --out.", (*_TRAINING, "out", *_TABLE)),
     "predict": Command(
-        ("MODEL", "INPUT"), "Label the rows, as CSV.", ("field", "known", "proba", "out")
+        ("MODEL", "INPUT"),
+        "Label the rows, as CSV.",
+        ("keep", "proba", "coverage", "novelty", *_APPLYING),
     ),
-    "transform": Command(
-        ("MODEL", "INPUT"), "Remove each field's style from the rows.", ("field", "known", "out")
+    "score": Command(
+        ("MODEL", "DATA"),
+        "Measure a saved model on labelled rows.",
+        ("label", "field", *_SCORING, *_TABLE),
+    ),
+    "transform": Command(("MODEL", "INPUT"), "Remove each field's style from the rows.", _APPLYING),
+    "diagnose": Command(("MODEL", "INPUT"), "Say how each field differs, as CSV.", _APPLYING),
+    "suggest": Command(
+        ("MODEL", "INPUT"), "List the rows most worth labelling.", ("n", "keep", *_APPLYING)
     ),
 }
+_FIRST_FLAGS = "label", "field", "ignore", "time", "keep", "proba", "report", "out"
 
 
 def help_text(command: str | None) -> str:
-    """The help of one command, or of all."""
+    """The help of one command, or a screenful on all of them."""
     shown = {command: COMMANDS[command]} if command in COMMANDS else COMMANDS
     lines = ["fieldjax classifies rows that come in groups, and adapts to each new source.", ""]
     for name, about in shown.items():
         lines.append(f"  fieldjax {' '.join([name, *about.arguments]):24}{about.summary}")
     lines.append("")
-    for name in dict.fromkeys(flag for about in shown.values() for flag in about.flags):
+    for name in COMMANDS[command].flags if command in COMMANDS else _FIRST_FLAGS:
         flag = FLAGS[name]
         value, _, text = flag.help.split(">: ")[-1].rpartition(": ")
         choices = "|".join(getattr(flag.parser, "enum_values", ()))
         usage = f"--{name}={choices or value}" if value else f"--{name}"
         lines.append(f"  {usage:32} {text[0].upper()}{text[1:]}")
-    lines += ["", "Tables are CSV, TSV or Parquet files with a header row."]
+    if command not in COMMANDS:
+        others = ", ".join(f"--{name}" for name in FLAGS if name not in _FIRST_FLAGS)
+        lines += ["", *textwrap.wrap(f"fieldjax COMMAND --help also explains {others}.", 90)]
+    lines += ["", "Tables are CSV, TSV, Parquet or .xlsx files with a header row."]
     return "\n".join([*lines, "A folder of images, with a subfolder for each class, works too."])
 
 

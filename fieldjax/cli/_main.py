@@ -1,4 +1,4 @@
-"""The entry point: help, exit codes, and one line for each warning or refusal."""
+"""The entry point: help, exit codes, and no traceback for a refusal."""
 
 import contextlib
 import gc
@@ -6,9 +6,7 @@ import io
 import os
 import sys
 import tempfile
-import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import platformdirs
@@ -16,12 +14,8 @@ from absl import flags
 
 import fieldjax
 from fieldjax.cli._flags import help_text, parse
+from fieldjax.cli._messages import in_flags, notices, tell
 from fieldjax.core._progress import showing_progress
-
-
-def tell(message: object) -> None:
-    """Prints one line on standard error."""
-    print("fieldjax:", " ".join(str(message).splitlines()), file=sys.stderr)
 
 
 def run(argv: Sequence[str]) -> int:
@@ -32,21 +26,11 @@ def run(argv: Sequence[str]) -> int:
     if "--version" in argv:
         print("fieldjax", fieldjax.__version__)
         return 0
-    told = set()
-
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        if str(message) not in told:  # every fold would say it again
-            told.add(str(message))
-            tell(f"note: {message}")
-
     try:
         command, arguments = parse(argv)
         from fieldjax.cli import _commands  # after the flags, because scikit-learn loads slowly
 
-        with warnings.catch_warnings(), showing_progress():
-            warnings.simplefilter("always", UserWarning)
-            warnings.filterwarnings("ignore", r"\w+ got no groups")  # the commands speak of --field
-            warnings.showwarning = show
+        with notices(), showing_progress():
             getattr(_commands, command)(*arguments)
     except flags.Error as error:
         tell(f"{str(error).rstrip('.')}. See fieldjax --help.")
@@ -58,7 +42,7 @@ def run(argv: Sequence[str]) -> int:
         tell(f"{error.filename}: {error.strerror}." if error.filename else error)
         return 1
     except (ValueError, MemoryError) as error:
-        tell(error)
+        tell(in_flags(str(error)))
         return 1
     except KeyboardInterrupt:
         return 130

@@ -86,12 +86,17 @@ def find_categories(table: pd.DataFrame) -> Categories:
     return {at: categories for at, categories in found.items() if categories is not None}
 
 
+def are_few(values: int, rows: int) -> bool:
+    """Whether so many different values can be categories, and not ids or free text."""
+    return values <= min(max(rows // 2, _ALWAYS_FEW), MOST_CATEGORIES)
+
+
 def _categories(column: pd.Series) -> np.ndarray | None:
     codes, values = distinct_cells(column)
     if pd.api.types.infer_dtype(values) == "boolean":
         return np.array([False, True], object)
     counts, numeric = np.bincount(codes[codes >= 0]), _are_numbers(values)
-    few = len(values) <= min(max(counts.sum() // 2, _ALWAYS_FEW), MOST_CATEGORIES)
+    few = are_few(len(values), counts.sum())
     if isinstance(column.dtype, pd.CategoricalDtype):
         measured = numeric.all() and not (few and len(values))
     else:  # a stray word must not turn measurements into categories: `as_numbers` names it

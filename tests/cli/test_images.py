@@ -48,6 +48,11 @@ def test_evaluate(capsys, folder):
     assert ">colour<" in page.partition("What each class learned")[2]
 
 
+def test_score(capsys):
+    assert run(["score", "model", "new/deeper", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["error"] == {"without_adaptation": 0}
+
+
 def test_a_model_remembers_its_cues(capsys):
     assert run(["fit", "train", "--cues=colour", "--out=colours"]) == 0
     assert fieldjax.load("colours").n_features_in_ == 216

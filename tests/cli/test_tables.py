@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,9 @@ import pytest
 
 import fieldjax
 from fieldjax.cli._flags import parse
-from fieldjax.cli._inputs import read_class_mix, read_labelled
+from fieldjax.cli._inputs import read_class_mix, read_training
 from fieldjax.cli._main import run
+from fieldjax.cli._messages import in_flags
 from fieldjax.sklearn import FieldClassifier, FieldNCM
 
 COLUMNS = ["--label=vowel", "--field=speaker", "--model=ncm"]
@@ -79,6 +81,68 @@ def test_known_labels_and_transform(output, vowel):
     np.testing.assert_allclose(cleaned.filter(regex=r"f\d"), expected, atol=1e-6)
 
 
+def test_ids_are_kept_and_probabilities_have_six_digits(output, vowel):
+    ids = [f"{k:04}" for k in range(462)]
+    vowel.test.table.assign(id=ids, prediction="mine").to_csv("ids.csv", index=False)
+    text = output("predict", "model", "ids.csv", "--keep=ID,prediction", "--proba")
+    table = pd.read_csv(io.StringIO(text), dtype=str)
+    assert list(table)[:5] == ["id", "input_prediction", "speaker", "prediction", "p_0"]
+    assert table.id.tolist() == ids
+    assert table.p_3.str.fullmatch(r"[01]\.\d{6}").all()
+    assert table.prediction.astype(int).equals(
+        frame(output("predict", "model", "ids.csv")).prediction
+    )
+
+
+def test_score(output, vowel):
+    labels = frame(output("predict", "model", "test.csv")).prediction.to_numpy()
+    figures = json.loads(output("score", "model", "test.csv", "--json"))
+    assert figures["error"]["with_adaptation"] == pytest.approx(np.mean(labels != vowel.test.y))
+    vowel.test.table.rename(columns={"vowel": "truth"}).astype(float).to_parquet("typed.parquet")
+    text = output("score", "model", "typed.parquet", "--label=truth")
+    assert f"{np.mean(labels != vowel.test.y):.2%}" in text
+
+
+def test_lists_pass_through_transform(output, vowel):
+    vowel.test.table.assign(tags=[["a", "b"]] * 462).to_parquet("lists.parquet")
+    assert set(frame(output("transform", "model", "lists.parquet")).tags) == {"['a', 'b']"}
+
+
+def test_every_problem_of_a_file_is_told_at_once(output, vowel, capsys):
+    table = vowel.train.table.astype(object).assign(id=[f"P{k}" for k in range(528)])
+    table.loc[[3, 4], "f1"], table.loc[5, "vowel"] = "?", ""
+    Path("bad.csv").write_text(table.to_csv(index=False) + "1," * 20 + "1\n")
+    assert run(["evaluate", "bad.csv", *COLUMNS[:2], "--ignore=note"]) == 1
+    title, *problems = capsys.readouterr().err.splitlines()
+    assert title == "fieldjax: bad.csv has 5 problems:"
+    expected = (
+        "row 530 has 21",
+        "no column 'note'",
+        "row 7, column 'vowel'",
+        "--missing",
+        "--ignore=id",
+    )
+    assert all(part in line for part, line in zip(expected, problems, strict=True))
+
+
+def test_messages_name_flags_and_leave_the_user_s_text():
+    said = "Set ordered=True or time_column. Column 'class_mix' of my/time_column.csv isn't known."
+    assert in_flags(said) == said.replace("ordered=True or time_column", "--ordered or --time")
+
+
+@pytest.mark.parametrize(
+    "command", ["predict model test.csv", f"fit train.csv {' '.join(COLUMNS)}"]
+)
+def test_an_interruption_leaves_the_old_file(output, tmp_path, monkeypatch, command):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    (tmp_path / "out").write_text("old")
+    monkeypatch.setattr(os, "fsync", interrupt)
+    assert run([*command.split(), f"--out={tmp_path / 'out'}"]) == 130
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
 def test_a_model_from_python(output, vowel):
     train, test = (part.table.drop(columns="vowel") for part in (vowel.train, vowel.test))
     model = FieldNCM(0.03, 0.0, 2, field_column="speaker").fit(train, vowel.train.y)
@@ -99,7 +163,7 @@ def test_a_row_of_totals_is_pointed_out(tmp_path):
     (tmp_path / "totals.csv").write_text("kind,size\n" + "a,1\nb,2\n" * 4 + "Total,12\n")
     parse(["fit", "x", "--label=kind"])
     with pytest.warns(UserWarning, match="last row has the label 'Total'"):
-        read_labelled(str(tmp_path / "totals.csv"))
+        read_training(str(tmp_path / "totals.csv"))
 
 
 def test_evaluate_holds_out_whole_fields(output, vowel):
@@ -157,15 +221,21 @@ def test_help_is_short_and_our_own(output):
         ("fit train.csv --label=vowel --out=train.csv", "overwrite"),
         ("fit train.csv --label=vowel --out=no/m", "folder that exists"),
         ("fit absent.csv --label=vowel --out=m", "absent.csv"),
-        ("fit noted.csv --label=vowel --out=m", "'note' has 'x'.*--ignore"),
+        ("fit noted.csv --label=vowel --out=m --model=ncm", "'note' has 'x'.*--ignore"),
         ("fit train.csv --label=vowel --out=m --class_mix=even", "auto, as_trained or LABEL"),
         ("fit train.csv --label=vowel --out=m --class_mix=0=0", "above 0"),
         ("fit train.csv --label=vowel --out=m --class_mix=11=1", "names '11'"),
         ("fit train.csv --label=vowel --out=m --class_mix=1=1,1=2", "twice"),
         ("fit train.csv --label=vowel --out=m --class_mix=auto --model=ncm", "field only"),
+        ("fit train.csv --label=vowel --out=m --ordered --model=ncm", "field only"),
+        ("fit train.csv --label=vowel --out=m --time=vowel", "both name 'vowel'"),
+        ("fit noted.csv --label=vowel --out=m --time=note", "'note' holds 'x' in row 2"),
+        ("predict model test.csv --coverage=90", "between 0 and 1"),
+        ("predict model test.csv --novelty", "--novelty needs a model of --model=field"),
+        ("predict model test.csv --keep=id", "no column 'id'"),
         ("predict model noted.csv", "no column 'f4'"),
         ("predict model test.csv --label=vowel", "does not apply"),
-        ("predict model test.csv --known=speaker", "'11' in row 200"),
+        ("predict model test.csv --known=speaker", "--known has '11' in row 200"),
         ("predict test.csv model", "not a fieldjax model"),
         ("evaluate train.csv --label=vowel", "--field"),
         ("evaluate train.csv --label=vowel --report=train.csv", "overwrite"),

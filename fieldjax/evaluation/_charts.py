@@ -1,4 +1,4 @@
-"""The report's figures, each as an SVG element whose text stays text."""
+"""The report's charts, each as an SVG element whose text stays text."""
 
 import functools
 import html
@@ -12,13 +12,20 @@ import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from fieldjax.cli._evaluation import ADAPTED, PLAIN, TITLES, Z_SCORED
+from fieldjax.evaluation._study import ADAPTED, PLAIN, TITLES, TREES, UNORDERED, Z_SCORED
 
 MOST_FIELDS, MOST_CLASSES = 40, 24  # that a figure names
-_COLOURS = {ADAPTED: "#1769aa", PLAIN: "#737b85", Z_SCORED: "#b8860b"}
+_COLOURS = {
+    ADAPTED: "#1769aa",
+    PLAIN: "#737b85",
+    UNORDERED: "#7fb2d9",
+    Z_SCORED: "#b8860b",
+    TREES: "#3f8f5b",
+}
 _LOSS = "#c8401f"
 _PALETTE = [f"C{k}" for k in range(10)] + ["#1b1b6b", "#f2c500"]
 _STYLE = {
@@ -56,6 +63,21 @@ def _figure(height: float) -> tuple[Figure, Axes]:
 def _short(names: Sequence[Any]) -> list[str]:
     shown = [name if name.isprintable() else repr(name) for name in map(str, names)]
     return [name if len(name) <= 15 else f"{name[:8]}…{name[-6:]}" for name in shown]
+
+
+def _colour_classes(figure: Figure, y: np.ndarray, classes: list[str]) -> np.ndarray:
+    """A colour for each class, with a legend. Only the largest of those in `y` get their own."""
+    largest = np.sort(np.argsort(-np.bincount(y), kind="stable")[: len(_PALETTE)])
+    largest = largest[np.isin(largest, y)]
+    colours = np.full(len(classes), "0.8", object)
+    colours[largest] = _PALETTE[: len(largest)]
+    keys = [figure.axes[0].scatter([], [], 25, colours[k]) for k in largest]
+    names = _short([classes[k] for k in largest])
+    columns = 6 if max(map(len, names)) <= 4 else 3
+    figure.legend(
+        keys, names, loc="outside lower center", ncols=columns, handletextpad=0, columnspacing=0.8
+    )
+    return colours
 
 
 @_svg
@@ -103,19 +125,25 @@ def field_gains(error: pd.DataFrame) -> Figure:
 def rows(points: np.ndarray, y: np.ndarray, classes: list[str], frame: np.ndarray) -> Figure:
     """The rows on two axes, coloured by class."""
     figure, axes = _figure(4.4)
-    largest = np.sort(np.argsort(-np.bincount(y), kind="stable")[: len(_PALETTE)])
-    largest = largest[np.isin(largest, y)]
-    colours = np.full(len(classes), "0.8", object)
-    colours[largest] = _PALETTE[: len(largest)]
+    colours = _colour_classes(figure, y, classes)
     across, up = points.T
     axes.scatter(across, up, 11, colours[y].tolist(), alpha=0.75, linewidths=0, rasterized=True)
-    keys = [axes.scatter([], [], 25, colours[k]) for k in largest]
-    names = _short([classes[k] for k in largest])
-    columns = 6 if max(map(len, names)) <= 4 else 3
-    figure.legend(
-        keys, names, loc="outside lower center", ncols=columns, handletextpad=0, columnspacing=0.8
-    )
     axes.set(xlim=frame[:, 0], ylim=frame[:, 1], xticks=[], yticks=[])
+    figure.set_dpi(200)
+    return figure
+
+
+@_svg
+def timeline(labels: pd.DataFrame, y: np.ndarray, classes: list[str]) -> Figure:
+    """One field's true and predicted labels, in time order."""
+    figure, axes = _figure(1.3 + 0.3 * labels.shape[1])
+    colours = to_rgba_array(_colour_classes(figure, y, classes).tolist())
+    axes.imshow(colours[labels.to_numpy().T], aspect="auto", interpolation="nearest")
+    axes.hlines(np.arange(1, labels.shape[1]) - 0.5, -0.5, len(labels) - 0.5, "white", linewidth=4)
+    axes.set_yticks(range(labels.shape[1]), list(labels))
+    axes.set(xlabel="row, in time order")
+    axes.locator_params("x", nbins=5, integer=True)
+    axes.spines[:].set_visible(False)
     figure.set_dpi(200)
     return figure
 
@@ -124,7 +152,7 @@ def rows(points: np.ndarray, y: np.ndarray, classes: list[str], frame: np.ndarra
 def confusion(counts: np.ndarray, sizes: np.ndarray, classes: list[str]) -> Figure:
     """How many rows of each class were given each label."""
     figure, axes = _figure(4.6)
-    shares, names, count = counts / sizes[:, None], _short(classes), len(classes)
+    shares, names, count = counts / np.maximum(sizes, 1)[:, None], _short(classes), len(classes)
     axes.imshow(shares, "Blues", vmin=0, vmax=1, interpolation="none")
     if count * len(str(counts.max())) <= 40:
         for true, given in np.argwhere(counts):

@@ -1,0 +1,258 @@
+"""Predicts labelled rows with models that never saw their fields."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.model_selection import GroupKFold, StratifiedKFold
+from sklearn.utils.validation import check_is_fitted
+
+from fieldjax.core._progress import progress
+from fieldjax.evaluation import _rivals
+from fieldjax.evaluation._evaluation import Evaluation, conclude
+from fieldjax.evaluation._rows import Rows, read_rows
+from fieldjax.evaluation._study import (
+    ADAPTED,
+    PLAIN,
+    TITLES,
+    TREES,
+    UNORDERED,
+    Z_SCORED,
+    Sets,
+    Study,
+)
+from fieldjax.io._columns import describe_gaps
+from fieldjax.sklearn import FieldClassifier
+from fieldjax.sklearn._validation import warn
+
+
+@dataclasses.dataclass
+class _Answers:
+    """What one fitted model, and its rivals, say about some rows."""
+
+    rows: np.ndarray
+    labels: dict[str, np.ndarray]
+    fell_back: bool = False
+    sets: pd.DataFrame | None = None  # whether each is `covered`, and its `size`
+    cleaned: pd.DataFrame | None = None
+
+
+def evaluate(
+    model: Any,
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    *,
+    folds: int = 5,
+    coverage: float = 0.9,
+    thorough: bool = False,
+) -> Evaluation:
+    """Cross-validates over whole fields, and says whether adapting to them helps.
+
+    Args:
+      model: a field estimator, which is compared with itself on single rows and with boosted
+        trees, or any other classifier, which is only scored. It is cloned for each fold.
+      X, y, groups: as `fit` takes them. Without groups, a model that does not adapt is scored
+        on held-out rows of each class.
+      folds: how many ways to hold out, at most.
+      coverage: of the prediction sets, for a model that has them.
+      thorough: also tries z-scoring each field, and keeps what the report's pictures show of
+        `transform` and of a kernel model. It takes about twice as long.
+    """
+    rows = read_rows(model, X, y, groups)
+    if _adapts(model):
+        if rows.fields is None:
+            raise ValueError("evaluate holds out whole fields: pass groups=, or set field_column.")
+        model = clone(model).set_params(field_column=None)  # so that it can also do without
+        if rows.time_column is not None:
+            model.set_params(time_column=rows.time_column)
+        if _too_much_for_trees(rows):
+            warn(
+                "Boosted trees are left out: with so many classes and columns, they take too long."
+            )
+    splits = _splits(rows.labels.of_row, rows.fields.of_row if rows.fields else None, folds)
+    _check_classes(rows, splits)
+    z = None
+    if thorough and rows.fields:
+        z = _rivals.z_scored(rows.features, rows.fields.of_row)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r".* cells are missing")  # told once, below
+        answers = [
+            _one_fold(model, rows, train, test, coverage, thorough, z)
+            for train, test in progress(splits, "Folds", delay=0)
+        ]
+    if gaps := describe_gaps(np.where(rows.features.isna(), np.nan, 0), rows.features):
+        warn(f"{gaps} They count as unknown.")
+    study = _study(model, rows, answers, len(splits), coverage)
+    if thorough and hasattr(model, "describe"):
+        whole = clone(model).fit(rows.features, rows.labels[:])
+        study = dataclasses.replace(study, kernels=_kernels(whole, rows))
+    return conclude(study, rows.labels.values)
+
+
+def score(
+    model: Any,
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    *,
+    coverage: float = 0.9,
+    thorough: bool = False,
+) -> Evaluation:
+    """As `evaluate`, for a fitted model on labelled rows that it was not trained on.
+
+    Nothing is trained, so the model's only rival is itself on single rows. A model with a
+    `field_column` always reads its fields, and has none.
+    """
+    check_is_fitted(model)
+    rows = read_rows(model, X, y, groups, model.classes_)
+    if strangers := np.setdiff1d(rows.labels.of_row, rows.labels.numbers(model.classes_)).tolist():
+        warn(
+            f"The model lacks {len(strangers)} of these rows' classes, such as "
+            f"{rows.labels.names[strangers[0]]!r}. Their rows count as wrong."
+        )
+    everything = np.arange(len(rows.table))
+    answers = _answer(model, rows, rows.table, everything, coverage, thorough)
+    if ADAPTED in answers.labels and rows.field_column is None:
+        answers.labels[PLAIN] = _one_by_one(model, rows.table)
+    study = _study(model, rows, [answers], 0, coverage)
+    if hasattr(model, "describe"):
+        study = dataclasses.replace(study, kernels=_kernels(model, rows))
+    return conclude(study, rows.labels.values)
+
+
+def _adapts(model: Any) -> bool:
+    return hasattr(model, "field_column")
+
+
+def _too_much_for_trees(rows: Rows) -> bool:
+    return len(rows.labels.names) * rows.table.shape[1] > _rivals.MOST_TREE_WORK
+
+
+def _splits(y: np.ndarray, field: np.ndarray | None, folds: int) -> list[tuple[np.ndarray, ...]]:
+    """Holds out whole fields or, where there are none, rows of each class."""
+    if field is not None:
+        if field.max() == 0:
+            raise ValueError("evaluate holds out whole fields, so it needs two at least.")
+        return list(GroupKFold(min(folds, field.max() + 1)).split(y, y, field))
+    if (largest := np.bincount(y).max()) < 2:
+        raise ValueError("evaluate holds out rows of each class, and no class has two.")
+    return list(StratifiedKFold(min(folds, largest), shuffle=True, random_state=0).split(y, y))
+
+
+def _check_classes(rows: Rows, splits: list[tuple[np.ndarray, ...]]) -> None:
+    y = rows.labels.of_row
+    for train, test in splits:
+        if len(np.unique(y[train])) < 2:
+            raise ValueError("A fold has one class left to train on. Each needs several fields.")
+        if unseen := [rows.labels.names[k] for k in np.setdiff1d(y[test], y[train])]:
+            warn(f"Class {unseen[0]!r} occurs in one fold only, so all its rows count as wrong.")
+
+
+def _for_fold(model: Any, absent: set[Any]) -> Any:
+    """A fresh model, whose arguments name none of the classes that its fold lacks."""
+    model = clone(model)
+    for name in "class_mix", "class_weight":
+        if isinstance(by_class := getattr(model, name, None), Mapping):
+            model.set_params(**{name: {k: v for k, v in by_class.items() if k not in absent}})
+    return model
+
+
+def _one_fold(
+    model: Any,
+    rows: Rows,
+    train: np.ndarray,
+    test: np.ndarray,
+    coverage: float,
+    thorough: bool,
+    z: pd.DataFrame | None,
+) -> _Answers:
+    table, x, y = rows.without(rows.field_column), rows.features, rows.labels[train]
+    groups = rows.fields[train] if rows.fields else None
+    model = _for_fold(model, set(rows.labels.values.tolist()) - set(y.tolist()))
+    model.fit(table.iloc[train], y, *[groups] * _adapts(model))
+    answers = _answer(model, rows, table, test, coverage, thorough)
+    rival = model if rows.time is None else _rivals.without_order(model)
+
+    def on_single_rows(x: pd.DataFrame) -> np.ndarray:
+        return _rivals.fit_for_single_rows(rival, x.iloc[train], y, groups).predict(x.iloc[test])
+
+    with warnings.catch_warnings(action="ignore"):  # about models that are not the user's
+        if isinstance(model, FieldClassifier):  # which is its own classifier of single rows
+            answers.labels[PLAIN] = _one_by_one(model, table.iloc[test])
+        elif _adapts(model):
+            answers.labels[PLAIN] = on_single_rows(x)
+        if rows.time is not None and rows.fields:
+            rival.fit(x.iloc[train], y, groups)
+            answers.labels[UNORDERED] = rival.predict(x.iloc[test], rows.fields[test])
+        if z is not None:
+            answers.labels[Z_SCORED] = on_single_rows(z)
+        if _adapts(model) and not _too_much_for_trees(rows):
+            weight = getattr(model, "class_weight", None)
+            answers.labels[TREES] = _rivals.boosted_trees(x.iloc[train], y, x.iloc[test], weight)
+    return answers
+
+
+def _answer(
+    model: Any, rows: Rows, table: pd.DataFrame, test: np.ndarray, coverage: float, thorough: bool
+) -> _Answers:
+    """The fitted model's own answers for the `test` rows of `table`."""
+    new = table.iloc[test]
+    if not (_adapts(model) and rows.fields):
+        return _Answers(test, {PLAIN: model.predict(new)})
+    groups = rows.fields[test]
+    answers = _Answers(test, {ADAPTED: model.predict(new, groups)})
+    answers.fell_back = not getattr(model, "adapts_", True)
+    with warnings.catch_warnings(action="ignore"):  # predict has said it all
+        if hasattr(model, "predict_set"):
+            sets = model.predict_set(new, groups, coverage=coverage)
+            true = rows.labels.numbers(model.classes_) == rows.labels.of_row[test, None]
+            answers.sets = pd.DataFrame({"covered": (sets & true).any(1), "size": sets.sum(1)})
+        if thorough:
+            cleaned = pd.DataFrame(model.transform(new, groups))
+            answers.cleaned = cleaned.set_axis(rows.features.columns, axis=1)
+    return answers
+
+
+def _one_by_one(model: Any, table: pd.DataFrame) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):  # that there are no groups
+        return model.predict(table)
+
+
+def _kernels(model: Any, rows: Rows) -> pd.DataFrame:
+    numbers = rows.labels.numbers(model.classes_)
+    learned = model.describe().set_axis([rows.labels.names[k] for k in numbers])
+    return learned.iloc[np.argsort(numbers)]
+
+
+def _study(model: Any, rows: Rows, parts: list[_Answers], folds: int, coverage: float) -> Study:
+    """Puts the answers back in the order of the rows."""
+    back = np.argsort(np.concatenate([part.rows for part in parts]))
+
+    def joined(tables: list[pd.DataFrame | None]) -> pd.DataFrame | None:
+        return None if tables[0] is None else pd.concat(tables).iloc[back]
+
+    predictions = {
+        method: np.concatenate([rows.labels.numbers(part.labels[method]) for part in parts])[back]
+        for method in TITLES
+        if method in parts[0].labels
+    }
+    sets = joined([part.sets for part in parts])
+    return Study(
+        model=type(model).__name__,
+        folds=folds,
+        x=rows.features,
+        classes=rows.labels.names,
+        y=rows.labels.of_row,
+        ids=rows.fields.names if rows.fields else [],
+        field=rows.fields.of_row if rows.fields else np.zeros(len(back), int),
+        predictions=predictions,
+        fallbacks=sum(part.fell_back for part in parts),
+        cleaned=joined([part.cleaned for part in parts]),
+        sets=None if sets is None else Sets(coverage, *(sets[name].to_numpy() for name in sets)),
+        time=rows.time,
+    )

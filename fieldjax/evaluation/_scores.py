@@ -1,0 +1,80 @@
+"""A study's figures, with intervals from resampling whole fields."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from fieldjax.evaluation._study import ADAPTED, PLAIN, Study
+
+_RESAMPLES = 2000
+
+
+def intervals(values: pd.DataFrame, units: np.ndarray) -> dict[str, list[float]]:
+    """95% intervals for the columns' means, from resampling whole units of rows.
+
+    Percentiles of few units lie too close together, so they are widened as Student's t would be.
+    """
+    sums, sizes = values.groupby(units).sum().to_numpy(float), np.bincount(units)
+    # Equal units are drawn together, so that a million single rows cost no more than a few.
+    kinds, counts = np.unique(np.c_[sums, sizes], axis=0, return_counts=True)
+    n, rng = len(sizes), np.random.default_rng(0)
+    totals = np.array([rng.multinomial(n, counts / n) @ kinds for _ in range(_RESAMPLES)])
+    tail = special.ndtr(np.sqrt(n / (n - 1)) * special.stdtrit(n - 1, 0.025)) if n > 1 else 0
+    ends = np.quantile(totals[:, :-1] / totals[:, -1:], [tail, 1 - tail], axis=0)
+    return dict(zip(values, ends.T.tolist(), strict=True))
+
+
+def summarise(study: Study) -> dict[str, Any]:
+    """The figures as JSON's types. Errors, accuracies and recalls are shares, from 0 to 1."""
+    wrong = pd.DataFrame({name: labels != study.y for name, labels in study.predictions.items()})
+    recall, by_field = (~wrong).groupby(study.y).mean(), wrong.groupby(study.field).mean()
+    class_rows, field_rows = np.bincount(study.y).tolist(), np.bincount(study.field).tolist()
+    by_fields = len(study.ids) > 1
+    units = study.field if by_fields else np.arange(len(wrong))
+    figures = {
+        "model": study.model,
+        "rows": len(wrong),
+        "folds": study.folds,
+        "columns": list(map(str, study.x)),
+        "resampled": "fields" if by_fields else "rows",
+        "error": wrong.mean().to_dict(),
+        "error_interval": intervals(wrong, units),
+        "gain_over": _gains(wrong, units),
+        "balanced_accuracy": recall.mean().to_dict(),
+        "fields": [
+            {"field": name, "rows": field_rows[k], "error": by_field.loc[k].to_dict()}
+            for k, name in enumerate(study.ids)
+        ],
+        "classes": [
+            {"class": study.classes[k], "rows": class_rows[k], "recall": recall.loc[k].to_dict()}
+            for k in recall.index
+        ],
+    }
+    if {ADAPTED, PLAIN} <= set(wrong):
+        figures["harmed"] = {
+            "classes": _worst_first(recall[ADAPTED] - recall[PLAIN], study.classes),
+            "fields": _worst_first(by_field[PLAIN] - by_field[ADAPTED], study.ids),
+        }
+    if study.sets is not None:
+        sets = pd.DataFrame({"coverage": study.sets.covered, "size": study.sets.size})
+        sets = sets.groupby(study.field).mean()  # the promise is about a new field, not a new row
+        least = {"least_coverage": float(sets.coverage.min())}
+        figures["sets"] = {"target": study.sets.target} | sets.mean().to_dict() | least
+    return figures
+
+
+def _gains(wrong: pd.DataFrame, units: np.ndarray) -> dict[str, dict[str, Any]]:
+    """How much less often adapting errs than each other method."""
+    if ADAPTED not in wrong or wrong.shape[1] == 1:
+        return {}
+    saved = wrong.drop(columns=ADAPTED).astype(int).sub(wrong[ADAPTED], axis=0)
+    return {
+        rival: {"mean": float(saved[rival].mean()), "interval": interval}
+        for rival, interval in intervals(saved, units).items()
+    }
+
+
+def _worst_first(gain: pd.Series, names: list[str]) -> list[str]:
+    return [names[k] for k in gain[gain < 0].sort_values(kind="stable").index]

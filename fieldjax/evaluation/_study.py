@@ -1,0 +1,49 @@
+"""What an evaluation records about every row. All its figures and pictures are made from this."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+
+ADAPTED, PLAIN, UNORDERED = "with_adaptation", "without_adaptation", "without_order"
+Z_SCORED, TREES = "z_scored_fields", "boosted_trees"
+TITLES = {  # in the order of every table
+    ADAPTED: "with adaptation",
+    PLAIN: "without adaptation",
+    UNORDERED: "without order",
+    Z_SCORED: "z-scored fields",
+    TREES: "boosted trees",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Sets:
+    """How each row's prediction set turned out."""
+
+    target: float  # the coverage that was asked for
+    covered: np.ndarray  # whether the set holds the true class
+    size: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """Every row's prediction, by each method. Labels and fields are numbers."""
+
+    model: str
+    folds: int  # 0 for a model that was fitted elsewhere
+    x: pd.DataFrame  # the feature columns
+    classes: list[str]
+    y: np.ndarray
+    ids: list[str]  # empty where the data has no fields
+    field: np.ndarray
+    predictions: dict[str, np.ndarray]  # the model's own come first
+    fallbacks: int = 0  # the fitted models that chose not to adapt
+    cleaned: pd.DataFrame | None = None  # x, with each field's style removed
+    kernels: pd.DataFrame | None = None  # what each class of a kernel model learns from all rows
+    sets: Sets | None = None
+    time: np.ndarray | None = None  # sorts each field's rows, for a model that uses their order
+
+    @property
+    def method(self) -> str:
+        """The model as it would be used."""
+        return next(iter(self.predictions))

@@ -1,0 +1,118 @@
+"""The figures in words, and as tables of text."""
+
+import textwrap
+from typing import Any
+
+from fieldjax.evaluation._study import ADAPTED, PLAIN, TITLES, TREES, UNORDERED, Z_SCORED
+
+_MOST_NAMED = 3  # of the classes or fields that lose
+_RIVALS = {
+    UNORDERED: "Without the rows' order, the model gives {error:.1%}, which is {rank} with it.",
+    TREES: "Boosted trees on single rows give {error:.1%}, which is {rank} adapting.",
+    Z_SCORED: "Z-scoring each field gives {error:.1%}, which is {rank} adapting.",
+}
+
+
+def verdict(figures: dict[str, Any]) -> list[str]:
+    """Paragraphs: the answer, and then what an average would hide."""
+    return [text for text in (answer(figures), _balance(figures), _sets(figures)) if text]
+
+
+def answer(figures: dict[str, Any]) -> str:
+    """The result in words. It claims a difference only where the interval leaves out zero."""
+    error, gains = figures["error"], figures["gain_over"]
+    if not gains:
+        (method,) = error
+        low, high = figures["error_interval"][method]
+        return f"The error is {error[method]:.1%} (95% interval: {low:.1%} to {high:.1%})."
+
+    def judged(rival: str, gain: str, loss: str, unclear: str) -> str:
+        low, high = gains[rival]["interval"]
+        return gain if low > 0 else loss if high < 0 else unclear
+
+    low, high = (100 * end for end in gains[PLAIN]["interval"])
+    effect = judged(PLAIN, "helps", "does harm", "makes no clear difference")
+    if high >= 0 and _balanced_gain(figures) < 0:
+        effect += f" {'with' if low > 0 else 'to'} the error, but lowers balanced accuracy"
+    sentences = [
+        f"Adapting {effect}: the error goes from {error[PLAIN]:.1%} to {error[ADAPTED]:.1%}, a "
+        f"gain of {100 * gains[PLAIN]['mean']:.1f} points (95% interval: {low:.1f} to {high:.1f})."
+    ]
+    for rival, sentence in _RIVALS.items():
+        if rival in gains:
+            rank = judged(rival, "worse than", "better than", "not clearly different from")
+            sentences.append(sentence.format(error=error[rival], rank=rank))
+    return " ".join(sentences)
+
+
+def _balanced_gain(figures: dict[str, Any]) -> float:
+    """As far as the verdict's one decimal shows it."""
+    balanced = figures["balanced_accuracy"]
+    return round(balanced[ADAPTED], 3) - round(balanced[PLAIN], 3)
+
+
+def _balance(figures: dict[str, Any]) -> str:
+    balanced = figures["balanced_accuracy"]
+    if "harmed" not in figures:
+        return f"Balanced accuracy is {next(iter(balanced.values())):.1%}."
+    return (
+        f"Balanced accuracy goes from {balanced[PLAIN]:.1%} to {balanced[ADAPTED]:.1%}. "
+        f"{_losses(figures, 'classes', 'class', 'recall', 'falls')} "
+        f"{_losses(figures, 'fields', 'field', 'error', 'rises')}"
+    )
+
+
+def _losses(figures: dict[str, Any], plural: str, kind: str, measure: str, change: str) -> str:
+    harmed, shares = figures["harmed"][plural], {row[kind]: row[measure] for row in figures[plural]}
+    if not harmed:
+        return f"The {measure} {change} for no {kind}."
+    worst = [
+        f"{name!r} from {shares[name][PLAIN]:.1%} to {shares[name][ADAPTED]:.1%}"
+        for name in harmed[:_MOST_NAMED]
+    ]
+    return (
+        f"The {measure} {change} for {len(harmed):,} of {len(shares):,} {plural}"
+        f"{', most of all' * (len(harmed) > len(worst))}: {', '.join(worst)}."
+    )
+
+
+def _sets(figures: dict[str, Any]) -> str:
+    if "sets" not in figures:
+        return ""
+    return (
+        "Prediction sets for {target:.0%} coverage hold the true class in {coverage:.1%} of a "
+        "field's rows on average, and in {least_coverage:.1%} of the worst field's. They have "
+        "{size:.2f} classes on average."
+    ).format(**figures["sets"])
+
+
+def _title(figures: dict[str, Any]) -> str:
+    """What was judged, and how."""
+    subject = f"{figures['model']} on {figures['rows']} rows"
+    if not figures["folds"]:
+        return f"A fitted {subject}."
+    held = "whole fields" if figures["fields"] else "rows"
+    return f"{subject}, with {held} held out in {figures['folds']} folds."
+
+
+def as_text(figures: dict[str, Any]) -> str:
+    """The figures as tables of percentages, and the verdict."""
+    overall = [(name.replace("_", " "), figures[name]) for name in ("error", "balanced_accuracy")]
+    tables = {
+        "overall": overall,
+        "error by field": [(row["field"], row["error"]) for row in figures["fields"]],
+        "recall by class": [(row["class"], row["recall"]) for row in figures["classes"]],
+    }
+    shown = [_table(title, rows) for title, rows in tables.items() if rows]
+    paragraphs = [textwrap.fill(text, 80, break_on_hyphens=False) for text in verdict(figures)]
+    return "\n\n".join([_title(figures), *shown, *paragraphs])
+
+
+def _table(title: str, rows: list[tuple[str, dict[str, float]]]) -> str:
+    names = [name if name.isprintable() else repr(name) for name, _ in rows]
+    width = max(len("balanced accuracy"), *map(len, names))
+    lines = [f"{title:{width}}" + "".join(f"   {TITLES[method]}" for method in rows[0][1])]
+    for name, (_, shares) in zip(names, rows, strict=True):
+        cells = (f"   {share:{len(TITLES[method])}.2%}" for method, share in shares.items())
+        lines.append(f"{name:{width}}{''.join(cells)}")
+    return "\n".join(lines)

@@ -1,0 +1,179 @@
+"""Reads CSV and TSV: the delimiter, the header's row, and rows that do not fit the header."""
+
+import contextlib
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from bs4.dammit import UnicodeDammit
+
+from fieldjax.io._records import (
+    HEADER_SEARCH,
+    ROW_NAMES,
+    as_cells,
+    as_rows,
+    check_width,
+    filled_widths,
+    header_merit,
+    named,
+    notice,
+)
+
+_TOP = 2**21  # characters in which to look for the header
+_LONGEST_CELL = 2**31 - 1
+
+
+class _QuoteError(ValueError):
+    """A row whose quotes cannot be those of CSV."""
+
+
+def read_delimited(
+    path: Path, data: bytes, expected: set[str], encoding: str | None, problems: list[str]
+) -> pd.DataFrame:
+    """Every cell as text, indexed by the row numbers that a spreadsheet would show."""
+    text = unicodedata.normalize("NFC", _decoded(path, data, encoding))  # macOS sets accents apart
+    if "\0" in text:
+        raise ValueError(
+            f"{path} has NUL bytes, so it is not text. If it is UTF-16, say so with --encoding."
+        )
+    if not text.strip():
+        return pd.DataFrame()
+    lines = io.StringIO(text.removeprefix("\ufeff"), newline="")
+    top = lines.readlines(_TOP)[:HEADER_SEARCH]
+    with _long_cells():
+        delimiter, at, header = _find_header(top, expected)
+        check_width(path, header)
+        first = at + 2
+        try:
+            rows = _read_rows(path, lines, delimiter, first, len(header), csv.QUOTE_MINIMAL)
+        except _QuoteError as error:
+            if delimiter != "\t":
+                raise ValueError(f"{error} Check its quotes.") from None
+            notice(f"{error} So the file was read as plain TSV, in which quotes are text.")
+            rows = _read_rows(path, lines, delimiter, first, len(header), csv.QUOTE_NONE)
+    if _has_row_names(rows, header, delimiter, "".join(top)):
+        notice(f"{path} has a header that is one cell short, so its first column is row names.")
+        header = [ROW_NAMES, *header]
+    too_long = _check_lengths(path, rows, header, first, problems)
+    cells = as_cells(rows, header, first)
+    return named(cells.drop(too_long, errors="ignore") if len(too_long) else cells, header)
+
+
+def _decoded(path: Path, data: bytes, encoding: str | None) -> str:
+    if encoding is not None:
+        try:
+            return data.decode(encoding)
+        except (LookupError, UnicodeError) as error:
+            raise ValueError(
+                f"{path} cannot be read with --encoding={encoding}: {error}."
+            ) from None
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text, advice = decoded.unicode_markup or "", "name its own with --encoding, such as cp1251"
+    if "\0" in text or not data:
+        return text
+    if decoded.contains_replacement_characters:
+        raise ValueError(f"{path} is in an unknown encoding: {advice}.")
+    if not str(decoded.original_encoding).startswith("utf"):
+        notice(
+            f"{path} is not UTF-8, and was read in the encoding {decoded.original_encoding}. "
+            f"If its text looks wrong, {advice}."
+        )
+    return text
+
+
+@contextlib.contextmanager
+def _long_cells() -> Iterator[None]:
+    before = csv.field_size_limit(_LONGEST_CELL)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+def _find_header(lines: list[str], expected: set[str]) -> tuple[str, int, list[str]]:
+    """The delimiter that gives the best header, that header's row, and its cells."""
+
+    def best(delimiters: str) -> tuple[tuple[int, int], int, str, list[str]]:
+        candidates = (
+            (header_merit(record, expected), -row, delimiter, record or [""])
+            for delimiter in delimiters
+            for row, record in enumerate(
+                csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+            )
+        )
+        return max(candidates, key=lambda candidate: candidate[:2])
+
+    found = best(",;\t|")
+    if found[0] <= (0, 1):  # spaces come last, because they also set apart the words of a title
+        found = best(", ")
+    _, row, delimiter, header = found
+    return delimiter, -row, header
+
+
+def _read_rows(
+    path: Path, lines: io.StringIO, delimiter: str, first: int, width: int, quoting: Any
+) -> pa.LargeListArray:
+    """The rows from number `first` on."""
+
+    def swallows_a_row(cell: str) -> bool:
+        """As a lone quote does, such as a ditto mark, up to the next one."""
+        lone = delimiter == "\t" or cell.startswith((delimiter, "\n", "\r"))
+        return (
+            lone and cell.count(delimiter) >= max(width - 1, 1) and bool(re.search("\r|\n", cell))
+        )
+
+    def records() -> Iterator[list[str]]:
+        lines.seek(0)
+        style: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
+        next(islice(csv.reader(lines, **style), first - 2, None))  # a title may have any quotes
+        reader, row, line = csv.reader(lines, **style, quoting=quoting, strict=True), first, 0
+        try:
+            for record in reader:
+                if reader.line_num > line + 1 and any(map(swallows_a_row, record)):
+                    raise csv.Error("it would take in the next rows")
+                yield record
+                row, line = row + 1, reader.line_num
+        except csv.Error as error:
+            raise _QuoteError(f"{path}, row {row} has a stray quote ({error}).") from None
+
+    return as_rows(records(), width)
+
+
+def _has_row_names(rows: pa.LargeListArray, header: list[str], delimiter: str, top: str) -> bool:
+    """Whether each row starts with a name of its own that the header lacks, as R writes them."""
+    widths, lengths = filled_widths(rows), rows.value_lengths().to_numpy()
+    if widths.max(initial=0) <= len(header) or (lengths[widths > 0] != len(header) + 1).any():
+        return False
+    names = pc.list_element(rows.filter(widths > 0), 0)
+    # A decimal comma adds a cell too, but not in a file with decimal points or R's quoted header.
+    no_decimal_commas = delimiter != "," or bool(re.search(r'^"|\d\.\d', top))
+    return no_decimal_commas and len(names.unique()) == len(names) > 1
+
+
+def _check_lengths(
+    path: Path, rows: pa.LargeListArray, header: list[str], first: int, problems: list[str]
+) -> np.ndarray:
+    """Tells of rows that have too few cells or too many, and returns the numbers of the latter."""
+    widths, lengths = filled_widths(rows), rows.value_lengths().to_numpy()
+
+    def described(odd: np.ndarray) -> str:
+        more = f" It is the first of {len(odd):,} such rows." * (len(odd) > 1)
+        cells = f"{lengths[odd[0]]} cells, but the header has {len(header)}"
+        return f"{path}, row {first + odd[0]} has {cells}.{more}"
+
+    if len(long := np.flatnonzero(widths > len(header))):
+        cause = "Is there a delimiter in a value without quotes, such as a decimal comma?"
+        problems.append(f"{described(long)} {cause}")
+    names = np.flatnonzero([name.strip() != "" for name in header])
+    if len(short := np.flatnonzero((widths > 0) & (lengths <= names.max(initial=0)))):
+        notice(f"{described(short)} The last cells count as empty: was the file cut?")
+    return first + long

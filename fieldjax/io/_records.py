@@ -1,0 +1,87 @@
+"""From the records of a text file or a sheet to columns under a header."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fieldjax.core._limits import MOST_FEATURES, check_count
+
+HEADER_SEARCH = 100  # rows
+ROW_NAMES = "row.names"  # as R calls the column that its header leaves out
+_MOST_COLUMNS = MOST_FEATURES + 1024  # with room for labels and ids
+_CELLS_AT_ONCE = 2**20  # Python's strings take many times the memory of Arrow's
+_BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff"  # and byte-order marks
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name when case and spacing do not count."""
+    return re.sub(r"[\s_\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def header_merit(record: Sequence[str], expected: set[str]) -> tuple[int, int]:
+    """A header has the most of the `expected` keys and, among such records, the most names."""
+    names = set(map(name_key, record)) - {""}
+    return len(names & expected), sum(any(map(str.isalpha, name)) for name in names)
+
+
+def as_rows(records: Iterable[list[str]], width: int) -> pa.LargeListArray:
+    """The records in Arrow, whatever their lengths, with each cell trimmed."""
+    records, kind = iter(records), pa.large_list(pa.large_string())
+    pieces = [pa.array([], kind)]
+    while piece := list(islice(records, max(_CELLS_AT_ONCE // width, 1))):
+        pieces.append(pa.array(piece, kind))
+    rows = pa.concat_arrays(pieces)
+    return pa.LargeListArray.from_arrays(rows.offsets, pc.utf8_trim(rows.values, _BLANKS))
+
+
+def filled_widths(rows: pa.LargeListArray) -> np.ndarray:
+    """How many cells each row has, up to its last one that is not empty."""
+    filled = np.flatnonzero(pc.not_equal(rows.values, "").to_numpy(zero_copy_only=False))
+    starts = rows.offsets.to_numpy()
+    last = np.r_[-1, filled][np.searchsorted(filled, starts[1:])]
+    return np.maximum(last + 1 - starts[:-1], 0)
+
+
+def check_width(path: Path, header: Sequence[str]) -> None:
+    advice = "Is it transposed? If not, drop some."
+    check_count(f"columns in {path}", len(header), _MOST_COLUMNS, advice)
+
+
+def as_cells(rows: pa.LargeListArray, header: Sequence[str], first: int) -> pd.DataFrame:
+    """Columns of text, by position, with the rows numbered from `first`.
+
+    Short rows get empty cells. Empty rows go, and so do the headers of files that were joined.
+    """
+    starts, widths = rows.offsets.to_numpy()[:-1], filled_widths(rows)
+    kept = np.flatnonzero(widths > 0)
+    starts, widths = starts[kept], widths[kept]
+    values = pa.concat_arrays([rows.values, pa.array([""], pa.large_string())])
+    columns, is_header = {}, np.ones(len(kept), bool)
+    for at, name in enumerate(header):
+        columns[at] = pd.arrays.ArrowStringArray(
+            values.take(np.where(at < widths, starts + at, len(values) - 1))
+        )
+        if is_header.any():  # after a byte-order mark, the first name keeps its quotes
+            name = name.strip(_BLANKS)
+            is_header &= columns[at].isin([name, f'"{name}"'])
+    cells = pd.DataFrame(columns, first + kept)
+    return cells[~is_header] if is_header.any() else cells
+
+
+def named(cells: pd.DataFrame, header: Sequence[str]) -> pd.DataFrame:
+    """`cells` under their names, less the columns that have neither a name nor a value."""
+    names = [name.strip(_BLANKS) for name in header]
+    kept = [at for at, name in enumerate(names) if name or not cells[at].isin([""]).all()]
+    return cells[kept].set_axis([names[at] or f"Unnamed: {at}" for at in kept], axis=1)
+
+
+def notice(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
