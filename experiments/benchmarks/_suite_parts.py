@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fieldjax
-from experiments._common import OUT_DIR, SEED
+from experiments._common import OUT_DIR, QUICK, SEED
 from experiments.benchmarks._suite_peers import predictions
 from fieldjax.sklearn import FieldClassifier
 
@@ -52,7 +52,7 @@ class Rows:
 
 @dataclasses.dataclass
 class Fold:
-    """Training rows, and shuffled test rows for each regime."""
+    """Training rows, and test rows for each regime, which are shuffled unless it is "ordered"."""
 
     train: Rows
     tests: dict[str, Rows]
@@ -88,10 +88,14 @@ def declared(fold: Fold) -> Figures:
     yield "whole", fold.wrong(fold.train.fit(class_mix="as_trained"))
 
 
+def ordered(fold: Fold) -> Figures:
+    yield "whole", fold.wrong(fold.train.fit(ordered=True), "ordered")
+
+
 def peers(fold: Fold) -> Figures:
     tests = {regime: (test.x, test.field) for regime, test in fold.tests.items()}
-    last = time.perf_counter()
-    for name, regime, labels in predictions(fold.train.x, fold.train.y, fold.train.field, tests):
+    train, trees, last = fold.train, 10 if QUICK.value else 200, time.perf_counter()
+    for name, regime, labels in predictions(train.x, train.y, train.field, tests, trees):
         if regime == "whole":  # it comes first, so it carries the time of fitting
             yield "seconds", [time.perf_counter() - last]
         yield f"{regime}/{name}", labels != fold.tests[regime].y
@@ -159,5 +163,6 @@ def transform(fold: Fold) -> Figures:
 
 
 PARTS: dict[str, Callable[[Fold], Figures]] = {
-    part.__name__: part for part in (default, declared, known, stream, transform, ablation, peers)
+    part.__name__: part
+    for part in (default, declared, ordered, known, stream, transform, ablation, peers)
 }

@@ -1,0 +1,111 @@
+"""The tables of `experiments.suite`, from a row of figures for each table of one suite."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from experiments._common import markdown_table
+from experiments.benchmarks._suite_parts import REGIMES
+from experiments.benchmarks._suite_peers import ignores_fields
+
+_LEAST_ERROR = 0.1  # percent: zero has no logarithm
+_OURS = {regime: f"default/{regime}" for regime in REGIMES} | {"ordered": "ordered/whole"}
+
+
+def ratio(ours: pd.Series, theirs: pd.Series) -> float:
+    """The geometric mean, over the tables that have both."""
+    return float(np.exp(np.log(ours.clip(_LEAST_ERROR) / theirs.clip(_LEAST_ERROR)).mean()))
+
+
+def against_peers(results: pd.DataFrame, regime: str) -> pd.DataFrame:
+    """Our error, the best peer's, and the best single-row peer's, for the tables that have all."""
+    ours, own = results.get(_OURS[regime]), results.filter(like=f"peers/{regime}/")
+    if ours is None or own.empty:
+        return pd.DataFrame()
+    # A user with ordered rows may also ignore the order.
+    peers = results.filter(regex="^peers/(whole|ordered)/") if regime == "ordered" else own
+    peers = peers[ours.notna() & own.notna().any(axis=1)].rename(columns=lambda c: c.split("/")[2])
+    columns = {
+        "Ours": ours[peers.index],
+        "Best peer": peers.min(axis=1),
+        "Best single-row peer": peers.loc[:, list(map(ignores_fields, peers))].min(axis=1),
+        "The best peer is": peers.idxmin(axis=1),
+    }
+    return pd.DataFrame(columns)
+
+
+def _headline(cells: pd.DataFrame) -> dict[str, float]:
+    harm = cells["Ours"] - cells["Best single-row peer"]
+    return {
+        "Error over the best peer's": ratio(cells["Ours"], cells["Best peer"]),
+        "Over the best single-row peer's": ratio(cells["Ours"], cells["Best single-row peer"]),
+        "Harm in points: mean": harm.mean(),
+        "Worst table": harm.max(),
+    }
+
+
+def _totals(results: pd.DataFrame, whole: pd.DataFrame) -> Iterator[tuple[str, float]]:
+    if "calibration" in results:
+        yield "Calibration error, percent: mean", results["calibration"].mean()
+        yield "Calibration error, percent: worst table", results["calibration"].max()
+    if not whole.empty:
+        ours, theirs = results.loc[whole.index, ["default/seconds", "peers/seconds"]].sum()
+        yield "Time over all the peers', compiling included", ours / theirs
+        if "declared/whole" in results:
+            declared = ratio(results["declared/whole"], whole["Best peer"])
+            yield "Error over the best peer's, mix declared", declared
+    if "known/with" in results:
+        known = ratio(results["known/with"], results["known/without"])
+        yield "Error with a tenth known, over without", known
+    if "stream/stream" in results:
+        single, batch, live = results[["stream/single rows", "stream/batch", "stream/stream"]].sum()
+        yield "Share of the batch gain that a stream keeps", (single - live) / (single - batch)
+    if "transform/raw" in results:
+        cleaned = ratio(results["transform/cleaned"], results["transform/raw"])
+        yield "Logistic error, cleaned over raw", cleaned
+        kept = results["transform/cleaned scatter"] / results["transform/raw scatter"]
+        yield "Least share of variance within a class and field that survives", kept.min()
+
+
+def _ablations(results: pd.DataFrame) -> pd.DataFrame:
+    rows = {}
+    for name in (key.split("/")[2] for key in results.filter(like="ablation/whole/")):
+        added = results[f"ablation/one_class/{name}"] - results["default/one_class"]
+        rows[name] = {
+            "Whole fields: error ratio": ratio(
+                results[f"ablation/whole/{name}"], results["default/whole"]
+            ),
+            "One class: mean points added": added.mean(),
+        }
+    return pd.DataFrame(rows).T
+
+
+def report(results: pd.DataFrame) -> Iterator[str]:
+    """Markdown for whichever parts have run."""
+
+    def titled(titles: dict[str, str]) -> pd.DataFrame:
+        return results.filter(list(titles)).rename(columns=titles)
+
+    cells = {regime: against_peers(results, regime) for regime in _OURS}
+    headlines = {regime: _headline(table) for regime, table in cells.items() if not table.empty}
+    tables = {
+        "Regime": pd.DataFrame(headlines).T,
+        "Over all tables": pd.DataFrame({"Figure": dict(_totals(results, cells["whole"]))}),
+        **{f"Table: {regime}": table for regime, table in cells.items()},
+        "Table: ours on whole fields": titled({
+            "default/single rows": "Single rows", "default/whole": "Adapted",
+            "declared/whole": "Mix declared", "calibration": "Calibration error",
+        }),
+        "Table": titled({
+            "known/without": "No labels", "known/with": "A tenth known",
+            "stream/single rows": "Second half: single rows", "stream/stream": "Stream",
+            "stream/batch": "Batch", "transform/raw": "Logistic, raw",
+            "transform/cleaned": "Cleaned",
+        }),
+        "With": _ablations(results) if "default/whole" in results else pd.DataFrame(),
+    }  # fmt: skip
+    for corner, table in tables.items():
+        if not table.empty:
+            shown = table.astype(object).where(table.notna(), None)
+            yield markdown_table([corner, *table], shown.itertuples())
