@@ -15,7 +15,8 @@ _FLAGS = ["--xla_backend_optimization_level=0"]
 if metadata.version("jaxlib").startswith("0.10."):
     _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would slow other workers
+for _name in "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS":
+    os.environ.setdefault(_name, "1")  # their idle threads would slow other workers
 # One run's workers, and the programs that they start, share what they compile.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _CACHE = tempfile.TemporaryDirectory()
