@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -40,15 +40,10 @@ def read_delimited(
     path: Path, data: bytes, expected: set[str], encoding: str | None, problems: list[str]
 ) -> pd.DataFrame:
     """Every cell as text, indexed by the row numbers that a spreadsheet would show."""
-    text = unicodedata.normalize("NFC", _decoded(path, data, encoding))  # macOS sets accents apart
-    if "\0" in text:
-        raise ValueError(
-            f"{path} has NUL bytes, so it is not text. If it is UTF-16, say so with --encoding."
-        )
-    if not text.strip():
-        return pd.DataFrame()
-    lines = io.StringIO(text.removeprefix("\ufeff"), newline="")
+    lines = _lines(path, _decoded(path, data, encoding))
     top = lines.readlines(_TOP)[:HEADER_SEARCH]
+    if not top:
+        return pd.DataFrame()
     with _long_cells():
         delimiter, at, header = _find_header(top, expected)
         check_width(path, header)
@@ -90,6 +85,16 @@ def _decoded(path: Path, data: bytes, encoding: str | None) -> str:
     return text
 
 
+def _lines(path: Path, text: str) -> TextIO:
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        remedy = "Delete them" if line > 1 else "If it is UTF-16, say so with --encoding"
+        raise ValueError(f"{path} has NUL bytes, first in line {line}, and is not text. {remedy}.")
+    text = unicodedata.normalize("NFC", text)  # macOS sets accents apart
+    # A StringIO would take four bytes for each character.
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8-sig", newline="")
+
+
 @contextlib.contextmanager
 def _long_cells() -> Iterator[None]:
     before = csv.field_size_limit(_LONGEST_CELL)
@@ -120,7 +125,7 @@ def _find_header(lines: list[str], expected: set[str]) -> tuple[str, int, list[s
 
 
 def _read_rows(
-    path: Path, lines: io.StringIO, delimiter: str, first: int, width: int, quoting: Any
+    path: Path, lines: TextIO, delimiter: str, first: int, width: int, quoting: Any
 ) -> pa.LargeListArray:
     """The rows from number `first` on."""
 

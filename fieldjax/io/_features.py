@@ -81,8 +81,8 @@ class _Columns:
             return
         text = as_text(column)
         if kind is not Kind.CATEGORY and (values := plain_numbers(text)) is not None:
-            self.numbers[name] = values
-            if np.isfinite(values).sum() == text.count():  # or "inf" and "NaN" are among them
+            self.numbers[name] = values  # unless "inf" or "NaN" is among them, that is all
+            if np.isfinite(values).all() or np.isfinite(values).sum() == text.count():
                 self.written[name] = text
                 return
         self._add_text(name, kind, text)

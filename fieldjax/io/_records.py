@@ -17,7 +17,7 @@ from fieldjax.core._limits import MOST_FEATURES, check_count
 HEADER_SEARCH = 100  # rows
 ROW_NAMES = "row.names"  # as R calls the column that its header leaves out
 _MOST_COLUMNS = MOST_FEATURES + 1024  # with room for labels and ids
-_CELLS_AT_ONCE = 2**20  # Python's strings take many times the memory of Arrow's
+_CELLS_AT_ONCE = 2**18  # Python's strings take many times the memory of Arrow's
 _BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff"  # and byte-order marks
 
 
@@ -37,17 +37,20 @@ def as_rows(records: Iterable[list[str]], width: int) -> pa.LargeListArray:
     records, kind = iter(records), pa.large_list(pa.large_string())
     pieces = [pa.array([], kind)]
     while piece := list(islice(records, max(_CELLS_AT_ONCE // width, 1))):
-        pieces.append(pa.array(piece, kind))
-    rows = pa.concat_arrays(pieces)
-    return pa.LargeListArray.from_arrays(rows.offsets, pc.utf8_trim(rows.values, _BLANKS))
+        rows = pa.array(piece, kind)
+        pieces.append(type(rows).from_arrays(rows.offsets, pc.utf8_trim(rows.values, _BLANKS)))
+    return pa.concat_arrays(pieces)
 
 
 def filled_widths(rows: pa.LargeListArray) -> np.ndarray:
     """How many cells each row has, up to its last one that is not empty."""
-    filled = np.flatnonzero(pc.not_equal(rows.values, "").to_numpy(zero_copy_only=False))
-    starts = rows.offsets.to_numpy()
-    last = np.r_[-1, filled][np.searchsorted(filled, starts[1:])]
-    return np.maximum(last + 1 - starts[:-1], 0)
+    is_filled = pc.not_equal(rows.values, "").to_numpy(zero_copy_only=False)
+    starts, ends = rows.offsets.to_numpy()[:-1], rows.offsets.to_numpy()[1:].copy()
+    open_ended = np.flatnonzero(ends > starts)
+    while len(open_ended := open_ended[~is_filled[ends[open_ended] - 1]]):
+        ends[open_ended] -= 1
+        open_ended = open_ended[ends[open_ended] > starts[open_ended]]
+    return ends - starts
 
 
 def check_width(path: Path, header: Sequence[str]) -> None:
@@ -63,12 +66,10 @@ def as_cells(rows: pa.LargeListArray, header: Sequence[str], first: int) -> pd.D
     starts, widths = rows.offsets.to_numpy()[:-1], filled_widths(rows)
     kept = np.flatnonzero(widths > 0)
     starts, widths = starts[kept], widths[kept]
-    values = pa.concat_arrays([rows.values, pa.array([""], pa.large_string())])
     columns, is_header = {}, np.ones(len(kept), bool)
     for at, name in enumerate(header):
-        columns[at] = pd.arrays.ArrowStringArray(
-            values.take(np.where(at < widths, starts + at, len(values) - 1))
-        )
+        column = rows.values.take(pa.array(starts + at, mask=at >= widths)).fill_null("")
+        columns[at] = pd.arrays.ArrowStringArray(column)
         if is_header.any():  # after a byte-order mark, the first name keeps its quotes
             name = name.strip(_BLANKS)
             is_header &= columns[at].isin([name, f'"{name}"'])

@@ -16,7 +16,7 @@ from fieldjax.io._records import name_key, notice
 
 # How R, Excel, SQL, pandas and the UCI tables write a gap. As text they may also mean something.
 GAP_WORDS = {"NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "NaN", "nan", "<NA>", "?"}
-TEXT = "string[pyarrow]"
+TEXT = pd.StringDtype("pyarrow")
 
 
 def _spelling(value: str) -> str:
@@ -35,6 +35,7 @@ class Table:
     cells: pd.DataFrame
     missing: Sequence[str] = ()  # what marks a gap, besides an empty cell
     problems: list[str] = dataclasses.field(default_factory=list)
+    hints: list[str] = dataclasses.field(default_factory=list)  # at a cause that they may share
 
     @property
     def names(self) -> list[str]:
@@ -42,12 +43,12 @@ class Table:
 
     def check(self) -> None:
         """Refuses the table, with all its problems in one message."""
-        problems = list(dict.fromkeys(self.problems))
+        problems, hints = list(dict.fromkeys(self.problems)), list(dict.fromkeys(self.hints))
         if len(problems) > 1:
-            lines = [f"- {problem.removeprefix(f'{self.path}, ')}" for problem in problems]
-            raise ValueError("\n".join([f"{self.path} has {len(lines)} problems:", *lines]))
+            lines = [f"- {text.removeprefix(f'{self.path}, ')}" for text in problems + hints]
+            raise ValueError("\n".join([f"{self.path} has {len(problems)} problems:", *lines]))
         if problems:
-            raise ValueError(problems[0])
+            raise ValueError(" ".join(problems + hints))
 
     @functools.cached_property
     def _by_key(self) -> dict[str, list[str]]:
@@ -78,9 +79,8 @@ class Table:
         column = self.cells[name]
         if pd.api.types.is_numeric_dtype(column):
             return column.mask(column.isin(self.missing_numbers)) if self.missing else column
-        if not pd.api.types.is_string_dtype(column.dtype) or column.dtype == object:
-            return column.mask(as_text(column).isin(["", *self.missing]))
-        return column.mask(column.isin(["", *self.missing]))
+        gaps = as_text(column).array.isin(["", *self.missing])
+        return column.mask(gaps) if gaps.any() else column
 
     @functools.cached_property
     def missing_numbers(self) -> list[float]:
@@ -92,7 +92,7 @@ class Table:
         column = self.column(name)
         if complete and column.isna().any():
             where = {name: column.isna().to_numpy()}
-            self.complain(where, "", "Fill them in, or delete those rows.")
+            self.complain(where, "", "A label or a field is needed in every row.")
         self.point_out_slips(name, column)
         return column
 
@@ -133,12 +133,15 @@ class Table:
             return
         rows = np.flatnonzero(functools.reduce(np.logical_or, where.values())).tolist()
         if rows in ([0], [len(self.cells) - 1]):  # where spreadsheets keep other things
-            remedy += f" If that row holds {'totals or a note' if rows[0] else 'units'}, delete it."
+            row, kind = self.cells.index[rows[0]], "totals or a note" if rows[0] else "units"
+            self.hints.append(f"If row {row} holds {kind}, delete it.")
         self.problems.append(f"{self.describe(where, what)} {remedy}")
 
 
 def as_text(column: pd.Series) -> pd.Series:
     """Any column as text, with its missing values kept. A whole number has no decimals."""
+    if column.dtype == TEXT:
+        return column
     if column.dtype == object:  # lists and the like, from Parquet
         column = column.map(_written, na_action="ignore")
     if pd.api.types.is_float_dtype(column):
