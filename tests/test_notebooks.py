@@ -1,4 +1,6 @@
+import importlib.util
 import json
+import subprocess
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -30,3 +32,31 @@ def test_a_notebook_runs_and_shows_what_it_claims(name, monkeypatch):
             exec(compile("".join(cell["source"]), f"{name}, {cell['id']}", "exec"), seen)
     assert len(pictures) >= 3
     assert CLAIMS[name](seen)
+
+
+def install_cell(path):
+    cells = json.loads(path.read_bytes())["cells"]
+    return next("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+
+
+@pytest.mark.parametrize(
+    ("given", "in_checkout", "installed"),
+    [
+        ("", True, ".."),
+        ("", False, None),
+        ("https://example.org/fieldjax.git", False, "git+https://example.org/fieldjax.git"),
+        ("fieldjax-0.1.0-py3-none-any.whl", False, "fieldjax-0.1.0-py3-none-any.whl"),
+    ],
+)
+def test_the_install_cell(given, in_checkout, installed, tmp_path, monkeypatch):
+    (cell,) = set(map(install_cell, COLAB.glob("*.ipynb")))  # all notebooks have the same one
+    cell, commands = cell.replace('SOURCE = ""', f"SOURCE = {given!r}"), []
+    monkeypatch.chdir(COLAB if in_checkout else tmp_path)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    monkeypatch.setattr(subprocess, "run", lambda command, **_: commands.append(command[-1]))
+    if installed:
+        exec(cell, {})
+    else:
+        with pytest.raises(SystemExit, match="Set SOURCE"):
+            exec(cell, {})
+    assert commands == [installed] * bool(installed)
