@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.utils.class_weight import compute_sample_weight
 from threadpoolctl import threadpool_limits
 
 from fieldjax.sklearn import FieldClassifier
@@ -51,11 +52,14 @@ def boosted_trees(
         categorical.append(not is_number(column))
     rows = np.stack(columns, 1)
     rows[:, np.isnan(rows[: len(x)]).all(0)] = 0  # a column that no training row has
+    numbers, classes = pd.factorize(np.asarray(y), sort=True)
+    weights = None if class_weight is None else compute_sample_weight(class_weight, y)
     trees = HistGradientBoostingClassifier(
-        **_TREES, categorical_features=categorical, class_weight=class_weight, random_state=0
+        **_TREES, categorical_features=categorical, random_state=0
     )
     with threadpool_limits(1 if rows.size < _CELLS_FOR_THREADS else None, "openmp"):
-        return trees.fit(rows[: len(x)], y).predict(rows[len(x) :])
+        trees.fit(rows[: len(x)], numbers, sample_weight=weights)
+        return classes[trees.predict(rows[len(x) :])]
 
 
 def z_scored(x: pd.DataFrame, field: np.ndarray) -> pd.DataFrame:

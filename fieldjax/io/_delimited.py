@@ -1,5 +1,6 @@
 """Reads CSV and TSV: the delimiter, the header's row, and rows that do not fit the header."""
 
+import codecs
 import contextlib
 import csv
 import io
@@ -71,9 +72,11 @@ def _decoded(path: Path, data: bytes, encoding: str | None) -> str:
             raise ValueError(
                 f"{path} cannot be read with --encoding={encoding}: {error}."
             ) from None
+    if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE):  # an empty sheet, as Excel saves it
+        return ""
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text, advice = decoded.unicode_markup or "", "name its own with --encoding, such as cp1251"
-    if "\0" in text or not data:
+    if "\0" in text:
         return text
     if decoded.contains_replacement_characters:
         raise ValueError(f"{path} is in an unknown encoding: {advice}.")
@@ -144,11 +147,13 @@ def _read_rows(
         try:
             for record in reader:
                 if reader.line_num > line + 1 and any(map(swallows_a_row, record)):
-                    raise csv.Error("it would take in the next rows")
+                    raise csv.Error
                 yield record
                 row, line = row + 1, reader.line_num
-        except csv.Error as error:
-            raise _QuoteError(f"{path}, row {row} has a stray quote ({error}).") from None
+        except csv.Error:
+            raise _QuoteError(
+                f"{path}, row {row} has a stray quote, or one that is never closed."
+            ) from None
 
     return as_rows(records(), width)
 

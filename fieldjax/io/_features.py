@@ -14,6 +14,7 @@ from fieldjax.io._records import notice
 from fieldjax.io._table import GAP_WORDS, Table, as_text, listed
 
 _TRUTHS = {"true": True, "false": False}
+_NANS = ["NaN", "nan"]  # among numbers, these can only be gaps
 _MEASURE = r"[$€£¥]? ?[+-]?[0-9][0-9., ]*(?:[%$€£¥]|[ °]?[a-zA-Zµ/]{0,6})"  # as 12% or 5 kg
 _MOST_WORDS = 5  # that a remedy offers for --missing
 _FEW_LEVELS = 10  # categories that may well be written as 5 mg or 2nd
@@ -28,6 +29,16 @@ class Kind(enum.Enum):
     ANY = enum.auto()  # numbers if all its cells are, and otherwise text for the model to judge
 
 
+@dataclasses.dataclass
+class _Numbers:
+    """A column that is to hold numbers."""
+
+    values: np.ndarray | None = None  # None until its decimal mark is settled
+    written: pd.Series | None = None  # the numbers, if the file has them as text
+    words: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(1, bool))  # the others
+    is_text: bool = False  # whether it is mostly words
+
+
 def read_features(
     table: Table, kinds: Mapping[str, Kind], *, training: bool, raw: bool = True
 ) -> pd.DataFrame:
@@ -37,90 +48,62 @@ def read_features(
     """
     advice = " If a source never measured it, add it with empty cells." * (raw and not training)
     found = table.find(kinds, advice)
-    read = _Columns(table)
-    for name, column in found.items():
-        read.add(column, kinds[name])
-    read.settle_decimal_marks()
-    for values in read.numbers.values():
-        values[np.isin(values, table.missing_numbers)] = np.nan
-    _complain_of_text(read, training, raw)
-    infinite = {name: np.isinf(values) for name, values in read.numbers.items()}
+    read = {column: _read_column(table, column, kinds[name]) for name, column in found.items()}
+    numeric = {name: column for name, column in read.items() if isinstance(column, _Numbers)}
+    numbers = _settled(table, numeric)
+    _complain_of_words(table, numeric, training, raw)
+    infinite = {name: np.isinf(values) for name, values in numbers.items()}
     table.complain(infinite, "not a finite number", "Mend it, or make it a gap with --missing.")
     if not raw:
-        gaps = {name: np.isnan(values) for name, values in read.numbers.items()}
-        gaps = {name: gap & ~read.words.get(name, np.False_) for name, gap in gaps.items()}
+        gaps = {name: np.isnan(values) & ~numeric[name].words for name, values in numbers.items()}
         table.complain(gaps, "", "This model takes no gaps: fill them, or use --model=field.")
+    categories = {name: column for name, column in read.items() if isinstance(column, pd.Series)}
     if training:
-        judged = {name: c for name, c in read.categories.items() if kinds[name] is not Kind.ANY}
-        _check_categories(table, judged)
-    columns = read.numbers | read.categories
+        _check_categories(table, {n: c for n, c in categories.items() if kinds[n] is not Kind.ANY})
+    columns = numbers | categories
     return pd.DataFrame(
         {name: columns.get(column, np.nan) for name, column in found.items()}, table.cells.index
     )
 
 
-@dataclasses.dataclass
-class _Columns:
-    """The columns that have been read, by what they turned out to be."""
+def _read_column(table: Table, name: str, kind: Kind) -> _Numbers | pd.Series:
+    """Numbers, or a Series of categories."""
+    column = table.column(name)
+    if kind is Kind.EITHER and isinstance(column.dtype, pd.CategoricalDtype):
+        kind = Kind.CATEGORY
+    if kind is not Kind.CATEGORY and column.dtype.kind in "iuf":
+        return _Numbers(column.to_numpy(float, na_value=np.nan))
+    text = as_text(column)
+    values = None if kind is Kind.CATEGORY else plain_numbers(text)
+    if values is not None and np.isfinite(values).sum() == text.count():
+        return _Numbers(values, text)
 
-    table: Table
-    numbers: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    categories: dict[str, pd.Series] = dataclasses.field(default_factory=dict)
-    written: dict[str, pd.Series] = dataclasses.field(default_factory=dict)  # numbers, as text
-    words: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # where among them
-    texts: dict[str, np.ndarray] = dataclasses.field(
-        default_factory=dict
-    )  # which had to be numbers
+    counts = text.value_counts()
+    if len(counts) and counts.index.str.lower().isin(_TRUTHS).all():
+        truths = text.str.lower().map(_TRUTHS).astype("boolean")
+        return _Numbers(truths.to_numpy(float, na_value=np.nan)) if kind is Kind.NUMBER else truths
+    words = counts.index[are_words(counts.index.to_series())].difference(_NANS)
+    is_text = len(words) > 0 and (kind is Kind.ANY or not _mostly_numbers(counts, words))
+    if kind is Kind.CATEGORY or (is_text and kind is not Kind.NUMBER):
+        text = text.str.replace(r"^(-?[0-9]+)\.0+$", r"\1", regex=True)  # gaps make 3 into 3.0
+        return text.mask(text.isin(table.missing)).astype(object).astype("category")
+    at_words = text.isin(words).to_numpy(bool)
+    return _Numbers(None, text.mask(at_words | text.isin(_NANS)), at_words, is_text)
 
-    def add(self, name: str, kind: Kind) -> None:
-        column = self.table.column(name)
-        if kind is Kind.EITHER and isinstance(column.dtype, pd.CategoricalDtype):
-            kind = Kind.CATEGORY
-        if kind is not Kind.CATEGORY and column.dtype.kind in "iuf":
-            self.numbers[name] = column.to_numpy(float, na_value=np.nan, copy=True)
-            return
-        text = as_text(column)
-        if kind is not Kind.CATEGORY and (values := plain_numbers(text)) is not None:
-            self.numbers[name] = values  # unless "inf" or "NaN" is among them, that is all
-            if np.isfinite(values).all() or np.isfinite(values).sum() == text.count():
-                self.written[name] = text
-                return
-        self._add_text(name, kind, text)
 
-    def _add_text(self, name: str, kind: Kind, text: pd.Series) -> None:
-        counts = text.value_counts()
-        if len(counts) and counts.index.str.lower().isin(_TRUTHS).all():
-            truths = text.str.lower().map(_TRUTHS).astype("boolean")
-            if kind is Kind.NUMBER:
-                self.numbers[name] = truths.to_numpy(float, na_value=np.nan, copy=True)
-            else:
-                self.categories[name] = truths
-            return
-        numeric = text.mask(text.isin(["NaN", "nan"]))
-        words = counts.index[are_words(counts.index.to_series())].difference(["NaN", "nan"])
-        is_text = len(words) > 0 and (kind is Kind.ANY or not _mostly_numbers(counts, words))
-        if kind is Kind.CATEGORY or (is_text and kind is not Kind.NUMBER):
-            plain = text.str.replace(r"^(-?[0-9]+)\.0+$", r"\1", regex=True)  # gaps make 3 into 3.0
-            plain = plain.mask(plain.isin(self.table.missing))
-            self.categories[name] = plain.astype(object).astype("category")
-            self.numbers.pop(name, None)
-        elif is_text:
-            self.texts[name] = text.isin(words).to_numpy(bool)
-        else:
-            self.words[name] = text.isin(words).to_numpy(bool)
-            self.written[name] = numeric.mask(self.words[name])
-            self.numbers.pop(name, None)
-
-    def settle_decimal_marks(self) -> None:
-        """If any column is not plain, then 1.234 in a plain one may be thousands too."""
-        if self.written.keys() <= self.numbers.keys():
-            return
-        numbers, doubts = local_numbers(self.written)
-        self.numbers |= numbers
+def _settled(table: Table, columns: dict[str, _Numbers]) -> dict[str, np.ndarray]:
+    """The values of the columns whose decimal mark is not in doubt."""
+    numbers = {name: c.values for name, c in columns.items() if c.values is not None}
+    if len(numbers) < len(columns):  # then 1.234, in a column that looked plain, may be thousands
+        local, doubts = local_numbers(
+            {n: c.written for n, c in columns.items() if c.written is not None}
+        )
+        numbers |= local
         remedy = "Save the numbers with a decimal point and no thousands separator."
-        for why in dict.fromkeys(why for _, _, why in doubts):
-            cells = {name: odd for name, odd, reason in doubts if reason == why}
-            self.table.complain(cells, why, remedy)
+        for why, cells in doubts.items():
+            table.complain(cells, why, remedy)
+    marks = table.missing_numbers
+    return {n: np.where(np.isin(v, marks), np.nan, v) if marks else v for n, v in numbers.items()}
 
 
 def _mostly_numbers(counts: pd.Series, words: pd.Index) -> bool:
@@ -131,18 +114,18 @@ def _mostly_numbers(counts: pd.Series, words: pd.Index) -> bool:
     return len(numbers) >= len(words) or 2 * numbers.sum() >= counts.sum()
 
 
-def _complain_of_text(read: _Columns, training: bool, raw: bool) -> None:
-    table = read.table
-    strays = read.words if training else read.words | read.texts
-    cells = [as_text(table.cells[name][at]) for name, at in strays.items() if at.any()]
-    if cells:
-        words = pd.concat(cells).value_counts().index[:_MOST_WORDS].tolist()
-        remedy = f"If such text marks a gap, give {table.missing_flag(words)}."
-        remedy += " If the column holds categories, name it with --categorical." * (training & raw)
-        table.complain(strays, "not a finite number", remedy)
-    if training:
-        remedy = "Only --model=field takes categories. Use it, or leave these out with --ignore."
-        table.complain(read.texts, "not a number", remedy)
+def _complain_of_words(
+    table: Table, columns: dict[str, _Numbers], training: bool, raw: bool
+) -> None:
+    strays = {name: column.words for name, column in columns.items() if column.words.any()}
+    texts = {name: strays.pop(name) for name in list(strays) if training and columns[name].is_text}
+    if strays:
+        cells = pd.concat([as_text(table.cells[name][at]) for name, at in strays.items()])
+        flag = table.missing_flag(cells.value_counts().index[:_MOST_WORDS].tolist())
+        other = " If the column holds categories, name it with --categorical." * (training and raw)
+        table.complain(strays, "not a finite number", f"If it marks a gap, give {flag}.{other}")
+    remedy = "Only --model=field takes categories. Use it, or leave such columns out with --ignore."
+    table.complain(texts, "not a number", remedy)
 
 
 def _check_categories(table: Table, categories: dict[str, pd.Series]) -> None:

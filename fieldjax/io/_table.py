@@ -90,6 +90,8 @@ class Table:
     def values(self, name: str, complete: bool = True) -> pd.Series:
         """A column of labels or ids, as written."""
         column = self.column(name)
+        if column.dtype == object and not column.map(pd.api.types.is_hashable).all():
+            column = as_text(column)
         if complete and column.isna().any():
             where = {name: column.isna().to_numpy()}
             self.complain(where, "", "A label or a field is needed in every row.")

@@ -62,6 +62,8 @@ def test_trees_take_gaps_and_categories():
     x = x.assign(never=np.nan, sometimes=np.where(rng.random(400) < 0.5, np.nan, 1))
     new = pd.concat([x[300:], x[:1].assign(kind="unseen")])
     assert (_rivals.boosted_trees(x[:300], y[:300], new)[:100] == y[300:]).mean() > 0.95
+    names = y[:300].map({True: "yes", False: "no"})
+    assert set(_rivals.boosted_trees(x[:300], names, new, {"yes": 1, "no": 1e-9})) == {"yes"}
 
 
 def test_the_default_model_is_compared_with_its_own_single_rows(vowel):

@@ -131,6 +131,7 @@ def test_an_encoding_can_be_named(tmp_path, name, encoding):
         (CLEAN.replace("pitch", "f0"), "no column 'pitch'"),
         (CLEAN.splitlines()[0], "no rows"),
         ("", "no rows"),
+        ("\ufeff", "no rows"),
         (b"PK\x03\x04", "workbook"),
         (b"\xd0\xcf\x11\xe0", "Save it as .xlsx"),
         (gzip.compress(CLEAN.encode())[:-12], "not a whole workbook or archive"),
@@ -169,6 +170,11 @@ def test_parquet_keeps_types_and_a_named_index(tmp_path):
 def test_parquet_whose_index_is_also_a_column(tmp_path):
     table = pd.DataFrame(RECORDS[1:], columns=RECORDS[0]).set_index("who", drop=False)
     assert read(tmp_path, table.to_parquet(), "table.parquet") == RIGHT
+
+
+def test_lists_as_labels_are_text(tmp_path):
+    table = pd.DataFrame(RECORDS[1:], columns=RECORDS[0]).assign(label=[[1], [1, 2]])
+    assert read(tmp_path, table.to_parquet())[2] == ["[1]", "[1, 2]"]
 
 
 def test_lone_quotes_in_tsv_swallow_no_rows(tmp_path):
