@@ -115,9 +115,11 @@ def top_k(scores: Array, k: int) -> tuple[Array, Array]:
     if length % GROUP or length < 4 * GROUP * k:
         best, places = lax.top_k(scores, k)
         return best, places
-    _, groups = lax.top_k(scores.reshape(rows, GROUP, -1).max(1), k)
-    members = (groups[:, None] + jnp.arange(0, length, length // GROUP)[:, None]).reshape(rows, -1)
-    best, places = lax.top_k(jnp.take_along_axis(scores, members, 1, mode="promise_in_bounds"), k)
+    maxima, groups = lax.top_k(scores.reshape(rows, GROUP, -1).max(1), k)
+    members = (groups[..., None] + jnp.arange(0, length, length // GROUP)).reshape(rows, -1)
+    scores = jnp.take_along_axis(scores, members, 1, mode="promise_in_bounds")
+    # Selection keeps a heap, which is fastest when the best come first and few others can enter.
+    best, places = lax.top_k(jnp.where(scores < maxima.min(1, keepdims=True), -jnp.inf, scores), k)
     return best, jnp.take_along_axis(members, places, 1).astype(jnp.int32)
 
 

@@ -95,15 +95,19 @@ class NearestMean:
 
         return map_chunks(best, z, chunk_rows(len(means), least=64))
 
+    @full_precision
     def log_density_among(self, z: Array, classes: Array) -> Array:
         """Of z [rows, versions, features] in classes [rows, k], as [rows, versions, k]."""
+        z, means, bias = self._centred(z)
 
         def score(rows: tuple[Array, Array]) -> Array:
             z, classes = rows
-            squares = ((z[:, :, None] - jnp.asarray(self.means)[classes][:, None]) ** 2).sum(3)
-            return jnp.where(jnp.asarray(self.counts)[classes][:, None] > 0, -squares / 2, -jnp.inf)
+            products = jnp.einsum("nkd,nvd->nvk", means[classes], z)
+            return products + bias[classes][:, None] - (z**2).sum(2, keepdims=True) / 2
 
-        return map_chunks(score, (z, classes), chunk_rows(z[0].size * classes.shape[1]))
+        # A fetched mean is used once, so it should not leave the cache nearest the core.
+        width = 8 * (z.shape[1] + classes.shape[1]) * z.shape[2]
+        return map_chunks(score, (z, classes), chunk_rows(width))
 
     def targets(self, x: Array, y: Array) -> Array:
         return jnp.asarray(self.means)[y]

@@ -114,20 +114,25 @@ def _kernel_sum(
     if not plain:
         u, v = signed_power(u, kernel.a), signed_power(v, kernel.a)
 
-    def total(d: Array, axis: int) -> Array:
-        exponent = -2 * kernel.rho * d
-        return jax.nn.logsumexp(exponent, axis) if log else jnp.exp(exponent).sum(axis)
+    def total(exponents: Array, axis: int) -> Array:
+        return jax.nn.logsumexp(exponents, axis) if log else jnp.exp(exponents).sum(axis)
 
     def sums(u: Array) -> Array:
-        if path == 2:
-            return total(squared_distances(v, u), 0)  # in this layout XLA sums twice as fast
-        if path == 1:
-            return total(manhattan_distances(u, v), 1)
-        return total(abs_power(u[:, None] - v, kernel.b).sum(-1), 1)
+        d = manhattan_distances(u, v) if path == 1 else abs_power(u[:, None] - v, kernel.b).sum(-1)
+        return total(-2 * kernel.rho * d, 1)
 
-    rows = chunk_rows(2 * v.size)  # a term for each pair and feature, and its gradient
-    if path == 2:
-        centre = jax.lax.stop_gradient(v.mean(0))
-        u, v = u - centre, v - centre
-        rows = chunk_rows(2 * len(v), least=v.shape[1])
-    return map_chunks(jax.checkpoint(sums), u, rows)
+    if path != 2:  # a term for each pair and feature, and its gradient
+        return map_chunks(jax.checkpoint(sums), u, chunk_rows(2 * v.size))
+
+    # Nearly all the time is one matrix product, so nothing else may pass over the rows or pairs.
+    centre = jax.lax.stop_gradient(v.mean(0))  # or the three terms of a square cancel
+    centred = v - centre
+    half_norms = (centred**2).sum(1, keepdims=True) / 2
+
+    @full_precision
+    def gaussian_sums(u: Array) -> Array:
+        u = u - centre
+        closeness = centred @ u.T - half_norms - (u**2).sum(1) / 2
+        return total(4 * kernel.rho * jnp.minimum(closeness, 0), 0)  # axis 0 sums twice as fast
+
+    return map_chunks(jax.checkpoint(gaussian_sums), u, chunk_rows(2 * len(v), least=v.shape[1]))
