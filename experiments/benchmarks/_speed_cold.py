@@ -1,0 +1,96 @@
+"""The wait for a first result, in new processes with empty caches, here and in another checkout."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from experiments.benchmarks._timing import Figures
+
+AGAINST = flags.DEFINE_string("against", None, "Another checkout, whose cold times are compared.")
+flags.register_validator(
+    AGAINST,
+    lambda path: path is None or Path(path, "fieldjax", "__init__.py").exists(),
+    "It must be a checkout of fieldjax.",
+)
+TURNS = flags.DEFINE_integer("turns", 3, "How often each cold job runs.", lower_bound=1)
+
+_HERE = Path(__file__).parents[2]
+_TABLE = _HERE / "fieldjax" / "data" / "vowel.csv"
+_COLUMNS = "--label=vowel", "--field=speaker"
+_FIT_AND_PREDICT = """
+import sys, pandas as pd, fieldjax.sklearn
+table = pd.read_csv(sys.argv[1])
+x, y, g, old = table.filter(regex=r"f\\d"), table.vowel, table.speaker, table.speaker < 8
+model = getattr(fieldjax.sklearn, sys.argv[2])().fit(x[old], y[old], g[old])
+assert model.score(x[~old], y[~old], groups=g[~old]) > 0.6
+"""
+
+
+def _cold(checkout: Path, *arguments: Any) -> tuple[float, float, int, float]:
+    """Of one Python process: seconds, CPU seconds, compilations, and their seconds in XLA."""
+
+    def cpu_seconds() -> float:
+        return os.times().children_user + os.times().children_system
+
+    unset = "JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE"  # pip compiles bytecode too
+    with tempfile.TemporaryDirectory() as cache:
+        settings = {name: value for name, value in os.environ.items() if name not in unset}
+        settings |= {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": cache, "JAX_LOG_COMPILES": "1"}
+        command, start, used = [sys.executable, *arguments], time.perf_counter(), cpu_seconds()
+        done = subprocess.run(command, cwd=checkout, env=settings, capture_output=True, text=True)
+        seconds = time.perf_counter() - start
+    if done.returncode:
+        raise RuntimeError(f"A cold job failed in {checkout}:\n{done.stderr[-2000:]}")
+    # A set, because a message is printed twice where the root logger has a handler too.
+    compiled = set(re.findall(r"Finished XLA compilation of (.*) in (\S+) sec", done.stderr))
+    return seconds, cpu_seconds() - used, len(compiled), sum(float(s) for _, s in compiled)
+
+
+def _jobs(checkout: Path, model: Path, quick: bool) -> dict[str, list[Any]]:
+    """Each job's arguments. Fitting the model to predict from also warms the disk's cache."""
+    command, options = ["-m", "fieldjax"], [*_COLUMNS, f"--model={'ncm' if quick else 'field'}"]
+    _cold(checkout, *command, "fit", _TABLE, *options, f"--out={model}")
+    estimator = "FieldNCM" if quick else "FieldClassifier"
+    return {
+        f"{estimator}: fit and predict": ["-c", _FIT_AND_PREDICT, _TABLE, estimator],
+        "fieldjax evaluate": [*command, "evaluate", _TABLE, *options],
+        "fieldjax predict": [*command, "predict", model, _TABLE],
+    }
+
+
+def _rows(job: str, medians: dict[str, np.ndarray]) -> Iterator[dict[str, Any]]:
+    for checkout, (seconds, cpu, count, compiling) in medians.items():
+        yield {
+            "Job": job,
+            "Checkout": checkout,
+            "Seconds": seconds,
+            "Over the other's": seconds / medians["other"][0] if "other" in medians else None,
+            "CPU, s": cpu,
+            "Compilations": int(count),
+            "In XLA's compiler, s": compiling,
+        }
+
+
+def races(quick: bool, seed: int) -> Iterator[Figures]:
+    checkouts = {"this": _HERE} | (
+        {"other": Path(AGAINST.value).resolve()} if AGAINST.value else {}
+    )
+    rows: list[dict[str, Any]] = []
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = {name: _jobs(path, Path(folder, name), quick) for name, path in checkouts.items()}
+        for job in jobs["this"]:
+            turns = [
+                [_cold(path, *jobs[name][job]) for name, path in checkouts.items()]
+                for _ in range(1 if quick else TURNS.value)
+            ]
+            rows += _rows(job, dict(zip(checkouts, np.median(turns, 0), strict=True)))
+    yield Figures("Cold, on the vowel table", rows)
