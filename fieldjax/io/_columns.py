@@ -1,15 +1,19 @@
 """A DataFrame's columns as numbers, with categories as indicator columns, and back."""
 
+import math
 import numbers
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from fieldjax.core._limits import MOST_FEATURES, check_count, check_memory
+from fieldjax.core._limits import MOST_FEATURES, MOST_ROWS, check_count, check_memory
+from fieldjax.core._wording import first_few
 
 MOST_CATEGORIES = 1000
+MOST_SPARSE_CELLS = 2**29  # 4 GiB of float64, once it is dense
 _ALWAYS_FEW = 10  # categories that never look like ids, however few the rows
 
 Categories = dict[int, np.ndarray]  # those of each categorical column, by its position
@@ -20,9 +24,21 @@ def row_name(values: Any, position: int) -> str:
     return f"row {values.index[position] if hasattr(values, 'iloc') else position}"
 
 
-def first_few(items: Iterable[str], most: int = 5) -> str:
-    items = list(items)
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" * (len(items) > most))
+def check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) == 2:
+        check_count("rows", shape[0], MOST_ROWS, "Split them, keeping each field whole.")
+        check_count("features", shape[1], MOST_FEATURES, "Reduce them first, as by PCA.")
+
+
+def as_dense(X: Any) -> Any:
+    """`X`, or the array that it stands for if it is sparse."""
+    check_shape(getattr(X, "shape", ()))  # before any copy is made
+    if not sparse.issparse(X):
+        return X
+    cells, advice = math.prod(X.shape), "Reduce the features first, as by TruncatedSVD."
+    check_count("cells in this sparse matrix, zeros included", cells, MOST_SPARSE_CELLS, advice)
+    check_memory("A sparse matrix as a dense one", 16 * cells, advice, on_device=False)
+    return X.toarray()
 
 
 def find_column(X: Any, column: Any, argument: str) -> int | None:
@@ -171,6 +187,11 @@ def sources(width: int, categories: Categories) -> np.ndarray:
     return np.repeat(np.arange(width), widths)
 
 
+def measured_columns(width: int, categories: Categories) -> np.ndarray:
+    """The positions of the encoded columns that are no indicators."""
+    return np.flatnonzero(~np.isin(sources(width, categories), list(categories)))
+
+
 def as_indicators(x: np.ndarray, categories: Categories) -> np.ndarray:
     """`x` with each column of category numbers spread, in its place, over columns of 0 and 1."""
     if not categories:
@@ -188,7 +209,7 @@ def as_indicators(x: np.ndarray, categories: Categories) -> np.ndarray:
 
 def with_measurements(given: Any, encoded: np.ndarray, categories: Categories) -> Any:
     """The user's columns `given`, with the numeric ones taken from `encoded`."""
-    if not categories:
+    if not categories and not isinstance(given, pd.DataFrame):
         return encoded
     table = pd.DataFrame(given).copy()
     for column, at in enumerate(sources(table.shape[1], categories)):

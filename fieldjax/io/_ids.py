@@ -1,4 +1,4 @@
-"""Labels and field ids of any type as numbers, or an error that names the row at fault."""
+"""Labels, field ids and weights as arrays of numbers, or an error that names the row at fault."""
 
 from typing import Any
 
@@ -23,6 +23,21 @@ def check_length(name: str, length: int, rows: int) -> None:
         raise ValueError(
             f"Inconsistent numbers of samples: X has {rows} rows, but {name} has {length}."
         )
+
+
+def as_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    """A finite weight of at least 0 for each row, from those or from one for all."""
+    weights = np.array(sample_weight, float)
+    if weights.ndim > 1:
+        raise ValueError(f"sample_weight must be a number for each row, not {weights.shape}.")
+    weights = weights if weights.ndim else np.full(rows, weights)
+    check_length("sample_weight", len(weights), rows)
+    if not (usable := np.isfinite(weights) & (weights >= 0)).all():
+        value, row = weights[usable.argmin()], row_name(sample_weight, int(usable.argmin()))
+        raise ValueError(f"sample_weight is {value:g} in {row}. It must be finite and at least 0.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero, so there are no rows to learn from.")
+    return weights
 
 
 def only_rows(values: Any, kept: np.ndarray, name: str) -> Any:

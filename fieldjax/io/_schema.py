@@ -8,6 +8,7 @@ import dataclasses
 
 from fieldjax.baselines._bilinear import Bilinear
 from fieldjax.baselines._style_mixture import Mixture
+from fieldjax.checks._profile import Profile
 from fieldjax.core._status import Info
 from fieldjax.features._subspace import Subspace
 from fieldjax.field._class_model import NearestMean
@@ -37,7 +38,11 @@ ESTIMATOR = fields(
     "verbose classes_ n_features_in_ feature_names_in_ model_", output="_sklearn_output_config"
 )
 FIELD_ESTIMATOR = ESTIMATOR | fields(
-    "field_column", field_position="_field_at", time_position="_time_at", categories="_categories"
+    "field_column",
+    field_position="_field_at",
+    time_position="_time_at",
+    categories="_categories",
+    profile="_profile",
 )
 _FIELD_PAPER = FIELD_ESTIMATOR | fields(
     "beta gamma max_iter rule beta_ gamma_ max_iter_ shortlist_ styles_ fields_ n_iter_ objective_",
@@ -51,6 +56,13 @@ _MQDF = fields("centres axes variances traces n_axes delta smoothing")
 SCHEMA = {
     "info": Entry(Info, fields("steps objective status")),
     "subspace": Entry(Subspace, fields("centre axes")),
+    "training_profile": Entry(
+        Profile,
+        fields(
+            "measured columns mean scale low high levels narrowest tie_chance gain row_gain misfit "
+            "least_spread"
+        ),
+    ),
     # The field paper
     "style": Entry(Style, fields("matrix shift status")),
     "transfer": Entry(Transfer, fields("labels rows style")),

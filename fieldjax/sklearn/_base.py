@@ -9,31 +9,35 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
+from fieldjax.checks._faults import Faults, filled, find_faults, repair
+from fieldjax.checks._findings import describe, tabulate
+from fieldjax.checks._profile import Profile, fit_profile
 from fieldjax.core._batches import Fields
 from fieldjax.core._devices import spans_hosts
 from fieldjax.core._limits import check_memory
 from fieldjax.core._progress import verbosely
 from fieldjax.core._status import Status
+from fieldjax.core._wording import first_few
 from fieldjax.io._columns import (
     Categories,
     as_array_if_numeric,
+    as_dense,
     as_indicators,
     as_numbers,
     describe_gaps,
     fill_in,
     find_categories,
     find_column,
-    first_few,
+    measured_columns,
+    sources,
     with_measurements,
 )
-from fieldjax.io._ids import as_fields, only_rows, same_grouping
+from fieldjax.io._ids import as_fields, as_weights, only_rows, same_grouping
 from fieldjax.io._times import as_times
 from fieldjax.sklearn._validation import (
     LARGEST,
     as_column,
-    as_dense,
     as_features,
-    as_weights,
     check_probabilities_fit,
     encode_known,
     encode_labels,
@@ -56,6 +60,8 @@ class Inputs:
     columns: Any = None  # the feature columns as the user gave them
     time: np.ndarray | None = None  # [rows] in float64, if there is a time column
     weights: np.ndarray | None = None  # [rows], all above 0
+    faults: Faults | None = None  # if the check of new fields found any
+    unrepaired: np.ndarray | None = None  # `x` as it came, if those were repaired
 
     @property
     def training_fields(self) -> Fields:
@@ -79,6 +85,7 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
     _field_at: int | None
     _time_at: int | None = None
     _categories: Categories = {}  # noqa: RUF012
+    _profile: Profile | None = None
 
     # With metadata routing on, `groups` reaches these methods without a `set_fit_request`.
     __metadata_request__fit: ClassVar = {"groups": True}
@@ -131,6 +138,8 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         )
         if fields and n_fields == 1 and self._uses_fields(training=True) and not spans_hosts():
             warn("All training rows are from one field, so how fields differ cannot be learned.")
+        measured = measured_columns(columns.shape[1], self._categories)
+        self._profile = fit_profile(x, labels, rows.training_fields, measured)
         self.classes_ = classes
         try:
             self._fit(rows, labels)
@@ -197,6 +206,8 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
         if fields and self._uses_fields(training=False):
             self._check_fields_fit(x, fields)
         result = self._finish(self._apply(rows, given, output), x, given, output)
+        if output == "rows" and rows.unrepaired is not None:
+            result = np.where(np.isnan(x), rows.unrepaired, result)
         if output != "rows" or not self._categories:
             return result
         table = with_measurements(rows.columns, result, self._categories)
@@ -273,7 +284,34 @@ class FieldEstimator(ClassifierMixin, TransformerMixin, BaseEstimator):
                 f"{'learns no styles' if training else 'does not adapt'}. Pass groups=, or set "
                 "field_column: scikit-learn's scorers and searches do not pass groups to predict."
             )
-        return Inputs(x, fields, columns, time)
+        rows = Inputs(x, fields, columns, time)
+        return rows if training or self._profile is None else self._checked(rows, self._profile)
+
+    def _checked(self, rows: Inputs, profile: Profile) -> Inputs:
+        """Warns of fields unlike the training ones, and repairs them if gaps are allowed."""
+        faults = find_faults(profile, rows.x, rows.training_fields)
+        if not faults.found.any():
+            return rows
+        repairs = self._takes_raw_tables and rows.fields is not None
+        ids = rows.fields.ids if rows.fields else None
+        warn(describe(profile, faults, rows.x, ids, self._encoded_names(), repairs))
+        if not repairs:
+            return dataclasses.replace(rows, faults=faults)
+        x = repair(profile, faults, rows.x, rows.training_fields)
+        # A classifier that is handed `columns` may not take gaps that the user did not make.
+        columns = with_measurements(rows.columns, filled(profile, x, rows.x), self._categories)
+        return dataclasses.replace(rows, x=x, columns=columns, faults=faults, unrepaired=rows.x)
+
+    def _fault_table(self, rows: Inputs) -> dict[str, Any]:
+        """What the check found, as columns with a line for each field."""
+        count = len(rows.training_fields.ids)
+        return tabulate(self._profile, rows.faults, count, self._encoded_names())
+
+    def _encoded_names(self) -> list[Any]:
+        """The name or position in X of each column of `Inputs.x`."""
+        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
+        names = np.delete(names, self._no_features)
+        return names[sources(len(names), self._categories)].tolist()
 
     def _read_piece(self, X: Any) -> Inputs:
         """Rows of one field, which may lack the field column and the time column."""

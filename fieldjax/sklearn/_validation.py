@@ -1,7 +1,6 @@
 """Users' features, labels and ids as plain arrays, or an error that says where the fault is."""
 
 import inspect
-import math
 import numbers
 import os
 import warnings
@@ -10,16 +9,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from fieldjax.core._devices import from_each_host, spans_hosts
-from fieldjax.core._limits import MOST_CLASSES, MOST_FEATURES, MOST_ROWS, check_count, check_memory
-from fieldjax.io._columns import as_numbers, row_name
+from fieldjax.core._limits import MOST_CLASSES, check_count, check_memory
+from fieldjax.io._columns import as_dense, as_numbers, check_shape, row_name
 from fieldjax.io._ids import as_array, check_length, factorize
 
 LARGEST = 1e15  # sums of squares of larger values overflow float32
-MOST_SPARSE_CELLS = 2**29  # 4 GiB of float64, once it is dense
 
 
 def warn(message: str) -> None:
@@ -30,23 +27,6 @@ def warn(message: str) -> None:
     warnings.warn(message, UserWarning, stacklevel=level)
 
 
-def _check_shape(shape: tuple[int, ...]) -> None:
-    if len(shape) == 2:
-        check_count("rows", shape[0], MOST_ROWS, "Split them, keeping each field whole.")
-        check_count("features", shape[1], MOST_FEATURES, "Reduce them first, as by PCA.")
-
-
-def as_dense(X: Any) -> Any:
-    """`X`, or the array that it stands for if it is sparse."""
-    _check_shape(getattr(X, "shape", ()))  # before any copy is made
-    if not sparse.issparse(X):
-        return X
-    cells, advice = math.prod(X.shape), "Reduce the features first, as by TruncatedSVD."
-    check_count("cells in this sparse matrix, zeros included", cells, MOST_SPARSE_CELLS, advice)
-    check_memory("A sparse matrix as a dense one", 16 * cells, advice, on_device=False)
-    return X.toarray()
-
-
 def as_features(estimator: Any, X: Any, largest: float = LARGEST, gaps: bool = False) -> np.ndarray:
     """`X` as float32 or float64 [rows, features], all finite but for NaN if there may be `gaps`."""
     X = as_dense(X)
@@ -54,7 +34,7 @@ def as_features(estimator: Any, X: Any, largest: float = LARGEST, gaps: bool = F
         remedy = "Drop or encode it, or name it as field_column if it says who made each row."
         X, _ = as_numbers(X, {}, remedy)
     x = check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False, estimator=estimator)
-    _check_shape(x.shape)
+    check_shape(x.shape)
     if -largest <= float(x.min()) <= float(x.max()) <= largest:
         return x
     if (bad := (np.abs(x) > np.float64(largest)) | (np.isnan(x) & (not gaps))).any():
@@ -76,18 +56,6 @@ def as_column(values: Any, rows: int, name: str) -> np.ndarray:
         column = column_or_1d(column, warn=True)
     check_length(name, len(column), rows)
     return column
-
-
-def as_weights(sample_weight: Any, rows: int) -> np.ndarray:
-    """A finite weight of at least 0 for each row, from those or from one for all."""
-    weights = np.array(sample_weight, float)
-    weights = as_column(weights if weights.ndim else np.full(rows, weights), rows, "sample_weight")
-    if not (usable := np.isfinite(weights) & (weights >= 0)).all():
-        value, row = weights[usable.argmin()], row_name(sample_weight, int(usable.argmin()))
-        raise ValueError(f"sample_weight is {value:g} in {row}. It must be finite and at least 0.")
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero, so there are no rows to learn from.")
-    return weights
 
 
 def encode(values: Any, rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:

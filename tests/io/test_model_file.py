@@ -1,17 +1,41 @@
+import dataclasses
 import datetime
+import inspect
 import json
 import pickle
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
+import jax
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import fieldjax
+from fieldjax import _saving
+from fieldjax.io._model_file import Record, read_tree, write_tree
 from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF, FieldStream
 
 RELEASED = sorted((Path(__file__).parent / "released").glob("*.fieldjax"))
+COMMAND = Path(__file__).parent / "released" / "command"
+
+
+def assert_same(found, expected):
+    if hasattr(expected, "__dict__"):
+        assert type(found) is type(expected)
+        assert_same(vars(found), vars(expected))
+    elif isinstance(expected, dict):
+        for key in expected:
+            assert_same(found[key], expected[key])
+    elif isinstance(expected, tuple | list):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    else:
+        np.testing.assert_array_equal(found, expected, strict=np.ndim(expected) > 0)
 
 
 @pytest.fixture
@@ -46,8 +70,90 @@ def test_round_trip(vowel, tmp_path, kind):
     loaded = fieldjax.load(tmp_path / "model")
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
     assert loaded.get_params() == model.get_params()
+    assert_same(loaded, model)
     assert loaded.predict(x, g).tolist() == model.predict(x, g).tolist()
     assert type(loaded.model_.axes) is np.ndarray  # so that it moves between devices
+
+
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)
+def test_an_old_model_has_every_argument_and_saves_again_whole(path, tmp_path):
+    model = fieldjax.load(path)
+    if hasattr(model, "fit"):
+        assert clone(model).get_params().keys() == type(model)().get_params().keys()
+    fieldjax.save(model, tmp_path / "model")
+    version, tree, _ = read_tree(tmp_path / "model")
+    assert version == 2
+    assert "extras" not in tree.fields
+    assert_same(fieldjax.load(tmp_path / "model"), model)
+
+
+def test_the_schema_has_every_field_and_argument():
+    for entry in _saving._SCHEMA.values():
+        if dataclasses.is_dataclass(entry.cls):
+            assert {f.name for f in dataclasses.fields(entry.cls)} == {*entry.attributes.values()}
+        elif entry.cls != "FieldStream":
+            arguments = inspect.signature(getattr(fieldjax.sklearn, entry.cls)).parameters
+            assert arguments.keys() <= {*entry.attributes.values()}
+    assert {*fieldjax.sklearn.__all__} <= {entry.cls for entry in _saving._SCHEMA.values()}
+
+
+def test_the_command_lines_notes_survive(tmp_path):
+    table, images = (COMMAND / f"v1-{kind}.fieldjax" for kind in ("table", "images"))
+    assert _saving.load_with_source(table)[1] == {"label": "vowel", "field": ["speaker"]}
+    model, cues = fieldjax.load(images), {"dxdy1": 256, "colour": 216}
+    assert model.cues == cues
+    assert list(model.describe())[-2:] == list(cues)
+    fieldjax.save(model, tmp_path / "model")
+    assert _saving.load_with_source(tmp_path / "model")[1] == {"cues": cues, "field": []}
+
+
+def test_categories_output_and_a_users_attributes_are_kept(saved, tmp_path):
+    model = fieldjax.load(saved).set_output(transform="pandas")
+    model.note, model._categories = "mine", {1: np.array([False, True], object)}
+    fieldjax.save(model, tmp_path / "again")
+    assert_same(fieldjax.load(tmp_path / "again"), model)
+
+    with zipfile.ZipFile(COMMAND / "v1-table.fieldjax") as old, zipfile.ZipFile(saved, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'"rule":', b'"note": "mine", "rule":'))
+    assert fieldjax.load(saved).note == "mine"
+
+
+def test_pytrees_save_and_load_without_scikit_learn(tmp_path):
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    trees = {
+        "means": fieldjax.NearestMean(jax.numpy.asarray(x), x[:, 0]),
+        "pair": (fieldjax.Style(x, x[0], np.int32(0)), fieldjax.Kernel(0.5, 1.0, x[0])),
+        "models": [fieldjax.load(path).model_ for path in RELEASED if "Stream" not in path.stem],
+    }
+    fieldjax.save(trees, tmp_path / "model")
+    program = (
+        "import sys, fieldjax; fieldjax.save(fieldjax.load(sys.argv[1]), sys.argv[1]); "
+        "assert not {'sklearn', 'pandas'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path / "model"], check=True)
+    loaded = fieldjax.load(tmp_path / "model")
+    assert jax.tree.structure(loaded) == jax.tree.structure(trees)
+    jax.tree.map(np.testing.assert_array_equal, loaded, trees)
+
+
+def test_a_users_classes_are_refused_with_a_remedy(saved):
+    class Means(NamedTuple):
+        means: np.ndarray
+
+    class Mine(FieldNCM):
+        pass
+
+    for value, remedy in (Means(np.zeros(2)), "jax.tree.leaves"), (Mine(), "pickle"):
+        with pytest.raises(TypeError, match=f"{type(value).__name__}.*{remedy}"):
+            fieldjax.save([value], saved)
+
+
+def test_names_from_a_later_schema_are_refused(saved):
+    for record in Record("oracle", {}), Record("kernel", {"a": 1, "twist": 2}):
+        write_tree(saved, record, {})
+        with pytest.raises(ValueError, match=f"{record.name}.*from a newer fieldjax"):
+            fieldjax.load(saved)
 
 
 def test_cut_and_foreign_files_are_refused(saved):

@@ -1,0 +1,1 @@
+"""Checks of new fields against the training fields, in NumPy, and the repair of their faults."""
