@@ -26,7 +26,7 @@ class Faults:
     offset: np.ndarray
     stuck: np.ndarray  # [fields, columns]: at one value
     far: np.ndarray  # [fields, columns]: far outside the training range or scale
-    wild: np.ndarray  # [3, cells]: the field, row and column of each wild cell in other columns
+    wild: np.ndarray  # [3, cells]: the field, row and column of each wild cell
 
     @property
     def rescaled(self) -> np.ndarray:
@@ -34,9 +34,8 @@ class Faults:
 
     @property
     def dropped(self) -> np.ndarray:
-        """The faulty columns of the fields that have more sound ones, and so can do without."""
-        faulty = self.stuck | self.far
-        return faulty & (2 * faulty.sum(1, keepdims=True) < faulty.shape[1])
+        """The stuck columns of the fields that have more others, and so can do without."""
+        return self.stuck & (2 * self.stuck.sum(1, keepdims=True) < self.stuck.shape[1])
 
     @property
     def found(self) -> np.ndarray:
@@ -60,7 +59,7 @@ def find_faults(profile: Profile, x: np.ndarray, fields: Fields) -> Faults:
             wild = codes | _beyond_bounds(profile, cells)
             moments = Moments.of(np.where(wild, np.nan, cells))
         factor[members], offset[members] = a, b
-        stuck[members], far[members] = _faulty_columns(profile, cells, moments, wild)
+        stuck[members], far[members] = _faulty_columns(profile, cells, moments, wild & ~codes)
     faults = Faults(factor, offset, stuck, far, np.zeros((3, 0), int))
     return dataclasses.replace(faults, wild=_wild_cells(profile, faults, x, fields))
 
@@ -132,7 +131,15 @@ def _change_of_units(
     gains = (units.gain > usual) & (units.typical_gain > usual / 2)
     fits = (units.misfit < profile.misfit) & ((units.spread > profile.least_spread) | (rows == 1))
     plain = gains & fits & (moments.count.sum(1) >= FEW_ROWS)
-    return np.where(plain, units.factor, 1), np.where(plain, units.offset, 0)
+    factor, offset = np.where(plain, units.factor, 1), np.where(plain, units.offset, 0)
+    # Most changes of unit are by a power of ten. Where one leaves a usual field, it is exact.
+    power = 10.0 ** np.round(np.log10(factor))
+    if (power != 1).any():
+        mean, variance = moments.mean / power[:, None], moments.variance / power[:, None] ** 2
+        rest = fit_units(Moments(moments.count, mean, variance), profile.mean, profile.scale)
+        exact = (power != 1) & (rest.gain <= usual)
+        factor[exact], offset[exact] = power[exact], 0
+    return factor, offset
 
 
 def _tied(profile: Profile, moments: Moments) -> np.ndarray:
@@ -143,10 +150,10 @@ def _tied(profile: Profile, moments: Moments) -> np.ndarray:
 
 
 def _faulty_columns(
-    profile: Profile, cells: np.ndarray, moments: Moments, wild: np.ndarray
+    profile: Profile, cells: np.ndarray, moments: Moments, outside: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which columns are stuck, and which far off. `moments` leave out the wild cells."""
-    deviation, lost = np.sqrt(moments.variance), wild.sum(1) if wild.any() else 0
+    """Which columns are stuck, and which far off. `moments` leave out the cells `outside`."""
+    deviation, lost = np.sqrt(moments.variance), outside.sum(1) if outside.any() else 0
     narrowest = profile.narrowest[profile.level(moments.spread(profile.scale))]
     narrow = ((deviation == 0) | (deviation < narrowest)) & _tied(profile, moments)
     limit = _FAR_RANGES * (profile.high - profile.low) * profile.tails

@@ -30,26 +30,31 @@ def describe(
         parts += [] if ids is None else [_counted("field", ids[fields].tolist())]
         return f" in {' of '.join(parts)}" if parts else ""
 
+    def among(faulty: np.ndarray) -> str:
+        return where(np.flatnonzero(faulty.any(1)), np.flatnonzero(faulty.any(0)))
+
     found = []
     if len(fields := np.flatnonzero(faults.rescaled)):
         a, b = faults.factor[fields[0]], faults.offset[fields[0]]
+        shift = f" {'-' if b < 0 else '+'} {abs(b):.2g}" if b else ""
         found.append(
             f"A change of units or origin shows in all columns{where(fields)}: "
-            f"{'the first holds' if len(fields) > 1 else 'it holds'} about {a:.2g} * x "
-            f"{'-' if b < 0 else '+'} {abs(b):.2g} in place of x." + " It was undone." * repaired
+            f"{'the first holds' if len(fields) > 1 else 'it holds'} about {a:.2g} * x{shift} "
+            "in place of x." + " It was undone." * repaired
         )
-    for faulty, fault, cause in (
-        (faults.stuck, "stuck at one value", "a dead sensor or a filled gap"),
-        (faults.far, "far outside the training range or scale", "other units or swapped columns"),
-    ):
-        if faulty.any():
-            place = where(np.flatnonzero(faulty.any(1)), np.flatnonzero(faulty.any(0)))
-            found.append(f"Values are {fault}{place}, as from {cause}.")
-            if repaired:
-                kept = (faulty & ~faults.dropped).any()
-                found[-1] += " They count as missing" + (
-                    ", but not where that would take half of the columns." if kept else "."
-                )
+    if faults.stuck.any():
+        kept = ", unless half of a field's columns are stuck" * bool(
+            (faults.stuck > faults.dropped).any()
+        )
+        found.append(
+            f"Values are stuck at one value{among(faults.stuck)}, as from a dead sensor or a "
+            "filled gap." + f" They count as missing{kept}." * repaired
+        )
+    if faults.far.any():
+        found.append(
+            f"Values are far outside the training range or scale{among(faults.far)}, as from "
+            "other units or swapped columns." + " They were used as they are." * repaired
+        )
     if len(wild):
         place = where(np.unique(faults.wild[0]), np.unique(faults.wild[2]))
         found.append(
@@ -60,7 +65,7 @@ def describe(
         )
     count = f"{faults.found.sum():,} of {len(faults.factor):,} fields are"
     opening = f"{'These rows are' if ids is None else count} unlike the training fields."
-    advice = "The rows were used as they are: mend them, or use FieldClassifier with groups."
+    advice = "The rows were used as they are: mend them first."
     return " ".join([opening, *found, *[advice] * (not repaired)])
 
 

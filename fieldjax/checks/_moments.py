@@ -48,12 +48,14 @@ class Moments:
 
     @classmethod
     def of(cls, cells: np.ndarray) -> "Moments":
-        present = ~np.isnan(cells)
-        origin = np.take_along_axis(cells, present.argmax(1, keepdims=True), 1)
-        moved = cells - origin
-        moved[~present] = 0
-        count = present.sum(1)
-        mean = np.einsum("frc->fc", moved) / count
+        gaps, origin = np.isnan(cells), cells[:, :1]
+        if gaps[:, 0].any():
+            origin = np.take_along_axis(cells, gaps.argmin(1, keepdims=True), 1)
+        moved, ones = cells - origin, np.ones(cells.shape[1])  # a product sums fastest
+        count = np.full(moved[:, 0].shape, len(ones), float)
+        if gaps.any():
+            moved[gaps], count = 0, count - ones @ gaps
+        mean = ones @ moved / count
         variance = np.einsum("frc,frc->fc", moved, moved) / count - mean**2
         return cls(count, origin[:, 0] + mean, np.maximum(variance, 0))
 

@@ -96,7 +96,7 @@ def test_one_column_in_other_units_is_no_change_of_all(profile, vowel, spoil):
     faults, repaired = check(profile, x, vowel.test.g)
     assert not faults.rescaled.any()
     assert faults.far.sum(0).tolist() == [0, 0, 7] + [0] * 7
-    np.testing.assert_array_equal(repaired, np.where(np.arange(10) == 2, np.nan, x))
+    np.testing.assert_array_equal(repaired, x)
 
 
 @pytest.mark.parametrize("size", [1, 5, 66, 9240])
@@ -108,10 +108,22 @@ def test_a_wild_cell_is_found_in_a_field_of_any_size(profile, vowel, size):
     np.testing.assert_array_equal(repaired, np.where(x == 1e6, np.nan, x))
 
 
-def test_a_field_with_few_sound_columns_keeps_them_all(profile, vowel):
-    x = vowel.test.x + 50 * np.arange(10) * (-1) ** np.arange(10)
-    faults, repaired = check(profile, x, vowel.test.g)
-    assert faults.far[:, 1:].all()
+def test_a_power_of_ten_is_undone_exactly_even_for_one_class(profile, vowel):
+    x, groups = vowel.test.x, 100 * vowel.test.g + vowel.test.y
+    np.testing.assert_allclose(check(profile, x / 1000, groups)[1], x)
+
+
+def test_a_code_is_a_gap_however_often_it_stands(profile, vowel):
+    x = vowel.test.x.copy()
+    x[:, 0], x[np.arange(462) % 6 > 0, 1] = 9999, -99
+    gaps = np.isin(x, [9999, -99])
+    np.testing.assert_array_equal(check(profile, x, vowel.test.g)[1], np.where(gaps, np.nan, x))
+
+
+def test_a_field_of_copies_keeps_its_columns(profile, vowel):
+    x = np.tile(vowel.test.x[0], (20, 1))
+    faults, repaired = check(profile, x, 0)
+    assert faults.stuck.all()
     np.testing.assert_array_equal(repaired, x)
 
 
@@ -140,7 +152,7 @@ def test_the_papers_estimators_warn_and_stay_literal(vowel):
     stuck, wild = x * (np.arange(10) > 0), x.copy()
     wild[::66, 3] = -999
     for faulty, message in (
-        (x / 1000, r"7 of 7 fields.*change of units.*fields 8, 9.*about 0\.00096 \* x"),
+        (x / 1000, r"7 of 7 fields.*change of units.*fields 8, 9.*about 0\.001 \* x in place"),
         (2 * x, r"change of units.*about 1\.9 \* x"),
         (stuck, "stuck at one value in column 0 of fields 8, 9, 10, 11, 12 and 2 more"),
         (wild, "Wild cells.*column 3 of fields 8.*7 in all, such as -999.*used as they are"),

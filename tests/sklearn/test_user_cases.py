@@ -49,9 +49,10 @@ def test_tiny_fields_stay_near_single_rows(model, vowel):
 
 def test_probabilities_agree_with_labels(model, vowel):
     x, g = np.vstack([vowel.test.x, np.full(10, 1e6)]), np.append(vowel.test.g, 14)
-    p = model.predict_proba(x, g)
+    with pytest.warns(UserWarning, match="Wild cells.*field 14: 10 in all"):
+        p, labels = model.predict_proba(x, g), model.predict(x, g)
     np.testing.assert_allclose(p.sum(1), 1)
-    np.testing.assert_array_equal(model.classes_[p.argmax(1)], model.predict(x, g))
+    np.testing.assert_array_equal(model.classes_[p.argmax(1)], labels)
 
 
 def test_one_training_field_or_none(model, vowel):
