@@ -7,6 +7,8 @@ from fieldjax.core import _limits
 from fieldjax.sklearn import FieldClassifier
 from tests import oracle
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*unlike the training fields")
+
 
 @pytest.fixture(scope="module")
 def model(vowel):
