@@ -35,11 +35,11 @@ def describe(
 
     found = []
     if len(fields := np.flatnonzero(faults.rescaled)):
-        a, b = faults.factor[fields[0]], faults.offset[fields[0]]
-        shift = f" {'-' if b < 0 else '+'} {abs(b):.2g}" if b else ""
+        a, b = (float(f"{each[fields[0]]:.2g}") for each in (faults.factor, faults.offset))
+        shift = f" {'-' if b < 0 else '+'} {abs(b):g}" if b else ""
         found.append(
             f"A change of units or origin shows in all columns{where(fields)}: "
-            f"{'the first holds' if len(fields) > 1 else 'it holds'} about {a:.2g} * x{shift} "
+            f"{'the first holds' if len(fields) > 1 else 'it holds'} about {a:g} * x{shift} "
             "in place of x." + " It was undone." * repaired
         )
     if faults.stuck.any():

@@ -10,6 +10,7 @@ _YEAR_LAST = r"^(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d),?(.*)$"
 _STOPWATCH = r"^(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)?$"
 _CLOCK = r"(?i)^(?=\d\d?(?::[\d:.]+)? ?[ap]\.?m\.?$)"
 _TWO_NUMBERS = r"\d\D+\d"  # which a date has, and a word such as "today" or "May" has not
+_TWELVE_HOURS = "%Y-%m-%d %I:%M:%S %p"
 _FIRST_YEAR = 69  # of those with two digits, as in POSIX
 
 
@@ -105,4 +106,7 @@ def _dates(text: pd.Series) -> np.ndarray:
 
 
 def _parsed(text: pd.Series) -> np.ndarray:
-    return _seconds(pd.to_datetime(text, format="mixed", utc=True, errors="coerce"))
+    """The general parser is slow with AM and PM, so those go by their format."""
+    usual = _seconds(pd.to_datetime(text, format=_TWELVE_HOURS, utc=True, errors="coerce"))
+    rest = pd.to_datetime(text.where(np.isnan(usual)), format="mixed", utc=True, errors="coerce")
+    return np.fmax(usual, _seconds(rest))

@@ -88,6 +88,13 @@ def test_an_unseen_category_and_an_unmeasured_column_are_gaps(model, table):
     np.testing.assert_array_equal(model.rows_.x[:, :4], [[NAN] * 4, [NAN, 1, 0, 0]])
 
 
+def test_a_column_that_training_never_measured_holds_numbers():
+    with pytest.warns(UserWarning, match="6 in 'empty'"):
+        model = Spy().fit(pd.DataFrame({"a": range(6), "empty": None}), Y, GROUPS)
+    model.predict(pd.DataFrame({"a": [1], "empty": [2.5]}), 0)
+    assert model.rows_.x.tolist() == [[1, 2.5]]
+
+
 def test_transform_gives_back_the_users_columns(model, table):
     expected = table.assign(age=table.age + 100, dose=[101.5, 102, NAN, 104, 105, 106])
     pd.testing.assert_frame_equal(model.transform(table, GROUPS), expected)
