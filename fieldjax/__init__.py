@@ -4,6 +4,12 @@ This is the functional core. The estimators are in `fieldjax.sklearn`.
 """
 
 from fieldjax._saving import load, save
+from fieldjax.adapt._config import FieldConfig
+from fieldjax.adapt._inference import adapt_field
+from fieldjax.adapt._model import FieldModel, classify_field
+from fieldjax.adapt._stream import open_stream, stream_step
+from fieldjax.adapt._style_fit import fit_style_prior
+from fieldjax.adapt._training import fit_field_model
 from fieldjax.core._devices import use_devices
 from fieldjax.core._status import Info, Status
 from fieldjax.features._histograms import colour_histogram, derivative_histogram, image_features
@@ -18,13 +24,12 @@ from fieldjax.io._pot import read_pot
 from fieldjax.kernel._kernel import Kernel, kernel_sum
 from fieldjax.kernel._learning import learn_kernels
 from fieldjax.kernel._rules import csc_scores
-from fieldjax.style._adapt import adapt_field
-from fieldjax.style._prior import fit_style_prior
-from fieldjax.style._stream import open_stream, stream_step
 
 __version__ = "0.1.0"
 __all__ = [
     "ClassModel",
+    "FieldConfig",
+    "FieldModel",
     "Info",
     "Kernel",
     "Mqdf",
@@ -33,11 +38,13 @@ __all__ = [
     "Style",
     "adapt_field",
     "bdr",
+    "classify_field",
     "colour_histogram",
     "csc_scores",
     "derivative_histogram",
     "fit_fbm",
     "fit_fda",
+    "fit_field_model",
     "fit_pca",
     "fit_style_prior",
     "image_features",

@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from fieldjax.io import _classifier_schema, _schema, _version_1
+from fieldjax.io import _classifier_schema, _classifier_version_1, _schema, _version_1
 from fieldjax.io._model_file import Record, damaged, map_records, read_tree, write_tree
 
 _SCHEMA = _schema.SCHEMA | _classifier_schema.SCHEMA
-_MIGRATIONS = _version_1.MIGRATIONS | _classifier_schema.MIGRATIONS
+_MIGRATIONS = _version_1.MIGRATIONS | _classifier_version_1.MIGRATIONS
 _NAMES = {entry.cls: name for name, entry in _SCHEMA.items()}
 _ESTIMATORS = "fieldjax.sklearn"  # slow to import, so only a file with an estimator does
 _EXTRAS = "extras"  # the field for attributes that a user has put on an estimator
@@ -82,8 +82,9 @@ def _as_tree(value: Any) -> Any:
     kind = type(value).__name__
     if hasattr(value, "fit") and hasattr(value, "get_params"):
         raise TypeError(
-            f"Only fieldjax's own estimators can be saved, and a {kind} is not one. "
-            "Keep the whole model with pickle or joblib instead."
+            f"Only fieldjax's own estimators can be saved, and a {kind} is not one. As a base, "
+            f"a model file holds only {', '.join(_classifier_schema.PLAIN_BASES)}. Use one of "
+            "those, or keep the whole model with pickle or joblib instead."
         )
     if value is not None and not jax.tree_util.all_leaves([value]):
         raise TypeError(
@@ -97,6 +98,8 @@ def _as_record(name: str, value: Any) -> Record:
     attributes = _SCHEMA[name].attributes
     fields = {field: getattr(value, a) for field, a in attributes.items() if hasattr(value, a)}
     if _is_ours(value):
+        if "base" in fields:
+            fields["base"] = _classifier_schema.base_record(fields["base"])
         if hasattr(value, "fit"):
             importlib.import_module("sklearn.utils.validation").check_is_fitted(value)
         others = vars(value).keys() - attributes.values()
@@ -112,7 +115,16 @@ def _with_extras_apart(record: Record) -> Record:
     return Record(record.name, fields | {_EXTRAS: extras}) if extras else record
 
 
+def _with_settings(base: Any, settings: dict[str, Any]) -> Any:
+    """Those of them that this release of scikit-learn still has."""
+    return base.set_params(**{k: v for k, v in settings.items() if k in base.get_params()})
+
+
 def _as_object(record: Record) -> Any:
+    if record.name == "base":
+        kind, settings = record.fields["kind"], record.fields["settings"]
+        module = importlib.import_module(_classifier_schema.PLAIN_BASES[kind])
+        return _with_settings(getattr(module, kind)(), settings)
     if (entry := _SCHEMA.get(record.name)) is None:
         raise _NewerError(f"a {record.name!r}")
     if unknown := record.fields.keys() - {*entry.attributes, _EXTRAS}:

@@ -106,6 +106,22 @@ def _stream(a: Inputs, model: Any) -> Array:
     return fieldjax.stream_step(model, fieldjax.open_stream(model), a.x[0, :256])[1]
 
 
+def _classify(a: Inputs, model: Any) -> Array:
+    return jax.vmap(lambda x: fieldjax.classify_field(model, x)[0].argmax(1))(a.x[:4])
+
+
+def _gradient(a: Inputs, model: Any) -> Array:
+    def confidence(x: Array) -> Array:
+        return fieldjax.classify_field(model, x)[0].max(1).mean()
+
+    return jax.grad(confidence)(a.x[0])
+
+
+def _ordered_model(a: Inputs) -> FieldClassifier:
+    """It has every part that a model can have."""
+    return FieldClassifier(ordered=True).fit(*a.rows, np.asarray(a.groups))
+
+
 # Each is named after the functions that it calls. It returns labels, or numbers to compare.
 CALLS: dict[str, Callable[..., Array]] = {
     "solve_snt": lambda a: jax.vmap(fieldjax.solve_snt)(a.x, a.means[a.y]).matrix,
@@ -117,6 +133,8 @@ CALLS: dict[str, Callable[..., Array]] = {
     "tbr, a long field": _long_tbr,
     "tbr, MahalanobisMqdf, shortlists": lambda a: _tbr(a.mqdf(MahalanobisMqdf), a, True),
     "fit_style_prior, adapt_field": _adapt,
+    "classify_field": _classify,
+    "classify_field, its gradient": _gradient,
     "open_stream, stream_step": _stream,
     "kernel_sum, b = 1.3": lambda a: fieldjax.kernel_sum(a.rows[0], a.x[0], Kernel(1, 1.3, 0.01)),
     "kernel_sum, b = 2": lambda a: fieldjax.kernel_sum(a.rows[0], a.x[0], Kernel(1, 2, 0.01)),
@@ -133,6 +151,8 @@ CALLS: dict[str, Callable[..., Array]] = {
 }
 # These calls also take the `model_` of an estimator.
 FITTED: dict[str, Callable[[Inputs], Any]] = {
-    "open_stream, stream_step": lambda a: FieldClassifier().fit(*a.rows, np.asarray(a.groups)),
+    "classify_field": _ordered_model,
+    "classify_field, its gradient": _ordered_model,
+    "open_stream, stream_step": _ordered_model,
     "weighted_logits": lambda a: KernelCSC(max_prototypes=1024).fit(*a.rows),
 }

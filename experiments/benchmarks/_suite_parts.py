@@ -103,22 +103,34 @@ def peers(fold: Fold) -> Figures:
 
 
 def _switched_off(model: FieldClassifier) -> dict[str, Any]:
-    """The fitted model with one part disabled at a time. Its trust is not fitted again."""
+    """The fitted model with one part disabled at a time. The blend is not fitted again."""
     core, replace = model.model_, dataclasses.replace
-    experts, trust, priors = core.experts, core.trust, core.experts.priors
-    by_view = trust.held.reshape(2, -1)
-    raw_only = by_view.sum(1, keepdims=True) * (np.arange(by_view.shape[1]) == 0)
-    deaf = tuple(replace(a, temperature=a.temperature * np.float32(1e9)) for a in experts.anchors)
-    shift = np.zeros_like(priors.factors)
+    blend, adapter = core.blend, core.adapter
+
+    def jammed(gate: int, bias: float) -> Any:
+        biases = np.where(np.arange(len(blend.biases)) == gate, np.float32(bias), blend.biases)
+        return replace(core, blend=replace(blend, biases=biases))
+
+    def without_terms(*words: str) -> Any:
+        kept = [not any(word in term for word in words) for term in blend.terms]
+        return replace(core, blend=replace(blend, weights=blend.weights * kept))
+
+    def kernel_alone(pool: Any) -> Any:
+        return replace(
+            pool, classifiers=pool.classifiers[:1], weights=pool.weights[:1] * len(pool.weights)
+        )
+
+    shift = np.zeros_like(adapter.priors.factors)
     shift[..., 0] = 1
+    shifts = replace(adapter, priors=replace(adapter.priors, factors=shift))
     return {
-        "the mix always free": replace(core, trust=trust.without(bias=-50)),
-        "the mix always held": replace(core, trust=trust.without(bias=50)),
-        "the raw view only": replace(core, trust=replace(trust, held=raw_only.ravel())),
-        "no anchor": replace(core, experts=replace(experts, anchors=deaf)),
-        "shifts only": replace(
-            core, experts=replace(experts, priors=replace(priors, factors=shift))
-        ),
+        "no fixed mix": jammed(0, -1e3),
+        "the mix always fixed": jammed(0, 1e3),
+        "no hypothesis of one class": jammed(1, -1e3),
+        "the raw view only": without_terms("scaled", "aligned"),
+        "no neighbours": without_terms("neighbours"),
+        "one kind of evidence": replace(core, evidence=tuple(map(kernel_alone, core.evidence))),
+        "shifts only": replace(core, adapter=shifts),
     }
 
 

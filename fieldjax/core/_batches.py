@@ -11,10 +11,13 @@ import jax
 import numpy as np
 
 from fieldjax.core._devices import own_devices, split_among
-from fieldjax.core._numerics import CHUNK
 from fieldjax.core._progress import progress
+from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
 
-_TRIMMED_FROM = 2**16  # rows in a bucket, from which less padding is worth another shape
+_LONG_JOB = 2**16  # rows of one size, from which less padding and larger batches are worth a shape
+_BATCH_ROWS = 256  # in the batches of any shorter job, whatever the number of fields
+# In a series of calls, fields take the size of the longest or, where that is dear, a smaller one.
+_DEAR, _SMALL = 2**17, 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +55,22 @@ def size_buckets(sizes: np.ndarray) -> Iterator[np.ndarray]:
         fields = fields[count:]
 
 
-def _power_of_two(n: Any) -> Any:
-    return 2 ** np.ceil(np.log2(n)).astype(int)
+def _shapes(sizes: np.ndarray, width: int, least: int) -> Iterator[tuple[np.ndarray, int, int]]:
+    """Field numbers, with the rows that they are padded to and how many go in a batch."""
+    octaves = 2 ** np.ceil(np.log2(np.maximum(sizes, 8))).astype(int)
+    largest, top = chunk_rows(8 * power_of_two(width)), power_of_two(least)
+    small = top // _SMALL if top * width > _DEAR else 0
+    octaves = np.where(octaves <= small, small, np.maximum(octaves, top))
+    for size in np.unique(octaves).tolist():
+        members = np.flatnonzero(octaves == size)
+        usual, most = (max(min(rows, largest) // size, 1) for rows in (_BATCH_ROWS, largest))
+        is_long = len(members) * size > _LONG_JOB
+        padded = padded_size(sizes[members].max(), len(members)) if is_long else size
+        yield members, padded, min(most, power_of_two(len(members))) if is_long else usual
 
 
 def map_fields(
-    function: Callable[..., tuple[Any, Any]], fields: Fields, rows: Any, width: int
+    function: Callable[..., tuple[Any, Any]], fields: Fields, rows: Any, width: int, least: int = 1
 ) -> tuple[Any, Any]:
     """Runs a jitted function of a batch of padded fields on all fields.
 
@@ -67,21 +80,16 @@ def map_fields(
       fields: the grouping.
       rows: a pytree of arrays [rows, ...].
       width: about how many numbers the function holds for each row.
+      least: the rows of the longest field in a series of calls, which then share a few shapes.
 
     Returns:
       The results for each row, in the caller's order, and those for each field, in NumPy.
     """
-    padded_sizes = _power_of_two(np.maximum(fields.sizes, 8))
     devices, batches = own_devices(), []
     split = functools.cache(lambda count: split_among(devices[:count], function))
-    for size in np.unique(padded_sizes):
-        members = np.flatnonzero(padded_sizes == size)
-        most = max(CHUNK // 8 // _power_of_two(size * width), 1)
-        if len(members) * size > _TRIMMED_FROM:
-            step = max(size // 16, 2)
-            size = -(-fields.sizes[members].max() // step) * step
+    for members, size, batch in _shapes(fields.sizes, width, least):
         count = min(max(len(devices), 1), len(members))
-        batch = count * min(_power_of_two(-(-len(members) // count)), most)
+        batch = count * -(-batch // count)
         job = split(count), batch, size
         batches += [(members[i : i + batch], *job) for i in range(0, len(members), batch)]
 
@@ -93,9 +101,9 @@ def map_fields(
         return (index[real], jax.tree.map(lambda a: a[real], of_rows)), (members, of_fields)
 
     by_row = by_field = None
-    for of_rows, of_fields in _two_at_a_time(run, batches):
-        by_row = _place(by_row, len(fields.of_row), *of_rows)
-        by_field = _place(by_field, len(fields.ids), *of_fields)
+    for of_rows, of_fields in in_threads(lambda job: run(*job), batches):
+        by_row = place(by_row, len(fields.of_row), *of_rows)
+        by_field = place(by_field, len(fields.ids), *of_fields)
     return by_row, by_field
 
 
@@ -111,10 +119,10 @@ def map_rows(
     """
     n = len(jax.tree.leaves(rows)[0])
     function, count = split_among(own_devices(), function), max(len(own_devices()), 1)
-    each = _power_of_two(max(n / count, 64))
+    each = power_of_two(max(-(-n // count), 64))
     if each in (128, 512):  # small calls are cheap, and not worth a shape for each doubling
         each *= 2
-    size = count * min(each, max(CHUNK // _power_of_two(width), 256))
+    size = count * min(each, chunk_rows(power_of_two(width), least=256))
 
     def run(start: int) -> tuple[np.ndarray, Any]:
         index = np.arange(start, min(start + size, n))
@@ -122,12 +130,12 @@ def map_rows(
         return index, then(jax.device_get(function(chunk)))
 
     whole = None
-    for part in _two_at_a_time(run, [(start,) for start in range(0, n, size)]):
-        whole = _place(whole, n, *part)
+    for part in in_threads(run, range(0, n, size)):
+        whole = place(whole, n, *part)
     return whole
 
 
-def _place(whole: Any, length: int, index: np.ndarray, part: Any) -> Any:
+def place(whole: Any, length: int, index: np.ndarray, part: Any) -> Any:
     """Writes the first rows of the pytree `part` into `whole`, which is made on first use."""
     if whole is None:
         whole = jax.tree.map(lambda a: np.empty((length, *a.shape[1:]), a.dtype), part)
@@ -136,16 +144,16 @@ def _place(whole: Any, length: int, index: np.ndarray, part: Any) -> Any:
     return whole
 
 
-def _two_at_a_time(run: Callable[..., Any], jobs: list[Any]) -> Iterator[Any]:
-    """Yields each run(*job). XLA gives a small batch one core, so a second thread helps."""
+def in_threads(run: Callable[[Any], Any], jobs: Any) -> Iterator[Any]:
+    """Yields each run(job). XLA gives a small batch one core, so a second thread helps."""
     if len(jobs) == 1:
-        yield run(*jobs[0])
+        yield run(jobs[0])
         return
     x64, device = jax.enable_x64.value, jax.default_device.value
 
     def run_as_caller(job: Any) -> Any:
         with jax.enable_x64(x64), jax.default_device(device):  # these settings are per thread
-            return run(*job)
+            return run(job)
 
     with ThreadPoolExecutor(2) as pool:
         running: deque[Future[Any]] = deque()

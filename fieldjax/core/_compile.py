@@ -7,14 +7,16 @@ from typing import Any
 import jax
 
 # On a CPU these halve the time to compile. The price is that some elementwise loops are not
-# vectorised: see `of_distances`.
+# vectorised: see `of_squares`.
 _OPTIONS = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 if jax.__version_info__ < (0, 11):  # later versions lack the option
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
-def lean_jit(function: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
+def lean_jit(function: Callable[..., Any] | None = None, **settings: Any) -> Callable[..., Any]:
     """`jax.jit`, with those options wherever they apply: on a CPU, outside any other `jit`."""
+    if function is None:
+        return functools.partial(lean_jit, **settings)
     plain = jax.jit(function, **settings)
     lean = jax.jit(function, compiler_options=_OPTIONS, **settings)
 

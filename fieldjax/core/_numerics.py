@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 P = ParamSpec("P")
 R = TypeVar("R")
 
-CHUNK = 2**20  # numbers in one temporary array: enough for fast products, few enough for cache
 GROUP = 16  # scores that `top_k` passes over together
 
 
@@ -85,15 +84,6 @@ def scan_chunks(
 def sum_chunks(function: Callable[..., R], rows: Any, weights: Array, size: int) -> R:
     """`scan_chunks` for a function that only has sums."""
     return scan_chunks(lambda *chunk: ((), function(*chunk)), rows, weights, size)[1]
-
-
-def of_distances(function: Callable[[Array], Array], a: Array, b: Array) -> Array:
-    """An elementwise function of the distances between all rows of a and b."""
-    a = jnp.hstack([a, (a**2).sum(1, keepdims=True), jnp.ones_like(a[:, :1])])
-    b = jnp.hstack([-2 * b, jnp.ones_like(b[:, :1]), (b**2).sum(1, keepdims=True)])
-    # `lean_jit` vectorises what follows only if it starts from a flat array.
-    squares = lax.optimization_barrier((a @ b.T).ravel())
-    return function(jnp.sqrt(jnp.maximum(squares, 0))).reshape(len(a), len(b))
 
 
 def argmax(scores: Array) -> Array:

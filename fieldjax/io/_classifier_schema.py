@@ -1,16 +1,31 @@
-"""The records of `FieldClassifier`, its model and its streams, and their version 1 forms."""
+"""The records of `FieldClassifier`, its model and its streams."""
 
+from typing import Any
+
+from fieldjax.adapt._blend import Blend
+from fieldjax.adapt._embedding import Embedding
+from fieldjax.adapt._evidence import Evidence, KernelRidge, Linear, Quadratic
+from fieldjax.adapt._forest import Forest
+from fieldjax.adapt._gaps import Imputer
+from fieldjax.adapt._hypotheses import Adapter
+from fieldjax.adapt._inference import Adaptation
+from fieldjax.adapt._markov import Chain
+from fieldjax.adapt._model import FieldModel
+from fieldjax.adapt._stream import Feed, StreamState
+from fieldjax.adapt._style import StylePrior
+from fieldjax.adapt._tails import Tails
+from fieldjax.adapt._trust import Trust
+from fieldjax.adapt._views import Earlier, Reference
+from fieldjax.io._model_file import Record
 from fieldjax.io._schema import FIELD_ESTIMATOR, Entry, fields
-from fieldjax.io._version_1 import renaming
-from fieldjax.style._adapt import Adaptation
-from fieldjax.style._anchor import Anchor, KernelRidge
-from fieldjax.style._classify import StyleModel
-from fieldjax.style._embedding import Embedding
-from fieldjax.style._experts import Experts
-from fieldjax.style._prior import StylePrior
-from fieldjax.style._stream import StreamState
-from fieldjax.style._trust import Trust
-from fieldjax.style._views import Earlier, Reference
+
+# The base classifiers that can be kept as arrays, and their modules.
+PLAIN_BASES = {
+    "ExtraTreesClassifier": "sklearn.ensemble",
+    "RandomForestClassifier": "sklearn.ensemble",
+    "DecisionTreeClassifier": "sklearn.tree",
+    "LogisticRegression": "sklearn.linear_model",
+}
 
 SCHEMA = {
     "field_classifier": Entry(
@@ -18,41 +33,52 @@ SCHEMA = {
         FIELD_ESTIMATOR
         | fields(
             "class_mix class_weight base ordered time_column random_state adapts_ validation_",
-            class_means="_class_means",
+            fitted_base="_fitted_base",
         ),
     ),
-    "field_stream": Entry(
-        "FieldStream", fields("rows_seen", estimator="_estimator", forget="_forget", state="_state")
+    "field_model": Entry(
+        FieldModel,
+        fields(
+            "embedding reference evidence calibration adapter blend adapts log_class_weights "
+            "class_means trust validation"
+        ),
     ),
-    "style_model": Entry(StyleModel, fields("embedding experts trust adapts log_class_weights")),
-    "embedding": Entry(Embedding, fields("columns mean scale axes")),
-    "experts": Entry(Experts, fields("reference anchors priors tempers mix slack")),
-    "reference": Entry(Reference, fields("covariance colour log_det size copy_distance")),
-    "anchor": Entry(Anchor, fields("metric model temperature")),
-    "kernel_ridge": Entry(KernelRidge, fields("centres coefficients")),
-    "trust": Entry(Trust, fields("single free held gate bias patience")),
+    # Columns and views
+    "embedding": Entry(Embedding, fields("width columns mean scale axes tails imputer")),
+    "tails": Entry(Tails, fields("centre width mean scale")),
+    "imputer": Entry(Imputer, fields("loadings noise")),
+    "reference": Entry(Reference, fields("covariance colour log_det copy_distance views")),
+    # Evidence
+    "evidence": Entry(Evidence, fields("classifiers weights bias")),
+    "kernel_ridge": Entry(KernelRidge, fields("metric centres coefficients")),
+    "quadratic": Entry(Quadratic, fields("metric model")),
+    "linear": Entry(Linear, fields("coefficients intercepts")),
+    "forest": Entry(Forest, fields("roots columns thresholds children leaves shares")),
+    # Inference
+    "adapter": Entry(
+        Adapter, fields("priors style_weights mix slack usual_size copy_distance chain")
+    ),
     "style_prior": Entry(
         StylePrior, fields("basis log_det means spread factors blend mix concentration")
     ),
+    "chain": Entry(Chain, fields("affinity temperature autocorrelation")),
     "adaptation": Entry(Adaptation, fields("log_posterior log_likelihood log_mix offsets")),
-    "stream_state": Entry(StreamState, fields("rows weights known members earlier")),
+    "blend": Entry(Blend, fields("single weights gates biases log_half_size terms statistics")),
+    "trust": Entry(Trust, fields("adapted single scales unusualness")),
+    # Streams
+    "field_stream": Entry(
+        "FieldStream",
+        fields("rows_seen", estimator="_estimator", forget="_forget", lag="_lag", feed="_state"),
+    ),
+    "feed": Entry(Feed, fields("state times waiting")),
+    "stream_state": Entry(StreamState, fields("rows weights known members earlier links evidence")),
     "earlier_rows": Entry(Earlier, fields("counts sums products")),
 }
 
-# For each class of version 1, a function from its fields, already migrated, to a record.
-MIGRATIONS = {
-    "FieldClassifier": renaming("field_classifier", _class_means="class_means"),
-    "FieldStream": renaming(
-        "field_stream", _estimator="estimator", _forget="forget", _state="state"
-    ),
-    "StyleModel": renaming("style_model"),
-    "Embedding": renaming("embedding"),
-    "Experts": renaming("experts"),
-    "Reference": renaming("reference"),
-    "Anchor": renaming("anchor"),
-    "KernelRidge": renaming("kernel_ridge"),
-    "Trust": renaming("trust"),
-    "StylePrior": renaming("style_prior"),
-    "StreamState": renaming("stream_state"),
-    "Earlier": renaming("earlier_rows"),
-}
+
+def base_record(base: Any) -> Any:
+    """The argument `base` as its kind and settings, if it is one of `PLAIN_BASES`."""
+    kind = type(base).__name__
+    if kind in PLAIN_BASES and type(base).__module__.startswith(PLAIN_BASES[kind]):
+        return Record("base", {"kind": kind, "settings": base.get_params(deep=False)})
+    return base

@@ -1,76 +1,36 @@
-"""The estimator to recommend."""
+"""The estimator to recommend: a cover over `fit_field_model` and `classify_field`."""
 
-import dataclasses
 import functools
+import numbers
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
-import jax
 import numpy as np
 import pandas as pd
-from jax import Array
-from sklearn.utils import gen_batches
+from scipy.special import softmax
+from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from fieldjax.core._batches import Fields, map_fields, map_rows
-from fieldjax.core._compile import lean_jit
-from fieldjax.core._numerics import CHUNK, argmax
+from fieldjax.adapt._config import FieldConfig
+from fieldjax.adapt._embedding import MOST_FEATURES
+from fieldjax.adapt._markov import comes_in_runs
+from fieldjax.adapt._outputs import cleaned_rows, diagnostics, suggestions
+from fieldjax.adapt._prediction import NewRows, classify_fields, classify_single_rows
+from fieldjax.adapt._training import fit_field_model
+from fieldjax.adapt._trust import Trust
+from fieldjax.core._progress import verbosely
 from fieldjax.core._status import Status
 from fieldjax.sklearn._base import FieldEstimator, Inputs, Output, report_statuses
-from fieldjax.sklearn._rehearsal import rehearse
+from fieldjax.sklearn._evidence import base_evidence, fit_base, forest_evidence
 from fieldjax.sklearn._stream import FieldStream
-from fieldjax.sklearn._training import Trainer, calibrated, group_means
-from fieldjax.sklearn._validation import encode_known, warn
-from fieldjax.style._candidates import MANY_CLASSES
-from fieldjax.style._classify import (
-    StyleModel,
-    classify_field,
-    classify_rows,
-    remove_style,
-    style_size,
-)
-from fieldjax.style._embedding import MOST_FEATURES, Embedding
-
-
-def _as_output(log_probabilities: Array, output: str) -> Array:
-    return argmax(log_probabilities) if output == "labels" else jax.nn.softmax(log_probabilities)
-
-
-def _in_parts(embed: Callable[[np.ndarray], Any], x: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """`embed(x[order])`, without its float64 copies of the whole table."""
-    parts = gen_batches(len(x), max(CHUNK // 8 // x.shape[1], 256))
-    return np.concatenate([embed(x[order[part]]) for part in parts])
-
-
-@functools.partial(lean_jit, static_argnames="output")
-def _rows(model: StyleModel, output: str, x: Array) -> Array:
-    return _as_output(classify_rows(model, x) + model.log_class_weights, output)
-
-
-@functools.partial(lean_jit, static_argnames="output")
-def _fields(model: StyleModel, means: Array, output: str, rows: tuple, weights: Array) -> tuple:
-    def one_field(weights: Array, x: Array, known: Array | None, *columns: Array) -> tuple:
-        verdict, prior = classify_field(model, x, weights, known), model.experts.raw_prior
-        about = {"status": verdict.info.status}
-        if output == "rows":
-            return remove_style(prior, x, weights, verdict, columns[0], means) - columns[0], about
-        if output == "diagnostics":
-            return (), about | {
-                "steps": verdict.info.steps,
-                "style_size": style_size(prior, x, weights, verdict),
-                "changed": verdict.changed,
-                "training_mix": verdict.training_mix,
-            }
-        return _as_output(verdict.weighted(model), output), about
-
-    return jax.vmap(one_field)(weights, *rows)
+from fieldjax.sklearn._validation import check_probabilities_fit, encode_known, warn
 
 
 class FieldClassifier(FieldEstimator):
     """Adapts to each new field as far as held-out training fields show that it pays.
 
-    It needs no tuning and no preparation of the columns.
+    It needs no tuning and no preparation of the columns, which may have gaps and categories.
 
     Args:
       class_mix: "auto" lets each field's evidence decide between the training mix of classes and
@@ -78,150 +38,189 @@ class FieldClassifier(FieldEstimator):
         dict by class or in the order of `classes_`, declare another.
       class_weight: None, "balanced", or a dict by class. It scales the probabilities.
       field_column: the name or position of a column of X that holds the field ids.
+      base: a scikit-learn classifier or pipeline to adapt, in place of the built-in evidence.
+      ordered: whether each field's rows come in time order. Fields may be interleaved.
+      time_column: a column of X that gives the order instead, and the gaps. It is no feature.
+      random_state: the seed of the folds, the validation episodes and the trees.
+      verbose: whether to show the progress of long steps.
 
     Attributes:
+      model_: the fitted `fieldjax.FieldModel`, for `classify_field`.
       adapts_: False where adapting did not help on held-out fields, so that rows go one by one.
       validation_: the errors on those fields, by kind of field, adapted and as single rows.
     """
 
     _largest_value = 1e150  # the columns are standardised in float64
+    _takes_raw_tables = True
+    _fitted_base: Any = None
 
     def __init__(
         self,
         class_mix: Any = "auto",
         class_weight: Any = None,
         field_column: str | int | None = None,
+        *,
+        base: Any = None,
+        ordered: bool = False,
+        time_column: str | int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
     ) -> None:
-        self.class_mix, self.class_weight = class_mix, class_weight
-        self.field_column = field_column
+        self.class_mix, self.class_weight, self.base = class_mix, class_weight, base
+        self.field_column, self.ordered, self.time_column = field_column, ordered, time_column
+        self.random_state, self.verbose = random_state, verbose
 
-    def _numbers_to_adapt(self, features: int) -> int:
-        # Each expert has an opinion on every row and class.
-        by_class = 10 + 8 * len(self.model_.experts.anchors)
-        return 10 * min(features, MOST_FEATURES) + by_class * len(self.classes_)
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Learns from labelled rows. `groups` is as in `predict`. A row of weight 0 is absent."""
+        return self._learn(X, y, groups, sample_weight)
 
-    def _fit(self, rows: Inputs, y: np.ndarray) -> None:
-        x, fields = rows.x, rows.training_fields
-        mix, classes = self._proportions(), len(self.classes_)
-        declared = mix is not None or self.class_mix == "as_trained"
-        log_weights = self._log_class_weights(y) + (
-            0 if mix is None else np.where(mix > 0, 0, -1e4)
+    def predict_set(
+        self, X: Any, groups: Any = None, known: Any = None, coverage: float = 0.9
+    ) -> np.ndarray:
+        """Which classes each row may have, as bool [rows, classes]. No set is empty.
+
+        On held-out training fields, such sets held the true class in `coverage` of the rows.
+        """
+        if not (isinstance(coverage, numbers.Real) and 0 < float(coverage) < 1):
+            raise ValueError(f"coverage must lie between 0 and 1, not {coverage!r}.")
+        trust, (_, new) = self._trust("predict_set"), self._new(X, groups, known)
+        check_probabilities_fit(len(new.x), len(self.classes_))
+        return self._classify(new, functools.partial(trust.sets, coverage, self._adapts_to(new)))
+
+    def novelty(self, X: Any, groups: Any = None, known: Any = None) -> np.ndarray:
+        """How unlike every class each row is, once its field's style is removed.
+
+        It is the share of held-out training rows that looked more usual, from 0 to 1.
+        """
+        trust, (_, new) = self._trust("novelty"), self._new(X, groups, known)
+        return self._by_field(
+            new, lambda found: trust.novelty(found.log_probabilities, found.misfit)
         )
-        embedding = Embedding.fit(x)
-        self._class_means = group_means(embedding.scores(x), y, classes)
 
-        several = len(fields.ids) > 1
-        if not several:  # random parts stand in for fields, to calibrate single rows
-            parts = np.random.default_rng(0).permutation(len(y)) % 4
-            fields = Fields(np.unique(parts), parts)
-        views = 3 if several and mix is None and classes < MANY_CLASSES else 1
-        trainer = Trainer(embedding(x), y, fields, views)
-        lessons = rehearse(trainer, declared, several)
-        experts = trainer.fit(np.ones(len(y), bool), final=True)
-        experts, trust = calibrated(experts, lessons.temperatures, lessons.tempers), lessons.trust
-        if mix is not None:  # only now, because the rehearsed fields have the training mix
-            experts = dataclasses.replace(experts, mix=np.maximum(mix, 1e-9).astype(np.float32))
-        # A declared mix is knowledge that the training fields need not confirm.
-        self.adapts_ = mix is not None or lessons.helps
-        self.validation_ = lessons.errors
-        model = StyleModel(
-            embedding, experts, trust, np.array(self.adapts_), log_weights.astype(np.float32)
-        )
-        self.model_ = jax.device_get(model)
-        if several and not self.adapts_:
-            warn("Adapting did not help on held-out training fields: rows will go one by one.")
-
-    def _proportions(self) -> np.ndarray | None:
-        """The declared mix in the order of `classes_`, if it is given as numbers."""
-        mix, classes = self.class_mix, self.classes_.tolist()
-        if isinstance(mix, str) and mix in ("auto", "as_trained"):
-            return None
-        if isinstance(mix, Mapping | pd.Series):
-            if strangers := set(mix.keys()) - set(classes):
-                raise ValueError(f"class_mix names {strangers.pop()!r}, which is not a class.")
-            mix = [mix.get(label, 0) for label in classes]
-        shares = np.asarray(mix)
-        numeric = shares.dtype.kind in "iuf" and shares.shape == (len(classes),)
-        if not (numeric and (shares >= 0).all() and 0 < shares.sum() < np.inf):
-            raise ValueError(
-                f'class_mix must be "auto", "as_trained", or a proportion of at least 0 for each '
-                f"of the {len(classes)} classes, not {self.class_mix!r}."
-            )
-        return shares / shares.sum()
-
-    def _log_class_weights(self, y: np.ndarray) -> np.ndarray:
-        weight = self.class_weight
-        if isinstance(weight, Mapping):
-            number = {label: k for k, label in enumerate(self.classes_.tolist())}
-            if strangers := set(weight) - set(number):
-                raise ValueError(f"class_weight names {strangers.pop()!r}, which is not a class.")
-            weight = {number[label]: value for label, value in weight.items()}
-        weights = compute_class_weight(weight, classes=np.arange(len(self.classes_)), y=y)
-        if not (np.isfinite(weights) & (weights >= 0)).all():
-            raise ValueError(f"class_weight must hold numbers of at least 0, not {weight!r}.")
-        return np.log(np.maximum(weights, 1e-300))
-
-    def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
-        x, fields = rows.x, rows.fields
-        if output == "rows":
-            cleaned, embedding = x.copy(), self.model_.embedding
-            if fields:
-                moves = self._by_field(x, fields, known, output)[0]
-                cleaned[:, embedding.columns] += moves * embedding.scale
-            return cleaned
-        if fields and (self.adapts_ or (known >= 0).any()):
-            return self._by_field(x, fields, known, output)[0]
-        classify = functools.partial(_rows, jax.device_put(self.model_), output)
-        return map_rows(classify, self.model_.embedding(x), max(self._class_means.shape))
-
-    def _by_field(self, x: np.ndarray, fields: Fields, known: np.ndarray, output: str) -> tuple:
-        # Rounding can tip a near tie, so rows go in an order that depends on their values alone.
-        # The embedding's product rounds by position too, so this comes first.
-        order = np.argsort(np.ascontiguousarray(x).view(np.uint32).sum(1), kind="stable")
-        known, fields = known[order], Fields(fields.ids, fields.of_row[order])
-        embedding = self.model_.embedding
-        rows = (
-            _in_parts(embedding, x, order),
-            known if (known >= 0).any() else None,
-            *([_in_parts(embedding.scores, x, order)] if output == "rows" else []),
-        )
-        run = functools.partial(_fields, *jax.device_put((self.model_, self._class_means)), output)
-        result, about = map_fields(
-            run, fields, rows, 4 * max(self.model_.experts.priors.means.shape)
-        )
-        # Soft labels that still drift a little at the last step are no cause for a warning.
-        report_statuses(about["status"] * (about["status"] != Status.STEP_LIMIT), fields.ids)
-        back = np.empty_like(order)
-        back[order] = np.arange(len(order))
-        return jax.tree.map(lambda a: a[back], result), about
+    def suggest(self, X: Any, groups: Any = None, known: Any = None, n: int = 5) -> np.ndarray:
+        """The positions in X of the `n` rows of each field most worth labelling, for `known`."""
+        if not (isinstance(n, numbers.Integral) and n > 0):
+            raise ValueError(f"n must be a whole number above 0, not {n!r}.")
+        _, new = self._new(X, groups, known, "suggest")
+        log_top = self._by_field(new, lambda found: found.log_probabilities.max(1))
+        return suggestions(self.model_, new, log_top, int(n))
 
     def diagnose(self, X: Any, groups: Any = None, known: Any = None) -> pd.DataFrame:
         """One line for each field of X.
 
         Returns:
           A table of `rows`; the solver's `steps` and `status`; `style_size`, which is near 1 for a
-          style like the training fields'; how many labels adaptation `changed`; and
-          `training_mix`, the probability that the field has the training, or declared, mix.
+          style like the training fields'; how many labels adaptation `changed`; `training_mix`,
+          the probability that the field has the training, or declared, mix; and what the check of
+          its columns found.
         """
-        check_is_fitted(self)
-        rows = self._read(X, groups, training=False)
-        x, fields = rows.x, rows.fields
-        if fields is None:
-            raise ValueError("diagnose describes fields: pass groups=, or set field_column.")
-        self._check_fields_fit(x, fields)
-        _, about = self._by_field(
-            x, fields, encode_known(known, len(x), self.classes_), "diagnostics"
+        rows, new = self._new(X, groups, known, "diagnose")
+        fields = rows.training_fields
+        by_row = pd.DataFrame(self._by_field(new, functools.partial(diagnostics, self.model_)))
+        how = {"steps": "max", "status": "max", "style_size": "mean", "changed": "sum"}
+        about = by_row.groupby(fields.of_row).agg(how | {"training_mix": "mean"})
+        about.insert(0, "rows", fields.sizes)
+        about = about.assign(
+            status=[Status(s).name for s in about.status], **self._fault_table(rows)
         )
-        about |= {"rows": fields.sizes, "status": [Status(s).name for s in about["status"]]}
-        columns = ["rows", "steps", "status", "style_size", "changed", "training_mix"]
-        return pd.DataFrame(about, pd.Index(fields.ids, name="field", tupleize_cols=False), columns)
+        return about.set_axis(pd.Index(fields.ids, name="field", tupleize_cols=False))
 
-    def stream(self, forget: float = 0.0) -> FieldStream:
+    def stream(self, forget: float = 0.0, lag: int = 0) -> FieldStream:
         """Opens one new field, to be fed piece by piece.
 
         Args:
           forget: the share of their weight that old rows lose with each new one, for a style that
             drifts. 0.01 remembers about the last hundred.
+          lag: how many later rows each answer waits for.
         """
         check_is_fitted(self)
-        return FieldStream(self, forget)
+        return FieldStream(self, forget, lag)
+
+    def _numbers_to_adapt(self, features: int) -> int:
+        by_class = 10 + 8 * self.model_.reference.views  # each term covers every row and class
+        return 10 * min(features, MOST_FEATURES) + by_class * len(self.classes_)
+
+    def _fit(self, rows: Inputs, y: np.ndarray) -> None:
+        field, seed, evidence = rows.training_fields.of_row, self.random_state, None
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        learners = (*FieldConfig.learners, forest_evidence)
+        weights = self._class_weights(y, rows.weights)
+        config = FieldConfig(
+            self._by_class("class_mix", absent=0), weights, bool(self.ordered), learners
+        )
+        if not self.ordered and rows.time is None and comes_in_runs(y, field):
+            warn("Training labels come in runs. If rows are in time order, pass ordered=True.")
+        self._fitted_base = None
+        if self.base is not None:
+            self._fitted_base, evidence = fit_base(self.base, rows, y, self.classes_, seed)
+        more = {"weights": rows.weights, "time": rows.time, "evidence": evidence}
+        self.model_ = fit_field_model(rows.x, y, field, config, int(seed), **more)
+        self.adapts_, self.validation_ = bool(self.model_.adapts), self.model_.validation
+        if field.any() and not self.adapts_:
+            warn("Adapting did not help on held-out training fields: rows will go one by one.")
+
+    def _by_class(self, name: str, absent: float) -> Any:
+        """An argument, with a mapping by class as a list in the order of `classes_`."""
+        given, classes = getattr(self, name), self.classes_.tolist()
+        if not isinstance(given, Mapping | pd.Series):
+            return given
+        if strangers := set(given.keys()) - set(classes):
+            raise ValueError(f"{name} names {strangers.pop()!r}, which is not a class.")
+        return [given.get(label, absent) for label in classes]
+
+    def _class_weights(self, y: np.ndarray, weights: np.ndarray | None) -> Any:
+        if isinstance(self.class_weight, str):
+            plain = compute_class_weight(self.class_weight, classes=np.unique(y), y=y)
+            return plain * np.bincount(y) / np.bincount(y, weights)
+        return self._by_class("class_weight", absent=1)
+
+    def _trust(self, method: str) -> Trust:
+        check_is_fitted(self)
+        if self.model_.trust is None:
+            raise ValueError(
+                f"{method} needs figures from held-out training fields, which this model lacks: it "
+                "is from a version 1 file, or had no rows to hold out. Refit it."
+            )
+        return self.model_.trust
+
+    def _new(
+        self, X: Any, groups: Any, known: Any, needs_fields: str = ""
+    ) -> tuple[Inputs, NewRows]:
+        check_is_fitted(self)
+        rows = self._read(X, groups, training=False)
+        if rows.fields:
+            self._check_fields_fit(rows.x, rows.fields)
+        elif needs_fields:
+            raise ValueError(f"{needs_fields} describes fields: pass groups=, or set field_column.")
+        return rows, self._as_new(rows, encode_known(known, len(rows.x), self.classes_))
+
+    def _as_new(self, rows: Inputs, known: np.ndarray) -> NewRows:
+        base = self._fitted_base
+        evidence = None if base is None else base_evidence(base, rows.columns, self.classes_)
+        return NewRows(rows.x, rows.fields, known, rows.time, evidence)
+
+    def _adapts_to(self, new: NewRows) -> bool:
+        return new.fields is not None and (self.adapts_ or bool((new.known >= 0).any()))
+
+    @verbosely
+    def _by_field(self, new: NewRows, finish: Callable[..., Any]) -> Any:
+        result, statuses = classify_fields(self.model_, new, finish)
+        report_statuses(statuses, new.fields.ids if new.fields else np.arange(len(new.x)))
+        return result
+
+    def _classify(self, new: NewRows, finish: Callable[[np.ndarray], Any]) -> Any:
+        """What `finish` makes of the log probabilities, before class weights."""
+        if self._adapts_to(new):
+            return self._by_field(new, lambda found: finish(found.log_probabilities))
+        return classify_single_rows(self.model_, new, finish)
+
+    def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
+        new, model = self._as_new(rows, known), self.model_
+        if output == "labels":
+            return self._classify(new, lambda log_p: (log_p + model.log_class_weights).argmax(1))
+        if output == "probabilities":
+            return self._classify(new, lambda log_p: softmax(log_p + model.log_class_weights, 1))
+        if rows.fields is None:
+            return rows.x.copy()
+        return self._by_field(new, functools.partial(cleaned_rows, model, rows.x))

@@ -11,7 +11,15 @@ import pytest
 import fieldjax
 from experiments.benchmarks._core_calls import CALLS, FITTED, inputs
 
-HOST_SIDE = {"image_features", "load", "read_pot", "save", "stroke_features", "use_devices"}
+HOST_SIDE = {
+    "fit_field_model",
+    "image_features",
+    "load",
+    "read_pot",
+    "save",
+    "stroke_features",
+    "use_devices",
+}
 
 
 def faults(function, *arguments):

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fieldjax.core._numerics import CHUNK, full_precision, inverse_root, map_chunks
-from fieldjax.style._anchor import matern
+from fieldjax.adapt._evidence import matern
+from fieldjax.core._numerics import full_precision, inverse_root, map_chunks
+from fieldjax.core._sizes import chunk_rows
 
 _MOST_KNOWN, _NOISE = 256, 0.05
 
@@ -30,6 +31,6 @@ def corrected(log_probabilities: Array, z: Array, known: Array, weights: Array) 
     gram = scale * matern(z[some], z[some]) * scale.T
     root = scale * inverse_root(gram + _NOISE * jnp.eye(len(some), dtype=z.dtype))
     coefficients = root @ (root.T @ mistakes)
-    change = map_chunks(lambda part: matern(part, z[some]) @ coefficients, z, CHUNK // len(some))
+    change = map_chunks(lambda part: matern(part, z[some]) @ coefficients, z, chunk_rows(len(some)))
     # The regression overshoots zero, so it may take no more than 95% from a class.
     return jax.nn.log_softmax(jnp.log(jnp.maximum(p + change, p / 20) + 1e-30))

@@ -3,17 +3,17 @@
 Arrays by row are [rows, candidates]. Both kinds have the same methods.
 """
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fieldjax.core._pytree import pytree, static
 from fieldjax.field._shortlist import spread
 
-MANY_CLASSES = 256  # from here on rows get shortlists, the anchor is MQDF, and there is one view
+MANY_CLASSES = 256  # from here on rows get shortlists, the evidence is MQDF, and there is one view
 _SHORTLIST = 48
 
 
+@pytree
 class AllClasses:
     def lookup(self, by_class: Array) -> Array:
         return by_class
@@ -41,9 +41,10 @@ class AllClasses:
         return jnp.maximum(squares + jnp.einsum("cd,cd->c", precision, centres**2), 0)
 
 
-class Shortlist(NamedTuple):
+@pytree
+class Shortlist:
     lists: Array  # [rows, candidates] class numbers
-    n_classes: int
+    n_classes: int = static()
 
     @classmethod
     def of(cls, scores: Array) -> "Shortlist":

@@ -1,0 +1,115 @@
+"""The answer for a field: a mixture over hypotheses, each a log-linear pool of terms."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fieldjax.adapt._hypotheses import VIEWS, Explanation
+from fieldjax.core._numerics import full_precision
+from fieldjax.core._pytree import Leaf, pytree, static
+
+SINGLE_ROW_TERMS = "evidence", "marginal", "training mix"  # every blend's terms start with these
+
+# Where fitting starts. With few fields, it stays near. What is not named here stays at 0.
+_SINGLE = 0.8, 0.25, 0.0
+_WEIGHTS = {
+    "fixed mix": {
+        "raw posterior": 0.2, "scaled posterior": 0.15, "aligned posterior": 0.1,
+        "raw evidence": 0.1, "scaled evidence": 0.25, "aligned evidence": 0.05,
+        "fixed neighbours": 0.1, "fixed messages": 0.5, "fixed stretch": 0.3,
+    },
+    "one class": {"evidence": 0.1, "mean evidence": 1.5, "mean probability": 0.5},
+    "no shared style": {"evidence": 0.8, "marginal": 0.25, "free messages": 0.3},
+    "free mix": {
+        "evidence": 0.6, "marginal": 0.15, "scaled evidence": 0.15, "mean probability": 0.1,
+        "free likelihood": 0.2, "free mix": 0.2, "free neighbours": 0.2,
+        "free messages": 0.5, "free stretch": 0.3,
+    },
+}  # fmt: skip
+_GATES = {
+    "fixed mix": {
+        "size": 0.5, "free likeness": 4, "evidence likeness": 1,
+        "raw gain": 0.3, "scaled gain": 0.3, "aligned gain": 0.5,
+        "narrowness": -3, "excess width": 20, "excess misfit": -10,
+    },
+    "one class": {"purity": 2, "diversity": -2, "narrowness": 1, "excess width": -20},
+    "no shared style": {"excess misfit": 10},
+}  # fmt: skip
+_BIASES = 0.0, -1.5, -4.0
+_IN_ORDER = "messages", "stretch"
+_JAMMED = 50.0
+
+
+@pytree
+class Blend:
+    """The first hypothesis is the fixed mix. The last takes what the gates of the others leave."""
+
+    single: Leaf  # the weights of `SINGLE_ROW_TERMS`, for a row without a field
+    weights: Leaf  # [hypotheses, terms]
+    gates: Leaf  # [hypotheses - 1, statistics]
+    biases: Leaf  # [hypotheses - 1]
+    log_half_size: Leaf  # of how many other rows earn a hypothesis half its say over single rows
+    terms: tuple[str, ...] = static()
+    statistics: tuple[str, ...] = static()
+
+    @property
+    def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return self.terms, self.statistics
+
+
+def starting_blend(views: int, ordered: bool, declared: bool) -> Blend:
+    """A `declared` mix jams the first gate open, and leaves single rows as the only alternative."""
+
+    def table(rows: dict[str, Any], first: tuple[str, ...]) -> tuple[np.ndarray, tuple[str, ...]]:
+        names = dict.fromkeys([*first, *(name for row in rows.values() for name in row)])
+        kept = [n for n in names if not n.startswith(VIEWS[views:])]
+        kept = [n for n in kept if ordered or not n.endswith(_IN_ORDER)]
+        return np.array([[row.get(n, 0) for n in kept] for row in rows.values()], "f4"), tuple(kept)
+
+    (weights, terms), (gates, statistics) = (
+        table(_WEIGHTS, SINGLE_ROW_TERMS),
+        table(_GATES, ("size",)),
+    )
+    if views == 1:  # the raw view takes the say of the others
+        weights[0, [name.startswith("raw") for name in terms]] *= len(VIEWS)
+    biases, half = np.array(_BIASES, "f4"), np.float32(2)
+    if declared:
+        weights, gates, biases, half = (
+            weights[[0, -1]],
+            0 * gates[:1],
+            biases[:1] + _JAMMED,
+            half + _JAMMED,
+        )
+    return Blend(np.array(_SINGLE, "f4"), weights, gates, biases, half, terms, statistics)
+
+
+@full_precision
+def single_row_logits(blend: Blend, terms: Array) -> Array:
+    return jnp.tensordot(blend.single, terms[: len(SINGLE_ROW_TERMS)], 1)
+
+
+@full_precision
+def shares(blend: Blend, explanation: Explanation) -> Array:
+    """The probability of each hypothesis: each gate takes its share of what the earlier left."""
+    gates = jax.nn.sigmoid(explanation.statistics @ blend.gates.T + blend.biases)
+    fixed, *others = jnp.unstack(gates, axis=-1)
+    taken, left = [], jnp.ones_like(fixed)
+    for gate in fixed * explanation.fullness, *others:
+        taken.append(left * gate)
+        left *= 1 - gate
+    return jnp.stack([*taken, left])
+
+
+@full_precision
+def blended(blend: Blend, explanation: Explanation) -> Array:
+    """Log probabilities [rows, classes]. Statistics and sizes are one field's, or each row's."""
+    others = jnp.maximum(explanation.size - 1, 0)[..., None]
+    say = others / (others + jnp.exp(blend.log_half_size))
+    pools = jnp.tensordot(blend.weights, explanation.terms, 1)
+    hedged = say * pools + (1 - say) * single_row_logits(blend, explanation.terms)
+    pools = jnp.where(jnp.arange(len(pools))[:, None, None] == 0, pools, hedged)
+    mixture = shares(blend, explanation).reshape(len(pools), -1, 1) * jax.nn.softmax(pools)
+    return jnp.log(jnp.maximum(mixture.sum(0), 1e-30))

@@ -1,0 +1,92 @@
+"""What one row suggests by itself: classifiers of single rows, and their pool.
+
+A classifier is a pytree that maps rows to scores [rows, classes]. It is called with the rows in
+its own view, and with their `context`, which trees use.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fieldjax.adapt._neighbours import of_squares
+from fieldjax.core._numerics import full_precision, map_chunks
+from fieldjax.core._pytree import Leaf, pytree
+from fieldjax.core._sizes import chunk_rows
+from fieldjax.field._mqdf import Mqdf
+
+LEAST_EVIDENCE = -8.0  # of a log probability that the user brings: log 0 would defy all adaptation
+
+
+@jax.custom_jvp
+def _matern(squares: Array) -> Array:
+    distance = jnp.sqrt(squares)
+    return (1 + distance) * jnp.exp(-distance)
+
+
+# The square root has no derivative at 0, but the kernel has.
+_matern.defjvps(lambda change, _, squares: -change * jnp.exp(-jnp.sqrt(squares)) / 2)
+
+
+def matern(z: Array, centres: Array) -> Array:
+    """Matérn 3/2. Its heavy tail still tells classes apart on rows that a style has moved."""
+    return of_squares(_matern, z, centres)
+
+
+@pytree
+class KernelRidge:
+    """Ridge regression of the centred class indicators, with one shared kernel."""
+
+    metric: Leaf  # [features, features]
+    centres: Leaf  # [centres, features]
+    coefficients: Leaf  # [centres, classes]
+
+    def __call__(self, x: Array, context: Array) -> Array:
+        size = chunk_rows(len(self.centres), least=64)
+        return map_chunks(
+            lambda z: matern(z, self.centres) @ self.coefficients, x @ self.metric, size
+        )
+
+
+@pytree
+class Quadratic:
+    """MQDF, for classes too many for a kernel."""
+
+    metric: Leaf
+    model: Mqdf
+
+    def __call__(self, x: Array, context: Array) -> Array:
+        return self.model.log_density(x @ self.metric)
+
+
+@pytree
+class Linear:
+    """Logistic regression."""
+
+    coefficients: Leaf  # [features, classes]
+    intercepts: Leaf
+
+    def __call__(self, x: Array, context: Array) -> Array:
+        return x @ self.coefficients + self.intercepts
+
+
+@pytree
+class Evidence:
+    """A log-linear pool of the classifiers of one view."""
+
+    classifiers: tuple[Any, ...]
+    weights: Leaf  # [classifiers]
+    bias: Leaf  # [classes]
+
+    def pool(self, scores: list[Any]) -> Any:
+        """Logits from each classifier's scores, in NumPy or in JAX."""
+        return sum(w * s for w, s in zip(self.weights, scores, strict=True)) + self.bias
+
+    def __call__(self, x: Array, context: Array) -> Array:
+        return self.pool([score(classifier, (x, context)) for classifier in self.classifiers])
+
+
+@full_precision
+def score(classifier: Any, rows: tuple[Array, Array]) -> Array:
+    return classifier(*rows)
