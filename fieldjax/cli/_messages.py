@@ -15,6 +15,8 @@ _AS_FLAGS = {
     r"time_column=?": "--time",
     r"field_column=?|groups=": "--field",
     r"class_mix": "--class_mix",
+    r"predict_set": "--coverage",
+    r"^novelty(?= needs)": "--novelty",
     r"^known(?= has )": "--known",
 }
 _QUOTED = r"(?<!\w)'[^']*'"  # the user's own text, which stays as it is

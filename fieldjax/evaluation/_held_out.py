@@ -63,6 +63,7 @@ def evaluate(
       thorough: also tries z-scoring each field, and keeps what the report's pictures show of
         `transform` and of a kernel model. It takes about twice as long.
     """
+    _check_coverage(coverage)
     rows = read_rows(model, X, y, groups)
     if _adapts(model):
         if rows.fields is None:
@@ -109,6 +110,7 @@ def score(
     `field_column` always reads its fields, and has none.
     """
     check_is_fitted(model)
+    _check_coverage(coverage)
     rows = read_rows(model, X, y, groups, model.classes_)
     if strangers := np.setdiff1d(rows.labels.of_row, rows.labels.numbers(model.classes_)).tolist():
         warn(
@@ -123,6 +125,11 @@ def score(
     if hasattr(model, "describe"):
         study = dataclasses.replace(study, kernels=_kernels(model, rows))
     return conclude(study, rows.labels.values)
+
+
+def _check_coverage(coverage: float) -> None:
+    if not 0 < coverage < 1:
+        raise ValueError(f"coverage must lie between 0 and 1, not {coverage!r}.")
 
 
 def _adapts(model: Any) -> bool:
@@ -157,7 +164,7 @@ def _for_fold(model: Any, absent: set[Any]) -> Any:
     """A fresh model, whose arguments name none of the classes that its fold lacks."""
     model = clone(model)
     for name in "class_mix", "class_weight":
-        if isinstance(by_class := getattr(model, name, None), Mapping):
+        if isinstance(by_class := getattr(model, name, None), Mapping | pd.Series):
             model.set_params(**{name: {k: v for k, v in by_class.items() if k not in absent}})
     return model
 
@@ -207,15 +214,25 @@ def _answer(
     groups = rows.fields[test]
     answers = _Answers(test, {ADAPTED: model.predict(new, groups)})
     answers.fell_back = not getattr(model, "adapts_", True)
-    with warnings.catch_warnings(action="ignore"):  # predict has said it all
-        if hasattr(model, "predict_set"):
-            sets = model.predict_set(new, groups, coverage=coverage)
-            true = rows.labels.numbers(model.classes_) == rows.labels.of_row[test, None]
-            answers.sets = pd.DataFrame({"covered": (sets & true).any(1), "size": sets.sum(1)})
-        if thorough:
+    if hasattr(model, "predict_set"):
+        answers.sets = _sets(model, new, groups, rows.labels[test], coverage)
+    if thorough:
+        with warnings.catch_warnings(action="ignore"):  # predict has said it all
             cleaned = pd.DataFrame(model.transform(new, groups))
-            answers.cleaned = cleaned.set_axis(rows.features.columns, axis=1)
+        answers.cleaned = cleaned.set_axis(rows.features.columns, axis=1)
     return answers
+
+
+def _sets(model: Any, x: Any, groups: Any, y: np.ndarray, coverage: float) -> pd.DataFrame | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            sets = model.predict_set(x, groups, coverage=coverage)
+    except ValueError as error:  # the rows have passed predict, so it is the model that lacks sets
+        warn(f"Prediction sets are left out: {error}")
+        return None
+    true = pd.Index(model.classes_, object).get_indexer(y.astype(object))
+    covered = sets[np.arange(len(y)), true] & (true >= 0)
+    return pd.DataFrame({"covered": covered, "size": sets.sum(1)})
 
 
 def _one_by_one(model: Any, table: pd.DataFrame) -> np.ndarray:
@@ -234,7 +251,7 @@ def _study(model: Any, rows: Rows, parts: list[_Answers], folds: int, coverage: 
     back = np.argsort(np.concatenate([part.rows for part in parts]))
 
     def joined(tables: list[pd.DataFrame | None]) -> pd.DataFrame | None:
-        return None if tables[0] is None else pd.concat(tables).iloc[back]
+        return None if any(t is None for t in tables) else pd.concat(tables).iloc[back]
 
     predictions = {
         method: np.concatenate([rows.labels.numbers(part.labels[method]) for part in parts])[back]
