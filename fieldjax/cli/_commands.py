@@ -30,7 +30,7 @@ def fit(path: str) -> None:
         raise ValueError("Say where to save the model with --out=FILE.")
     _check_output(FLAGS.out, path)
     data = read_training(path)
-    model, source = _estimator(data), data.source
+    (model, y), source = _estimator(data), data.source
     _tell_columns(data)
     if hasattr(model, "field_column"):
         if data.groups is None:
@@ -38,9 +38,10 @@ def fit(path: str) -> None:
                 "There is no --field, so the model learns no styles. Name the sources' column."
             )
             warnings.warn(message, stacklevel=1)
-        model.fit(data.x, data.y, groups=data.groups)
+        model.fit(data.x, y, groups=data.groups)
+        _restore_types(model, y, data.y)
     else:
-        model.fit(data.x, data.y)
+        model.fit(data.x, y)
         source = source | {"field": []}  # it treats rows one by one
     save_with_source(model, FLAGS.out, source)
     fields = "" if data.groups is None else f", {len(pd.unique(data.groups))} fields"
@@ -55,16 +56,14 @@ def evaluate(path: str) -> None:
 
     _check_output(FLAGS.report, path)
     data = read_training(path)
-    model = _estimator(data)
+    model, y = _estimator(data)
     if hasattr(model, "field_column") and data.groups is None:
         raise ValueError(
             "evaluate holds out whole fields: name their column with --field. "
             "For rows that have none, use --model=csc."
         )
     _tell_columns(data)
-    _show(
-        evaluation.evaluate(model, data.x, data.y, data.groups, folds=FLAGS.folds, **_depth()), path
-    )
+    _show(evaluation.evaluate(model, data.x, y, data.groups, folds=FLAGS.folds, **_depth()), path)
 
 
 def score(model_path: str, path: str) -> None:
@@ -86,6 +85,8 @@ def predict(model_path: str, path: str) -> None:
         names = [f"p_{label}" for label in model.classes_]
         shares = pd.DataFrame(model.predict_proba(rows.x, **rows.options), columns=names)
         labels = model.classes_[shares.to_numpy().argmax(1)]
+        if model.classes_.dtype.kind in "iuf":
+            shares = shares.iloc[:, np.argsort(model.classes_)]
     else:
         labels = model.predict(rows.x, **rows.options)
     results = pd.DataFrame({"prediction": labels})
@@ -121,20 +122,33 @@ def suggest(model_path: str, path: str) -> None:
     model, rows = _open(model_path, path, {"suggest": "suggest"}, needs_fields=True)
     assert rows.table is not None
     at = model.suggest(rows.x, **rows.options, n=FLAGS.n)
+    at = at[np.argsort(pd.factorize(rows.options["groups"])[0][at], kind="stable")]  # as they come
     cells = (rows.table.cells if FLAGS.keep is None else rows.ids).iloc[at]
     table = _beside(cells, pd.DataFrame({"row": cells.index}))
     write_table(table.iloc[:, np.roll(np.arange(table.shape[1]), 1)], FLAGS.out)
 
 
-def _estimator(data: Training) -> Any:
+def _estimator(data: Training) -> tuple[Any, np.ndarray]:
+    """The model that the flags ask for, and the labels to train it on."""
     cues = data.source.get("cues")
     name = FLAGS.model or ("csc" if cues else "field")
-    if name == "field":
-        model = FieldClassifier(class_mix=read_class_mix(data.y))
-        if FLAGS.ordered or data.time:
-            model.set_params(ordered=FLAGS.ordered, time_column=data.time)
-        return model
-    return KernelCSC(cues=cues) if cues and name == "csc" else _MODELS[name]()
+    if name != "field":
+        return KernelCSC(cues=cues) if cues and name == "csc" else _MODELS[name](), data.y
+    # Its random draws follow the order of the classes, and 10 sorts before 2 only as text. With
+    # text for labels, a Parquet file gives the very model that the same table does as CSV.
+    y = pd.Series(data.y).astype(str).to_numpy(object)
+    return FieldClassifier(read_class_mix(y), ordered=FLAGS.ordered, time_column=data.time), y
+
+
+def _restore_types(model: Any, text: np.ndarray, labels: np.ndarray) -> None:
+    """Gives a model that was trained on `text` the `labels` that it stands for."""
+    if isinstance(model, FieldClassifier):
+        first = pd.Series(text).drop_duplicates()
+        typed = pd.Series(labels[first.index], first)
+        model.classes_ = typed[model.classes_].to_numpy(labels.dtype)
+        if isinstance(model.class_mix, dict):
+            names = typed[list(model.class_mix)].tolist()
+            model.class_mix = dict(zip(names, model.class_mix.values(), strict=True))
 
 
 def _tell_columns(data: Training) -> None:

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import fieldjax
+from fieldjax.cli._commands import _restore_types
 from fieldjax.cli._flags import parse
 from fieldjax.cli._inputs import read_class_mix, read_training
 from fieldjax.cli._main import run
@@ -190,6 +191,14 @@ def test_the_default_model(output, vowel):
     assert (type(model), model.class_mix) == (FieldClassifier, "auto")
     labels = frame(output("predict", "default", "test.csv")).prediction
     assert (labels.to_numpy() != vowel.test.y).mean() < 0.35
+
+
+def test_typed_labels_come_back_in_the_classes_and_their_mix():
+    model, labels = FieldClassifier({"10": 0.7, "2": 0.3}), np.array([2, 10, 2])
+    model.classes_ = np.array(["10", "2"], object)
+    _restore_types(model, labels.astype(str).astype(object), labels)
+    np.testing.assert_array_equal(model.classes_, np.array([10, 2]), strict=True)
+    assert model.class_mix == {10: 0.7, 2: 0.3}
 
 
 def test_shares_of_classes():
