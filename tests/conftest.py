@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 # The tests' arrays are small, so nearly all their time is compilation. These flags cut it sixfold.
-_FLAGS = ["--xla_backend_optimization_level=0"]
+# test_optimised.py runs without them.
+_FLAGS = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
 if metadata.version("jaxlib").startswith("0.10."):
     _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))

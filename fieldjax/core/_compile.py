@@ -1,6 +1,7 @@
 """Cheaper compilation for programs that are long, and run for less time than they compile."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ import jax
 _OPTIONS = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
 if jax.__version_info__ < (0, 11):  # later versions lack the option
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# An option that the user has set for the whole process stands.
+_OPTIONS = {k: v for k, v in _OPTIONS.items() if k not in os.environ.get("XLA_FLAGS", "")}
 
 
 def lean_jit(function: Callable[..., Any] | None = None, **settings: Any) -> Callable[..., Any]:
