@@ -2,14 +2,14 @@ import chex
 import jax
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
-
-from fieldjax import Status, adapt_field, fit_style_prior
 from fieldjax.style._anchor import KernelRidge, fit_kernel_ridge
 from fieldjax.style._candidates import AllClasses, Shortlist
 from fieldjax.style._known import corrected
 from fieldjax.style._prior import posterior
 from fieldjax.style._views import Earlier, Reference, independence, power, view_maps
+from scipy.spatial.distance import cdist
+
+from fieldjax import Status, adapt_field, fit_style_prior
 
 CLASSES, FEATURES, FIELDS, ROWS = 6, 4, 60, 48
 MEANS = 2.5 * np.random.default_rng(0).normal(size=(CLASSES, FEATURES))

@@ -78,7 +78,8 @@ def test_learning_ignores_padding_and_lowers_b_for_heavy_tails():
     rows = (0.7 * rng.normal(size=(4, 1, 12)) + noise).astype("f4")
     rows[:, :, 36:] = np.nan
     mask = np.isfinite(rows[0, ..., 0])
-    models, info = jax.vmap(lambda rows: learn_kernels(jax.random.key(0), rows, mask))(rows)
+    key = jax.random.key(0)
+    models, info = jax.vmap(lambda rows: learn_kernels(key, rows, mask, steps=30))(rows)
     assert (info.status == Status.OK).all()
     normal, heavy = models.kernels.b.mean(1)
     assert heavy < 1 < normal

@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fieldjax
+from fieldjax.kernel import _sampling
 from fieldjax.sklearn import KernelCSC, SpinGlassMRF
 
 MEANS = 2.0 * np.eye(3, 4)
@@ -133,7 +134,8 @@ def test_tomatoes_choose_colour_and_carrots_shape(weights, cues, names):
     assert model.score(*vegetables(2000, 1)) > 0.8
 
 
-def test_rows_beyond_the_prototypes_still_count():
+def test_rows_beyond_the_prototypes_still_count(monkeypatch):
+    monkeypatch.setattr(_sampling, "_METRIC_ROWS", len(X))
     x, y = blobs(3000, seed=2)
     model = KernelCSC(max_prototypes=30).fit(x, y)
     assert model.describe().prototypes.tolist() == [10, 10, 10]
