@@ -19,14 +19,13 @@ _WEIGHTS = {
     "fixed mix": {
         "raw posterior": 0.2, "scaled posterior": 0.15, "aligned posterior": 0.1,
         "raw evidence": 0.1, "scaled evidence": 0.25, "aligned evidence": 0.05,
-        "fixed neighbours": 0.1, "fixed messages": 0.5, "fixed stretch": 0.3,
+        "fixed neighbours": 0.1,
     },
     "one class": {"evidence": 0.1, "mean evidence": 1.5, "mean probability": 0.5},
-    "no shared style": {"evidence": 0.8, "marginal": 0.25, "free messages": 0.3},
+    "no shared style": {"evidence": 0.8, "marginal": 0.25},
     "free mix": {
         "evidence": 0.6, "marginal": 0.15, "scaled evidence": 0.15, "mean probability": 0.1,
         "free likelihood": 0.2, "free mix": 0.2, "free neighbours": 0.2,
-        "free messages": 0.5, "free stretch": 0.3,
     },
 }  # fmt: skip
 _GATES = {
@@ -39,7 +38,6 @@ _GATES = {
     "no shared style": {"excess misfit": 10},
 }  # fmt: skip
 _BIASES = 0.0, -1.5, -4.0
-_IN_ORDER = "messages", "stretch"
 _JAMMED = 50.0
 
 
@@ -60,13 +58,12 @@ class Blend:
         return self.terms, self.statistics
 
 
-def starting_blend(views: int, ordered: bool, declared: bool) -> Blend:
+def starting_blend(views: int, declared: bool) -> Blend:
     """A `declared` mix jams the first gate open, and leaves single rows as the only alternative."""
 
     def table(rows: dict[str, Any], first: tuple[str, ...]) -> tuple[np.ndarray, tuple[str, ...]]:
         names = dict.fromkeys([*first, *(name for row in rows.values() for name in row)])
         kept = [n for n in names if not n.startswith(VIEWS[views:])]
-        kept = [n for n in kept if ordered or not n.endswith(_IN_ORDER)]
         return np.array([[row.get(n, 0) for n in kept] for row in rows.values()], "f4"), tuple(kept)
 
     (weights, terms), (gates, statistics) = (

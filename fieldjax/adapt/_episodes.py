@@ -30,13 +30,13 @@ REGIMES = {
 }
 _MOST_SOURCES = 60
 # Rows in an episode. Fields differ more than their rows do, so many short ones say the most.
-_LONGEST, _LONGEST_ORDERED = 256, 1024
+_LONGEST = 256
 _ROWS_FOR_EACH_CLASS = 8
 _SKEWS = 0.3, 0.6, 1.5  # shapes of the gamma distributions that class shares are drawn from
 _TINY = 2, 9
 _POOLED = 2, 9
-_STRETCH = 32  # rows that stay or go together, where they are in time order
-_STRETCH_BUDGET = 4  # ordered rows say less each, so their episodes get this many times more
+_RECORDING, _STRETCH = 1024, 128  # rows in an episode in time order, and in one unbroken piece
+_RECORDED_ROWS = 12_288
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,24 +48,28 @@ class Episodes:
     regimes: np.ndarray  # [episodes] places in `REGIMES`
     sources: np.ndarray  # [episodes]: the field that each is cut from, or the first of a pool
 
+    @property
+    def longest(self) -> int:
+        return int(self.fields.sizes.max())
+
     def of(self, regime: str) -> np.ndarray:
         """Which rows are in episodes of this regime."""
         return self.regimes[self.fields.of_row] == list(REGIMES).index(regime)
 
 
+def _held_out_fields(table: TrainingTable) -> list[np.ndarray]:
+    held_out = table.held_out()
+    starts = np.flatnonzero(np.diff(table.field[held_out])) + 1
+    return np.split(held_out, starts)[:_MOST_SOURCES] if len(held_out) else []
+
+
 def _whole_fields(table: TrainingTable) -> Iterator[np.ndarray]:
     """The held-out fields. A long one is thinned evenly, which keeps its mix."""
-    held_out, classes = table.held_out(), table.classes
-    longest = np.clip(power_of_two(_ROWS_FOR_EACH_CLASS * classes), _LONGEST, 4 * _LONGEST)
-    longest = max(longest, power_of_two(classes + 1))
-    for field in np.unique(table.field[held_out])[:_MOST_SOURCES]:
-        rows = held_out[table.field[held_out] == field]
-        if table.links is None:
-            rows = rows[np.argsort(table.y[rows], kind="stable")]
-            yield rows[np.linspace(0, len(rows), min(len(rows), longest), False, dtype=int)]
-        else:
-            stretches = np.arange(len(rows)) // (_LONGEST_ORDERED // 8)
-            yield rows[stretches % -(-len(rows) // _LONGEST_ORDERED) == 0][:_LONGEST_ORDERED]
+    longest = np.clip(power_of_two(_ROWS_FOR_EACH_CLASS * table.classes), _LONGEST, 4 * _LONGEST)
+    longest = max(longest, power_of_two(table.classes + 1))
+    for rows in _held_out_fields(table):
+        rows = rows[np.lexsort((table.hashes[rows], table.y[rows]))]
+        yield rows[np.linspace(0, len(rows), min(len(rows), longest), False, dtype=int)]
 
 
 def _cut(
@@ -79,8 +83,8 @@ def _cut(
         count = min(random.integers(*_POOLED), len(wholes))
         pool = np.concatenate([wholes[(k + j) % len(wholes)] for j in range(count)])
         pool = pool[table.y[pool] == chosen] if regime == "pooled class" else pool
-        return pool[np.sort(np.argsort(_draws(table, pool, salt))[: len(rows)])]
-    labels, draws = table.y[rows], _draws(table, rows, salt)
+        return pool[np.argsort(table.uniform(pool, salt))[: len(rows)]]
+    labels, draws = table.y[rows], table.uniform(rows, salt)
     match regime:
         case "half":
             return rows[draws < random.uniform(0.5, 0.9)]
@@ -93,12 +97,8 @@ def _cut(
         case "one class":
             return rows[labels == random.choice(present)]
         case "tiny":
-            return rows[np.sort(np.argsort(table.uniform(rows, salt))[: random.integers(*_TINY)])]
+            return rows[np.argsort(draws)[: random.integers(*_TINY)]]
     return rows
-
-
-def _draws(table: TrainingTable, rows: np.ndarray, salt: int) -> np.ndarray:
-    return table.uniform(rows if table.links is None else rows - rows % _STRETCH, salt)
 
 
 def draw_episodes(table: TrainingTable, regimes: list[str]) -> Episodes | None:
@@ -107,7 +107,6 @@ def draw_episodes(table: TrainingTable, regimes: list[str]) -> Episodes | None:
     for number, (regime, (most, budget, *_)) in enumerate(REGIMES.items()):
         if regime not in regimes or not wholes:
             continue
-        budget *= 1 if table.links is None else _STRETCH_BUDGET
         for k in range(min(most, len(wholes)) if regime == "whole" else most):
             random = np.random.default_rng([table.seed, number, k])
             if len(rows := _cut(regime, k % len(wholes), wholes, table, random)):
@@ -115,9 +114,22 @@ def draw_episodes(table: TrainingTable, regimes: list[str]) -> Episodes | None:
             budget -= len(rows)
             if budget <= 0 and k >= table.folds:
                 break
-    if not episodes:
-        return None
-    parts, numbers, sources = zip(*episodes, strict=True)
+    return _joined(episodes) if episodes else None
+
+
+def ordered_episodes(table: TrainingTable) -> Episodes:
+    """Whole held-out fields in time order. A long one gives stretches from all along it."""
+    episodes = []
+    for rows in _held_out_fields(table):
+        stretch = np.arange(len(rows)) // _STRETCH
+        rows = rows[stretch % -(-len(rows) // _RECORDING) == 0][:_RECORDING]
+        episodes.append((rows, 0, table.field[rows[0]]))
+    lengths = np.cumsum([len(rows) for rows, *_ in episodes])
+    return _joined(episodes[: np.searchsorted(lengths, _RECORDED_ROWS) + 1])
+
+
+def _joined(episodes: list[tuple[np.ndarray, int, int]]) -> Episodes:
+    parts, regimes, sources = zip(*episodes, strict=True)
     of_row = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     fields = Fields(np.arange(len(parts)), of_row)
-    return Episodes(np.concatenate(parts), fields, np.array(numbers), np.array(sources))
+    return Episodes(np.concatenate(parts), fields, np.array(regimes), np.array(sources))

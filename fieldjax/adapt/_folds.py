@@ -8,7 +8,6 @@ import numpy as np
 
 from fieldjax.adapt._hypotheses import Adapter
 from fieldjax.adapt._learners import Learner, Sample, pooled_covariance
-from fieldjax.adapt._markov import Chain, fit_affinity
 from fieldjax.adapt._stages import views_of
 from fieldjax.adapt._style_fit import LANDMARKS, dispersion, fit_style_prior
 from fieldjax.adapt._table import TrainingTable
@@ -22,7 +21,7 @@ _SLACK = 0.3  # of the fixed mix, where the training fields' counts are random d
 _MOST_CELLS, _MOST_FIELDS = 4096, 512  # that the style's EM sees
 _LARGE_FIELD = 256  # rows beyond which no field counts as small
 
-_fit_prior = lean_jit(fit_style_prior, static_argnums=(3, 4))
+_fit_prior = lean_jit(fit_style_prior, small=2**15, static_argnums=(3, 4))
 
 
 def fit_reference(table: TrainingTable, views: int) -> Reference:
@@ -55,9 +54,8 @@ class FoldFitter:
         self.order = np.argsort(keys, kind="stable")
 
     def adapter(self, fold: int | None) -> Adapter:
-        """Without the rows of `fold`. The settings that validation chooses are left at 1."""
-        table, one = self.table, np.float32(1)
-        train, rows = table.fold != fold, len(table.y)
+        """Without the rows of `fold`. The style weights are left at 1, and there is no chain."""
+        table, train, rows = self.table, self.table.fold != fold, len(self.table.y)
         index = np.arange(padded_size(rows, self.rows.shape[2])) % rows
         weights = (train * table.weights * self.independence)[index]
         weights[rows:] = 0
@@ -68,11 +66,6 @@ class FoldFitter:
             for x in self.rows.swapaxes(0, 1)[:-1]
         ]
         sizes = np.bincount(table.field, self.independence)
-        chain = None
-        if table.links is not None:
-            chain = Chain(
-                fit_affinity(table.y, table.field, table.links * train, table.classes), one, one
-            )
         return Adapter(
             priors=jax.tree.map(lambda *a: np.stack(a), *priors),
             style_weights=np.ones(1 + len(priors), np.float32),
@@ -80,7 +73,7 @@ class FoldFitter:
             slack=np.float32(_SLACK * min(self.dispersion, 1)),
             usual_size=np.float32(min(np.quantile(sizes, 0.25), max(_LARGE_FIELD, table.classes))),
             copy_distance=self.reference.copy_distance,
-            chain=chain,
+            chain=None,
         )
 
     def classifier(self, learner: Learner, view: int, fold: int | None) -> Any:
@@ -90,14 +83,6 @@ class FoldFitter:
         return learner(Sample(*data, table.classes, view, len(table.y), fold is None, table.seed))
 
 
-def with_settings(adapter: Adapter, style_weights: Any = None, **of_chain: float) -> Adapter:
-    """`adapter` with the settings that were chosen on held-out fields."""
-    if style_weights is not None:
-        weights = np.broadcast_to(style_weights, adapter.style_weights.shape).astype(np.float32)
-        adapter = dataclasses.replace(adapter, style_weights=weights)
-    if adapter.chain:
-        chain = dataclasses.replace(
-            adapter.chain, **{k: np.float32(v) for k, v in of_chain.items()}
-        )
-        adapter = dataclasses.replace(adapter, chain=chain)
-    return adapter
+def with_style_weights(adapter: Adapter, weights: np.ndarray | float) -> Adapter:
+    weights = np.broadcast_to(weights, adapter.style_weights.shape).astype(np.float32)
+    return dataclasses.replace(adapter, style_weights=weights)

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from fieldjax.adapt._inference import Problem, infer, observe
 from fieldjax.adapt._label_prior import AnyMix, FixedMix, FreeMix, LabelPrior, classes_in
-from fieldjax.adapt._markov import Chain, Markov, autocorrelation, local_mean
+from fieldjax.adapt._markov import Chain, Markov, trusted_links
 from fieldjax.adapt._neighbours import neighbours_mean
 from fieldjax.adapt._style import StylePrior, marginal_log_likelihood
 from fieldjax.adapt._views import Views
@@ -61,15 +61,15 @@ class Explanation(NamedTuple):
     fullness: Array  # 0 where the rows are too few to have the fixed mix, up to 1
     misfit: Array  # [rows]: squared distances from their classes, for each feature
     info: Info
+    links: Array | None = None  # [rows]: as far as this field's order is trusted
 
 
 class _Runs(NamedTuple):
     """The results of inference, stacked: the free run, and then a fixed one for each view."""
 
-    posterior: Array  # [runs, rows, classes], in logs like the next three
+    posterior: Array  # [runs, rows, classes], in logs like the next two
     likelihood: Array
-    label_prior: Array
-    messages: Array  # the chain's part of the label prior
+    log_mix: Array  # the label prior, without the messages of a chain
     misfit: Array  # [runs, rows]
     info: Info
 
@@ -86,12 +86,6 @@ def single_row_terms(prior: StylePrior, x: Array, evidence: Array) -> dict[str, 
     return {"evidence": evidence, "marginal": marginal, "training mix": jnp.log(prior.mix)}
 
 
-def trusted_links(chain: Chain, evidence: Array, weights: Array, links: Array) -> Array:
-    """`links`, weakened where this field shows less order than the training fields did."""
-    shown = autocorrelation(jnp.exp(evidence), weights, links)
-    return links * jnp.clip(shown / chain.autocorrelation, 0, 1)
-
-
 def _run_all(
     adapter: Adapter, rows: Rows, weights: Array, earlier: tuple[Array, Array], views: int
 ) -> _Runs:
@@ -106,8 +100,8 @@ def _run_all(
             labels = Markov(labels, adapter.chain, rows.links)
         state, info = infer(Problem(field, style, style_weight, labels))
         found = state.found
-        messages = state.prior_state.log_messages if adapter.chain else jnp.zeros(())
-        by_class = found.log_posterior, found.log_likelihood, found.log_mix - messages, messages
+        messages = state.prior_state.log_messages if adapter.chain else 0
+        by_class = found.log_posterior, found.log_likelihood, found.log_mix - messages
         return _Runs(*by_class, state.misfit, info)
 
     slacks = jnp.array([jnp.inf, *[adapter.slack] * views], weights.dtype)
@@ -128,7 +122,7 @@ def _terms(adapter: Adapter, rows: Rows, weights: Array, runs: _Runs) -> dict[st
         "mean evidence": shares @ evidence[:, 0],
         "mean probability": _log_smoothed(shares @ jnp.exp(evidence[:, 0])),
         "free likelihood": adapter.style_weights[0] * runs.likelihood[0],
-        "free mix": runs.label_prior[0],
+        "free mix": runs.log_mix[0],
         "free neighbours": _log_smoothed(near[0]),
         "fixed neighbours": _log_smoothed(near[1]),
     }
@@ -137,15 +131,7 @@ def _terms(adapter: Adapter, rows: Rows, weights: Array, runs: _Runs) -> dict[st
     for v, view in enumerate(VIEWS[: len(runs.posterior) - 1]):
         # The posterior again, but with known rows judged like all others.
         style = adapter.style_weights[1 + v] * runs.likelihood[1 + v]
-        terms[f"{view} posterior"] = evidence[:, v] + style + runs.label_prior[1 + v]
-    if adapter.chain:
-        lately = jnp.hsplit(local_mean(answers, rows.links), 2)
-        terms |= {
-            "free messages": runs.messages[0],
-            "fixed messages": runs.messages[fixed].mean(0),
-            "free stretch": _log_smoothed(lately[0]),
-            "fixed stretch": _log_smoothed(lately[1]),
-        }
+        terms[f"{view} posterior"] = evidence[:, v] + style + runs.log_mix[1 + v]
     return terms
 
 
@@ -201,9 +187,8 @@ def explain(
     evidence = jnp.maximum(jax.nn.log_softmax(rows.evidence), _LEAST_LOG_PROBABILITY)
     rows = rows._replace(evidence=evidence)
     if adapter.chain:
-        rows = rows._replace(
-            links=trusted_links(adapter.chain, evidence[:, 0], weights, rows.links)
-        )
+        links = trusted_links(adapter.chain, evidence[:, 0], weights, rows.links)
+        rows = rows._replace(links=links)
     size = weights @ rows.views.independence + earlier[0].sum()
     fullness = jnp.clip((size / classes_in(adapter.mix) - _FULL[0]) / (_FULL[1] - _FULL[0]), 0, 1)
     runs = _run_all(adapter, rows, weights, earlier, views if n > _FULL[0] * classes else 0)
@@ -211,4 +196,5 @@ def explain(
     statistics = _statistics(adapter, rows, weights, runs, earlier[0], size)
     chosen = jnp.array([statistics.get(name, 0) for name in names[1]], size.dtype)
     info = Info(runs.info.steps.max(), runs.info.objective[0], runs.info.status.max())
-    return Explanation(terms, chosen, size, fullness, runs.misfit.min(0) / features, info)
+    misfit, trusted = runs.misfit.min(0) / features, rows.links if adapter.chain else None
+    return Explanation(terms, chosen, size, fullness, misfit, info, trusted)

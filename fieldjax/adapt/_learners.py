@@ -79,7 +79,7 @@ def _ridge(z: np.ndarray, y: np.ndarray) -> np.float32:
     )
 
 
-@lean_jit(static_argnums=4)
+@lean_jit(small=2**13, static_argnums=4)
 @full_precision
 def kernel_coefficients(z: Array, y: Array, weights: Array, ridge: Array, classes: int) -> Array:
     """Weighted kernel ridge. A row of weight 0 gets no coefficient."""

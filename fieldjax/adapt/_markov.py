@@ -12,10 +12,7 @@ from fieldjax.core._pytree import Leaf, pytree
 
 _BLOCK = 64  # rows that one scan walks. All blocks go at once.
 _LONG_GAP = 10.0  # this many usual steps of time break the chain
-_SCRIPT_SHARE = 0.5  # of the changes of label that follow training's. The rest may go anywhere.
-_FADE, _DOUBLINGS = 0.9, 5  # of a neighbour's weight with each row, and of their reach
-_PLAINLY, _RETURNS = 4, 1.1  # times fewer runs than by chance, and runs for each class of a field
-_IMAGINED_PAIRS = 2.0  # of each two classes, as if labels had no order
+_FINAL_PASSES = 4  # so that the last smoothing reaches three blocks to either side
 
 
 @pytree
@@ -25,6 +22,8 @@ class Chain:
     affinity: Leaf  # [classes, classes]: how much oftener than chance b follows a in a field
     temperature: Leaf  # of a row's evidence, which overlapping windows repeat
     autocorrelation: Leaf  # of the evidence of neighbouring rows, in a field with order
+    inner_weight: Leaf  # of the messages within inference, where they shape the style
+    final_weight: Leaf  # of the messages on the blended answers
 
 
 def links_of(time: np.ndarray, field: np.ndarray) -> np.ndarray:
@@ -36,32 +35,6 @@ def links_of(time: np.ndarray, field: np.ndarray) -> np.ndarray:
     usual = np.full(field.max() + 1, np.inf)
     usual[fields] = steps[by_size[starts + (counts - 1) // 2]]
     return np.append(False, same & (steps <= _LONG_GAP * usual[field[1:]])).astype(np.float32)
-
-
-def comes_in_runs(y: np.ndarray, field: np.ndarray) -> bool:
-    """Whether each field's labels, as they stand, keep and come back as a recording's do."""
-    order = np.argsort(field, kind="stable")
-    cells = field[order].astype(np.int64) * (y.max() + 1) + y[order]
-    present, counts = np.unique(cells, return_counts=True)
-    sizes = np.bincount(field)[present // (y.max() + 1)]
-    runs, by_chance = 1 + np.count_nonzero(np.diff(cells)), counts @ (1 - (counts - 1) / sizes)
-    return bool(_RETURNS * len(present) < runs < by_chance / _PLAINLY)  # sorted labels never return
-
-
-def fit_affinity(y: np.ndarray, field: np.ndarray, links: np.ndarray, classes: int) -> np.ndarray:
-    """Counts of neighbouring labels, over those of each field shuffled."""
-    after = np.flatnonzero(links)
-    seen, (before, now) = np.zeros((classes, classes)), np.zeros((2, field.max() + 1, classes))
-    np.add.at(seen, (y[after - 1], y[after]), 1)
-    np.add.at(before, (field[after], y[after - 1]), 1)
-    np.add.at(now, (field[after], y[after]), 1)
-    chance = (before / np.maximum(before.sum(1, keepdims=True), 1)).T @ now
-    changes = 1 - np.eye(classes)
-    rate = ((seen * changes).sum() + 1) / ((chance * changes).sum() + 1)
-    unscripted = np.where(changes, rate, 1)
-    affinity = (seen + _IMAGINED_PAIRS * unscripted) / (chance + _IMAGINED_PAIRS)
-    loosened = _SCRIPT_SHARE * affinity + (1 - _SCRIPT_SHARE) * rate
-    return np.where(changes, loosened, affinity).astype(np.float32)
 
 
 def autocorrelation(p: Array, weights: Array, links: Array) -> Array:
@@ -92,9 +65,8 @@ def forward_backward(
     matrices = jnp.stack([mix[:, None] * transitions / mix, transitions.T])
 
     def by_step(forward: Array, backward: Array) -> Array:
-        return (
-            jnp.stack([forward, backward[::-1]]).reshape(2, blocks, size, -1).transpose(2, 0, 1, 3)
-        )
+        both = jnp.stack([forward, backward[::-1]])
+        return both.reshape(2, blocks, size, -1).transpose(2, 0, 1, 3)
 
     def send(message: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         emission, link = row
@@ -109,16 +81,35 @@ def forward_backward(
     return (forward * backward[::-1])[:rows], edges
 
 
-def local_mean(p: Array, links: Array) -> Array:
-    """The mean of `p` over the linked rows before and after, with weights that fade."""
-    total = p
-    for sign, reach in (1, _FADE * links), (-1, _FADE * jnp.append(links[1:], 0)):
-        part = p
-        for doubling in range(_DOUBLINGS):  # the first link is 0, so nothing wraps round
-            part += reach[:, None] * jnp.roll(part, sign * 2**doubling, 0)
-            reach *= jnp.roll(reach, sign * 2**doubling)
-        total += part - p
-    return (total - p) * (1 - _FADE) / 2
+def trusted_links(chain: Chain, evidence: Array, weights: Array, links: Array) -> Array:
+    """`links`, weakened where this field shows less order than the training fields did."""
+    shown = autocorrelation(jnp.exp(evidence), weights, links)
+    return links * jnp.clip(shown / chain.autocorrelation, 0, 1)
+
+
+def _no_messages(like: Array) -> Array:
+    return jnp.ones((2, -(-len(like) // _BLOCK), like.shape[1]), like.dtype)
+
+
+def _messages(
+    chain: Chain, log_p: Array, counts: Array, links: Array, edges: Array
+) -> tuple[Array, Array]:
+    """`forward_backward` in logs, for a chain within the field's own mix of class `counts`."""
+    mix = (counts + 1) / (counts + 1).sum()
+    transitions = chain.affinity * mix
+    transitions /= transitions.sum(1, keepdims=True)
+    emissions = jax.nn.softmax((log_p - jnp.log(mix)) / chain.temperature) + 1e-9
+    ratios, edges = forward_backward(transitions, mix, emissions, links, edges)
+    return jnp.log(ratios + 1e-20), edges
+
+
+def final_messages(chain: Chain, log_p: Array, counts: Array, links: Array) -> Array:
+    """What the other rows say of each, given the blended answers."""
+
+    def once(_: int, last: tuple[Array, Array]) -> tuple[Array, Array]:
+        return _messages(chain, log_p, counts, links, last[1])
+
+    return lax.fori_loop(0, _FINAL_PASSES, once, (log_p, _no_messages(log_p)))[0]
 
 
 class MarkovState(NamedTuple):
@@ -129,29 +120,23 @@ class MarkovState(NamedTuple):
 
 @pytree
 class Markov:
-    """Labels follow `chain` within the mix that `mix_prior` gives the field."""
+    """A label prior: labels follow `chain`, within the mix that `mix_prior` gives the field."""
 
     mix_prior: LabelPrior
     chain: Chain
     links: Leaf  # [rows]: the probability that a row continues the chain of the one before
 
     def init(self, field: Field) -> MarkovState:
-        rows, classes = field.evidence.shape
-        edges = jnp.ones((2, -(-rows // _BLOCK), classes), field.z.dtype)
-        return MarkovState(self.mix_prior.init(field), edges, jnp.zeros_like(field.evidence))
+        nothing = jnp.zeros_like(field.evidence, field.z.dtype)
+        return MarkovState(self.mix_prior.init(field), _no_messages(nothing), nothing)
 
     def step(
         self, state: MarkovState, field: Field, logits: Array, labels: Array
     ) -> tuple[MarkovState, Array]:
-        of_mix, log_mix = self.mix_prior.step(
-            state.of_mix, field, logits + state.log_messages, labels
-        )
+        smoothed = logits + state.log_messages
+        of_mix, log_mix = self.mix_prior.step(state.of_mix, field, smoothed, labels)
         log_p = jax.nn.log_softmax(logits + log_mix)
-        mix = field.weights @ jnp.exp(log_p) + field.earlier_counts + 1
-        mix /= mix.sum()
-        transitions = self.chain.affinity * mix
-        transitions /= transitions.sum(1, keepdims=True)
-        emissions = jax.nn.softmax((log_p - jnp.log(mix)) / self.chain.temperature) + 1e-9
-        ratios, edges = forward_backward(transitions, mix, emissions, self.links, state.edges)
-        log_messages = jnp.log(ratios + 1e-20)
-        return MarkovState(of_mix, edges, log_messages), log_mix + log_messages
+        counts = field.weights @ jnp.exp(log_p) + field.earlier_counts
+        messages, edges = _messages(self.chain, log_p, counts, self.links, state.edges)
+        messages *= self.chain.inner_weight
+        return MarkovState(of_mix, edges, messages), log_mix + messages

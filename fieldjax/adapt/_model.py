@@ -23,6 +23,7 @@ from fieldjax.adapt._hypotheses import (
 from fieldjax.adapt._inference import CERTAIN, Problem, infer, observe
 from fieldjax.adapt._known import corrected
 from fieldjax.adapt._label_prior import LabelPrior
+from fieldjax.adapt._markov import Chain, final_messages
 from fieldjax.adapt._trust import Trust
 from fieldjax.adapt._views import Earlier, Reference, Views, context, in_views
 from fieldjax.core._compile import lean_jit
@@ -61,6 +62,7 @@ class Classification(NamedTuple):
 
     log_probabilities: Array  # [rows, classes]
     changed: Array  # whether the label differs from that of the row alone
+    log_messages: Array | None  # [rows, classes], from the other rows in time
 
 
 @full_precision
@@ -74,6 +76,7 @@ def classify_rows(blend: Blend, adapter: Adapter, rows: tuple[Array, Array]) -> 
 def conclude(
     blend: Blend,
     adapts: Array,
+    chain: Chain | None,
     explanation: Explanation,
     labelled: tuple[Array, Array] | None,
     weights: Array,
@@ -85,14 +88,17 @@ def conclude(
     """
     plain = jax.nn.log_softmax(single_row_logits(blend, explanation.terms))
     adapts |= labelled is not None and (labelled[1] >= 0).any()
-    found = jnp.where(adapts, blended(blend, explanation), plain)
+    found, messages = jnp.where(adapts, blended(blend, explanation), plain), None
     if labelled is not None:
         z, known = labelled
         found = lax.cond((known >= 0).any(), corrected, lambda p, *_: p, found, z, known, weights)
         given = CERTAIN * (jax.nn.one_hot(known, found.shape[1], dtype=found.dtype) - 1)
         found = jnp.where(known[:, None] < 0, found, given)
-    changed = argmax(found) != argmax(plain)
-    return Classification(found, changed), adapts * shares(blend, explanation)[0]
+    if chain and explanation.links is not None:
+        messages = final_messages(chain, found, weights @ jnp.exp(found), explanation.links)
+        found = jax.nn.log_softmax(found + chain.final_weight * messages)
+    answer = Classification(found, argmax(found) != argmax(plain), messages)
+    return answer, adapts * shares(blend, explanation)[0]
 
 
 def evidence_in_views(model: FieldModel, views: Views, given: Array | None) -> Array:
@@ -119,7 +125,7 @@ def classify_embedded(
     rows = Rows(views, evidence_in_views(model, views, given), labels, links)
     found = explain(model.adapter, model.blend.names, rows, weights, (earlier.counts, sums))
     labelled = None if known is None else (x @ model.adapter.prior().basis, known)
-    answer, _ = conclude(model.blend, model.adapts, found, labelled, weights)
+    answer, _ = conclude(model.blend, model.adapts, model.adapter.chain, found, labelled, weights)
     return answer.log_probabilities, views.independence, found.info
 
 

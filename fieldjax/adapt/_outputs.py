@@ -14,7 +14,7 @@ from fieldjax.adapt._prediction import Classified, NewRows
 from fieldjax.adapt._stages import width
 from fieldjax.adapt._style import StylePrior, log_likelihood, posterior
 from fieldjax.core._batches import map_fields
-from fieldjax.core._compile import lean_jit
+from fieldjax.core._compile import lean_jit, over_batch
 from fieldjax.core._numerics import full_precision
 
 _CANDIDATES = 1024  # the least sure rows of a field, among which some are suggested
@@ -54,14 +54,14 @@ def remove_style(
 @full_precision
 def _style_sizes(adapter: Adapter, rows: tuple[Array, Array], weights: Array) -> tuple:
     sized = functools.partial(style_size, adapter.prior())
-    return (), jax.vmap(sized)(rows[0], rows[1] * weights[..., None])
+    return (), over_batch(sized)(rows[0], rows[1] * weights[..., None])
 
 
 @lean_jit
 @full_precision
 def _cleaned(adapter: Adapter, means: Array, rows: tuple[Array, ...], weights: Array) -> tuple:
     cleaned = functools.partial(remove_style, adapter.prior(), means)
-    return jax.vmap(cleaned)(rows[0], rows[1] * weights[..., None], rows[2]), ()
+    return over_batch(cleaned)(rows[0], rows[1] * weights[..., None], rows[2]), ()
 
 
 def _members(found: Classified) -> np.ndarray:

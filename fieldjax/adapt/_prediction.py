@@ -5,15 +5,12 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 
-from fieldjax.adapt._blend import Blend
-from fieldjax.adapt._hypotheses import Adapter, Explanation, Rows
+from fieldjax.adapt._hypotheses import Rows
 from fieldjax.adapt._markov import links_of
-from fieldjax.adapt._model import FieldModel, classify_rows, conclude
-from fieldjax.adapt._stages import explain_batch, scores_of, views_of, width
+from fieldjax.adapt._model import FieldModel, classify_rows
+from fieldjax.adapt._stages import classify_batch, scores_of, views_of, width
 from fieldjax.adapt._table import row_hashes
 from fieldjax.core._batches import Fields, map_fields, map_rows, place
 from fieldjax.core._compile import lean_jit
@@ -51,21 +48,6 @@ class Classified(NamedTuple):
     fixed_mix: np.ndarray
     steps: np.ndarray
     status: np.ndarray
-
-
-@lean_jit
-def _conclude_batch(
-    blend: Blend, adapts: Array, found: Explanation, labelled: Any, weights: Array
-) -> tuple:
-    return jax.vmap(functools.partial(conclude, blend, adapts))(found, labelled, weights)
-
-
-def _classify_batch(
-    adapter: Adapter, blend: Blend, adapts: Array, batch: tuple, weights: Array
-) -> tuple:
-    found = explain_batch(adapter, blend.names, batch[0], weights)
-    answer, fixed_mix = _conclude_batch(blend, adapts, found, batch[1], weights)
-    return (*answer, found.misfit), (fixed_mix, found.info.steps, found.info.status)
 
 
 def _evidence(
@@ -122,10 +104,11 @@ def _classify_piece(
         None if table.evidence is None else table.evidence[rows],
     )
     labelled = (x @ model.adapter.priors.basis[0], known) if (known >= 0).any() else None
-    run = functools.partial(_classify_batch, model.adapter, model.blend, model.adapts)
+    run = functools.partial(classify_batch, model.adapter, model.blend, model.adapts)
     batch = Rows(views, evidence, known, links), labelled
-    by_row, by_field = map_fields(run, fields, batch, width(model.adapter))
-    return Classified(rows, fields, x, views.independence, *by_row, *(a[part] for a in by_field))
+    (answer, misfit), by_field = map_fields(run, fields, batch, width(model.adapter))
+    by_row = x, views.independence, answer.log_probabilities, answer.changed, misfit
+    return Classified(rows, fields, *by_row, *(a[part] for a in by_field))
 
 
 def classify_fields(

@@ -11,11 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fieldjax.adapt._blend import Blend
+from fieldjax.adapt._episodes import Episodes
 from fieldjax.adapt._evidence import score
 from fieldjax.adapt._hypotheses import Adapter, Explanation, Rows, explain
+from fieldjax.adapt._model import conclude
+from fieldjax.adapt._style import StylePrior
+from fieldjax.adapt._style_fit import LANDMARKS
+from fieldjax.adapt._table import TrainingTable
 from fieldjax.adapt._views import Earlier, Reference, Views, context, in_views
-from fieldjax.core._batches import Fields, map_fields, map_rows
-from fieldjax.core._compile import lean_jit
+from fieldjax.core._batches import Fields, batch_shapes, map_fields, map_rows
+from fieldjax.core._compile import lean_jit, over_batch
 
 _score = lean_jit(score)
 
@@ -23,13 +29,50 @@ _score = lean_jit(score)
 @lean_jit
 def view_batch(reference: Reference, x: Array, weights: Array) -> tuple[Views, tuple]:
     viewed = functools.partial(in_views, reference, earlier=Earlier.none(1, x))
-    return jax.vmap(viewed)(x, weights)[0], ()
+    return over_batch(viewed)(x, weights)[0], ()
 
 
 @lean_jit(static_argnums=1)
 def explain_batch(adapter: Adapter, names: Any, rows: Rows, weights: Array) -> Explanation:
     earlier = jnp.zeros_like(adapter.mix), jnp.zeros_like(adapter.priors.means)
-    return jax.vmap(functools.partial(explain, adapter, names, earlier=earlier))(rows, weights)
+    return over_batch(functools.partial(explain, adapter, names, earlier=earlier))(rows, weights)
+
+
+@lean_jit
+def _conclude_batch(blend: Blend, adapts: Array, chain: Any, *batch: Any) -> tuple:
+    return over_batch(functools.partial(conclude, blend, adapts, chain))(*batch)
+
+
+def classify_batch(
+    adapter: Adapter, blend: Blend, adapts: Array, batch: tuple[Rows, Any], weights: Array
+) -> tuple:
+    """By row, the answer and the misfit. By field, the fixed mix's share, steps and status."""
+    found = explain_batch(adapter, blend.names, batch[0], weights)
+    answer, fixed_mix = _conclude_batch(blend, adapts, adapter.chain, found, batch[1], weights)
+    return (answer, found.misfit), (fixed_mix, found.info.steps, found.info.status)
+
+
+def compile_explain(
+    table: TrainingTable, views: int, names: Any, episodes: Episodes | None
+) -> None:
+    """Compiles the longest program by a run on one empty field, while other work goes on."""
+    if episodes is None or table.classes > LANDMARKS:
+        return
+    (_, features), classes = table.x.shape, table.classes
+
+    def ones(*shape: int) -> np.ndarray:
+        return np.ones(shape, np.float32)
+
+    shapes = (features, features), (), (classes, features), (features,), (classes, classes), (4,)
+    priors = StylePrior(*(ones(views, *shape) for shape in (*shapes, (classes,), ())))
+    adapter = Adapter(priors, ones(1 + views), ones(classes), ones(), ones(), ones(), None)
+    viewed = Views(ones(1, views + 1, features), ones(1), ones(1, views))
+    rows = Rows(viewed, ones(1, views, classes), np.full(1, -1, np.int32), ones(1))
+    _, size, batch = max(
+        batch_shapes(episodes.fields.sizes, width(adapter), episodes.longest), key=lambda s: s[1]
+    )
+    padded = jax.tree.map(lambda a: np.tile(a, (batch, size, *[1] * (a.ndim - 1))), rows)
+    explain_batch(adapter, names, padded, 0 * ones(batch, size))
 
 
 def width(adapter: Adapter) -> int:

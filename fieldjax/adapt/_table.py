@@ -43,6 +43,7 @@ class TrainingTable:
     hashes: np.ndarray
     links: np.ndarray | None  # for rows in time order: 1 where a row follows the one before
     evidence: np.ndarray | None  # the user's own, out of fold
+    has_fields: bool  # or only parts of one field, which stand in for them
     classes: int
     seed: int
 
@@ -163,4 +164,4 @@ def training_table(
     evidence = None if data.evidence is None else np.float32(data.evidence.clip(LEAST_EVIDENCE))
     by_row = embedding(data.x), data.y, field.astype(np.int32), weights, hashes, links, evidence
     means = group_means(embedding.scores(data.x), data.y, classes)
-    return embedding, TrainingTable(*by_row, classes, seed), means
+    return embedding, TrainingTable(*by_row, len(ids) > 1, classes, seed), means

@@ -1,7 +1,7 @@
 """Fits the whole model, with every setting chosen on held-out training fields."""
 
 import dataclasses
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,41 +9,44 @@ from numpy.typing import ArrayLike
 from fieldjax.adapt._blend import Blend, starting_blend
 from fieldjax.adapt._blend_fit import Objective, ValidationRows, fit_blend, fit_single
 from fieldjax.adapt._candidates import MANY_CLASSES
+from fieldjax.adapt._chain_fit import fit_chain, untried_chain
 from fieldjax.adapt._config import FieldConfig
-from fieldjax.adapt._episodes import REGIMES, Episodes, draw_episodes
-from fieldjax.adapt._evidence import Evidence
-from fieldjax.adapt._folds import FoldFitter, with_settings
+from fieldjax.adapt._episodes import REGIMES, Episodes, draw_episodes, ordered_episodes
+from fieldjax.adapt._evidence_fit import EvidenceFitter
+from fieldjax.adapt._folds import FoldFitter, with_style_weights
+from fieldjax.adapt._hypotheses import VIEWS, Adapter, Explanation
+from fieldjax.adapt._markov import Chain
 from fieldjax.adapt._model import FieldModel
+from fieldjax.adapt._stages import compile_explain
 from fieldjax.adapt._table import TrainingTable, checked, training_table
 from fieldjax.adapt._trust import Trust, fit_trust
 from fieldjax.adapt._validation import Validator
-from fieldjax.core._batches import in_threads
+from fieldjax.core._batches import meanwhile
+from fieldjax.core._progress import progress
 
-_BLEND_ROWS = 768  # of each regime, at most
+_BLEND_ROWS = 768  # of each regime, about, and three times as many of whole fields
 _LEAST_GAIN = 0.02  # of the probability that single rows give to wrong classes
 _UNEVEN = 3.0  # dispersion, from which the training fields plainly have mixes of their own
-_UNVALIDATED_SHARPNESS, _UNVALIDATED_STYLE_WEIGHT = 5.0, 0.4
+_UNVALIDATED_STYLE_WEIGHT = 0.4
+_DEFAULTS = FieldConfig()
 
 
-@dataclasses.dataclass(frozen=True)
-class _Choices:
+class _Choices(NamedTuple):
     """What validation settled."""
 
-    learners: list[list]  # for each view
-    pools: list[Evidence]  # for each view, without their classifiers
-    calibration: Evidence | None
-    settings: dict[str, Any]
+    style_weights: np.ndarray | float
     blend: Blend
-    helps: bool = False
-    errors: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
-    trust: Trust | None = None
+    chain: Chain | None
+    helps: bool
+    errors: dict[str, dict[str, float]]
+    trust: Trust | None
 
 
 def fit_field_model(
     x: ArrayLike,
     y: ArrayLike,
     field: ArrayLike,
-    config: FieldConfig = FieldConfig(),  # noqa: B008 (it is frozen)
+    config: FieldConfig = _DEFAULTS,
     seed: int = 0,
     *,
     weights: ArrayLike | None = None,
@@ -70,86 +73,89 @@ def fit_field_model(
     classes = int(data.y.max()) + 1
     mix, log_class_weights = config.declared_mix(classes), config.log_weights(classes)
     embedding, table, class_means = training_table(data, config.ordered, seed)
-    adaptive = data.field.min() < data.field.max()
-    fitter = FoldFitter(
-        table, views=3 if adaptive and mix is None and classes < MANY_CLASSES else 1
+    views = len(VIEWS) if table.has_fields and mix is None and classes < MANY_CLASSES else 1
+    declared = mix is not None or config.class_mix == "as_trained"
+    start = starting_blend(views, declared)
+    episodes = draw_episodes(
+        table, list(REGIMES) if table.has_fields and not declared else ["whole"]
     )
-    declared = not isinstance(config.class_mix, str) or config.class_mix == "as_trained"
-    choices = _choose(fitter, config, declared, adaptive)
 
-    def fit_view(view: int) -> Evidence:
-        fitted = (fitter.classifier(learner, view, None) for learner in choices.learners[view])
-        return dataclasses.replace(choices.pools[view], classifiers=tuple(fitted))
+    with meanwhile(compile_explain, table, views, start.names, episodes):
+        fitter = FoldFitter(table, views)
+        sources = EvidenceFitter(fitter, config.learners)
+        adapters = [fitter.adapter(fold) for fold in progress(range(table.folds), "Styles")]
+        adapter, pools = fitter.adapter(None), sources.final()
+        validator = episodes and Validator(episodes, sources)
+    if validator:
+        chosen = _choose(validator, sources, adapters, start, config.style_weights)
+    else:
+        chain = None if table.links is None else untried_chain(table)
+        chosen = _Choices(_UNVALIDATED_STYLE_WEIGHT, start, chain, False, {}, None)
 
-    pools = tuple(in_threads(fit_view, range(len(choices.pools))))
-    adapter = with_settings(fitter.adapter(None), **choices.settings)
-    if mix is not None:  # only now, because the validation episodes have the training mix
-        adapter = dataclasses.replace(adapter, mix=np.maximum(mix, 1e-9).astype(np.float32))
-    # A declared mix is knowledge that the training fields need not confirm.
-    adapts = np.array(mix is not None or choices.helps)
-    parts = embedding, fitter.reference, pools, choices.calibration, adapter, choices.blend, adapts
-    return FieldModel(*parts, log_class_weights, class_means, choices.trust, choices.errors)
+    # The declared mix enters only now, because the validation episodes have the training mix.
+    fixed = adapter.mix if mix is None else np.maximum(mix, 1e-9).astype(np.float32)
+    adapter = with_style_weights(adapter, chosen.style_weights)
+    adapter = dataclasses.replace(adapter, mix=fixed, chain=chosen.chain)
+    adapts = np.array(mix is not None or chosen.helps)  # the training fields need not confirm a mix
+    parts = embedding, fitter.reference, pools, sources.calibration, adapter, chosen.blend, adapts
+    return FieldModel(*parts, log_class_weights, class_means, chosen.trust, chosen.errors)
 
 
-def _choose(fitter: FoldFitter, config: FieldConfig, declared: bool, adaptive: bool) -> _Choices:
-    table, views = fitter.table, fitter.reference.views
-    start = starting_blend(views, table.links is not None, declared)
-    episodes = draw_episodes(table, list(REGIMES) if adaptive and not declared else ["whole"])
-    own_views = range(views if table.evidence is None else 0)
-    if episodes is None:
-        pool = Evidence((), np.float32([_UNVALIDATED_SHARPNESS]), np.zeros_like(table.mix))
-        learners, settings = list(config.learners[:1]), {"style_weights": _UNVALIDATED_STYLE_WEIGHT}
-        return _Choices([learners] * len(own_views), [pool] * len(own_views), None, settings, start)
-
-    validator = Validator(fitter, episodes, start.names)
-    chosen = [validator.choose_evidence(config.learners, view) for view in own_views]
-    calibration = None if table.evidence is None else validator.calibrate(table.evidence)
-    settings = validator.choose_settings(
-        config.style_weights if adaptive else (_UNVALIDATED_STYLE_WEIGHT,)
-    )
-    found = validator.explain(np.ones(len(episodes.rows), bool), **settings)
-    if not np.isfinite(found.terms).all():
-        raise ValueError("Training overflowed float32. Look for extreme values in the features.")
+def _choose(
+    validator: Validator,
+    sources: EvidenceFitter,
+    adapters: list[Adapter],
+    start: Blend,
+    grid: tuple,
+) -> _Choices:
+    """The style weights, then the blend, and then the chain: so order changes neither of those."""
+    table, episodes = sources.table, validator.episodes
+    grid = grid if table.has_fields else (_UNVALIDATED_STYLE_WEIGHT,)
+    style_weights = validator.style_weights(adapters, start.names, grid)
+    adapters = [with_style_weights(adapter, style_weights) for adapter in adapters]
+    found = validator.explain(adapters, start.names)
     sample = _validation_rows(found, episodes, table, start, _BLEND_ROWS)
-    if adaptive:
+    if table.has_fields:
         blend = fit_blend(start, sample)
     else:
         blend = dataclasses.replace(start, single=fit_single(start, sample))
 
-    rows = _validation_rows(found, episodes, table, start, None)
+    rows = _validation_rows(found, episodes, table, start, np.inf)
     objective = Objective(blend.single, rows)
     adapted, plain = objective.probabilities(blend), objective.plain_probabilities
-    errors, helps = (
-        _judge(adapted, plain, rows.regimes, fitter.dispersion) if adaptive else ({}, False)
-    )
+    errors, helps = _judge(adapted, plain, rows.regimes, sources.fitter.dispersion)
+    errors, helps = (errors, helps) if table.has_fields else ({}, False)
     trust = fit_trust(adapted if helps else plain, plain, found.misfit, episodes, table)
-    learners, pools = [kept for kept, _ in chosen], [pool for _, pool in chosen]
-    return _Choices(learners, pools, calibration, settings, blend, helps, errors, trust)
+    if table.links is None:
+        return _Choices(style_weights, blend, None, helps, errors, trust)
+
+    recordings = Validator(ordered_episodes(table), sources)
+    chain, p, misfit = fit_chain(recordings, adapters, blend, helps, table)
+    in_order = fit_trust(p, p, misfit, recordings.episodes, table)
+    # A new field may turn out to have no order, so sets must cover both cases.
+    least = np.minimum(trust.adapted, in_order.adapted)
+    trust = dataclasses.replace(in_order, adapted=least, single=trust.single)
+    return _Choices(style_weights, blend, chain, helps, errors, trust)
 
 
 def _validation_rows(
-    found: Any, episodes: Episodes, table: TrainingTable, blend: Blend, most: int | None
+    found: Explanation, episodes: Episodes, table: TrainingTable, blend: Blend, most: float
 ) -> ValidationRows:
-    """About `most` rows of each regime, and three times as many of whole fields."""
-    episode, stakes = episodes.fields.of_row, np.float32([r.stake for r in REGIMES.values()])
-    regime, statistics = episodes.regimes[episode], found.statistics.copy()
+    """A sample of about `most` rows of each regime."""
+    episode, stakes = episodes.fields.of_row, np.array([r.stake for r in REGIMES.values()], "f4")
+    regime, statistics = episodes.regimes[episode], np.array(found.statistics)
     # Thinning makes every uneven field a small one. Real ones may be large, so some pose as such.
     posing = episode % 6 < 6 * np.array([r.posing for r in REGIMES.values()])[regime]
     statistics[posing, blend.statistics.index("size")] = 0
-    kept = np.arange(len(regime))
-    if most:
-        share = most * stakes.clip(1, 3)[regime] / np.bincount(regime)[regime]
-        kept = kept[(table.uniform(episodes.rows, 2) + episode * 0.618) % 1 < share]
-    weights = (regime[kept] == np.arange(len(REGIMES))[:, None]) * table.weights[
-        episodes.rows[kept]
-    ]
-    weights /= np.sqrt(episodes.fields.sizes, dtype="f4")[
-        episode[kept]
-    ]  # rows of one field err together
+    share = most * stakes.clip(1, 3)[regime] / np.bincount(regime)[regime]
+    kept = (table.uniform(episodes.rows, 2) + episode * np.sqrt(2)) % 1 < share
+    # The rows of one field err together, so a long one counts for less than its length.
+    say = table.weights[episodes.rows] / np.sqrt(episodes.fields.sizes, dtype="f4")[episode]
+    weights = (regime[kept] == np.arange(len(REGIMES))[:, None]) * say[kept]
     weights /= np.maximum(weights.sum(1, keepdims=True), 1e-12)
-    by_row = {"statistics": statistics, "size": found.size, "fullness": found.fullness}
-    found = found._replace(terms=found.terms[:, kept], **{k: a[kept] for k, a in by_row.items()})
-    return ValidationRows(found, weights, stakes, len(np.unique(episodes.sources)))
+    by_row = statistics[kept], found.size[kept], found.fullness[kept], found.misfit[kept]
+    some = Explanation(found.terms[:, kept], *by_row, found.info)  # type: ignore[arg-type]
+    return ValidationRows(some, weights, stakes, len(np.unique(episodes.sources)))
 
 
 def _judge(

@@ -1,7 +1,9 @@
 """Ragged fields as padded arrays of a few shapes, so that compilations stay few."""
 
+import contextlib
 import dataclasses
 import functools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,14 +12,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from fieldjax.core._devices import own_devices, split_among
+from fieldjax.core._devices import devices_in_use, own_devices, split_among, use_devices
 from fieldjax.core._progress import progress
 from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
 
 _LONG_JOB = 2**16  # rows of one size, from which less padding and larger batches are worth a shape
-_BATCH_ROWS = 256  # in the batches of any shorter job, whatever the number of fields
+_BATCH_ROWS = 128  # in the batches of any shorter job, whatever the number of fields
 # In a series of calls, fields take the size of the longest or, where that is dear, a smaller one.
 _DEAR, _SMALL = 2**17, 8
+_WORKER = "fieldjax"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +58,9 @@ def size_buckets(sizes: np.ndarray) -> Iterator[np.ndarray]:
         fields = fields[count:]
 
 
-def _shapes(sizes: np.ndarray, width: int, least: int) -> Iterator[tuple[np.ndarray, int, int]]:
+def batch_shapes(
+    sizes: np.ndarray, width: int, least: int
+) -> Iterator[tuple[np.ndarray, int, int]]:
     """Field numbers, with the rows that they are padded to and how many go in a batch."""
     octaves = 2 ** np.ceil(np.log2(np.maximum(sizes, 8))).astype(int)
     largest, top = chunk_rows(8 * power_of_two(width)), power_of_two(least)
@@ -87,7 +92,7 @@ def map_fields(
     """
     devices, batches = own_devices(), []
     split = functools.cache(lambda count: split_among(devices[:count], function))
-    for members, size, batch in _shapes(fields.sizes, width, least):
+    for members, size, batch in batch_shapes(fields.sizes, width, least):
         count = min(max(len(devices), 1), len(members))
         batch = count * -(-batch // count)
         job = split(count), batch, size
@@ -144,21 +149,37 @@ def place(whole: Any, length: int, index: np.ndarray, part: Any) -> Any:
     return whole
 
 
+def _as_caller(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For another thread: JAX's settings and the devices in use are each thread's own."""
+    x64, device, devices = jax.enable_x64.value, jax.default_device.value, devices_in_use()
+
+    def run(*args: Any) -> Any:
+        chosen = use_devices(devices) if devices else contextlib.nullcontext()
+        with jax.enable_x64(x64), jax.default_device(device), chosen:
+            return function(*args)
+
+    return run
+
+
 def in_threads(run: Callable[[Any], Any], jobs: Any) -> Iterator[Any]:
     """Yields each run(job). XLA gives a small batch one core, so a second thread helps."""
-    if len(jobs) == 1:
-        yield run(jobs[0])
+    if len(jobs) == 1 or threading.current_thread().name.startswith(_WORKER):
+        yield from map(run, jobs)
         return
-    x64, device = jax.enable_x64.value, jax.default_device.value
-
-    def run_as_caller(job: Any) -> Any:
-        with jax.enable_x64(x64), jax.default_device(device):  # these settings are per thread
-            return run(job)
-
-    with ThreadPoolExecutor(2) as pool:
+    run = _as_caller(run)
+    with ThreadPoolExecutor(2, _WORKER) as pool:
         running: deque[Future[Any]] = deque()
         for job in progress(jobs, "Batches"):
-            running.append(pool.submit(run_as_caller, job))
+            running.append(pool.submit(run, job))
             if len(running) > 3:
                 yield running.popleft().result()
         yield from (future.result() for future in running)
+
+
+@contextlib.contextmanager
+def meanwhile(function: Callable[..., Any], *args: Any) -> Iterator[None]:
+    """Calls `function` on another thread during the block, which then waits for it."""
+    with ThreadPoolExecutor(1, _WORKER) as pool:
+        future = pool.submit(_as_caller(function), *args)
+        yield
+        future.result()

@@ -61,7 +61,7 @@ SCHEMA = {
     "style_prior": Entry(
         StylePrior, fields("basis log_det means spread factors blend mix concentration")
     ),
-    "chain": Entry(Chain, fields("affinity temperature autocorrelation")),
+    "chain": Entry(Chain, fields("affinity temperature autocorrelation inner_weight final_weight")),
     "adaptation": Entry(Adaptation, fields("log_posterior log_likelihood log_mix offsets")),
     "blend": Entry(Blend, fields("single weights gates biases log_half_size terms statistics")),
     "trust": Entry(Trust, fields("adapted single scales unusualness")),

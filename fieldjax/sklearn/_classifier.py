@@ -12,9 +12,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
+from fieldjax.adapt._chain_fit import comes_in_runs
 from fieldjax.adapt._config import FieldConfig
 from fieldjax.adapt._embedding import MOST_FEATURES
-from fieldjax.adapt._markov import comes_in_runs
 from fieldjax.adapt._outputs import cleaned_rows, diagnostics, suggestions
 from fieldjax.adapt._prediction import NewRows, classify_fields, classify_single_rows
 from fieldjax.adapt._training import fit_field_model
@@ -201,7 +201,8 @@ class FieldClassifier(FieldEstimator):
         return NewRows(rows.x, rows.fields, known, rows.time, evidence)
 
     def _adapts_to(self, new: NewRows) -> bool:
-        return new.fields is not None and (self.adapts_ or bool((new.known >= 0).any()))
+        gains = self.adapts_ or self.model_.adapter.chain is not None
+        return new.fields is not None and (gains or bool((new.known >= 0).any()))
 
     @verbosely
     def _by_field(self, new: NewRows, finish: Callable[..., Any]) -> Any:
