@@ -41,7 +41,8 @@ class Rows:
 
     def fit(self, **settings: Any) -> FieldClassifier:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return FieldClassifier(**settings).fit(self.x, self.y, self.field)
+            model = FieldClassifier(random_state=SEED.value, **settings)
+            return model.fit(self.x, self.y, self.field)
 
     def default_model(self, file: Path) -> FieldClassifier:
         """The model of these rows, which `file` keeps between runs."""

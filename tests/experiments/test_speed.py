@@ -4,9 +4,12 @@ import sys
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
+from experiments.benchmarks import _speed_cold, device
+from experiments.benchmarks._device_jobs import Job
 from experiments.benchmarks._timing import Race, run_race, same_labels, with_peak
 
 
@@ -28,6 +31,19 @@ def test_quick_device(tmp_path):
     calls = launch("device", tmp_path, "--only=solve_snt")["calls"]
     assert [call["Verdict"] for call in calls] == ["ok"]
     assert 0 < float(calls[0]["Difference"]) < 1e-5  # float32 against float64
+
+
+def test_a_peer_that_differs_on_a_device_is_wrong():
+    labels = np.arange(100)
+    job = Job("job", labels.copy, {"same": labels.copy, "other": lambda: labels.clip(1)})
+    rows = device.race(job, jax.devices("cpu")[0])
+    assert [row["Verdict"] for row in rows] == ["ran", "ok", "WRONG"]
+
+
+def test_a_cold_job_runs_the_given_checkout_and_counts_its_compilations(tmp_path):
+    program = "import jax; f = jax.jit(lambda x: x + 1); f(1), f(2), f(1.0)"
+    (tmp_path / "fieldjax.py").write_text(program)
+    assert _speed_cold._cold(tmp_path, "-m", "fieldjax")[2] == 2
 
 
 def test_a_race_fails_where_the_outputs_differ():
