@@ -94,7 +94,8 @@ def map_fields(
     split = functools.cache(lambda count: split_among(devices[:count], function))
     for members, size, batch in batch_shapes(fields.sizes, width, least):
         count = min(max(len(devices), 1), len(members))
-        batch = count * -(-batch // count)
+        if count > 1:  # or the later devices would get only padding
+            batch = count * -(-min(batch, power_of_two(len(members))) // count)
         job = split(count), batch, size
         batches += [(members[i : i + batch], *job) for i in range(0, len(members), batch)]
 
