@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, StratifiedKFold
 from sklearn.utils.validation import check_is_fitted
+from threadpoolctl import threadpool_limits
 
 from fieldjax.core._progress import progress
 from fieldjax.evaluation import _rivals
@@ -28,6 +29,8 @@ from fieldjax.evaluation._study import (
 from fieldjax.io._columns import describe_gaps
 from fieldjax.sklearn import FieldClassifier
 from fieldjax.sklearn._validation import warn
+
+_CELLS_FOR_THREADS = 2**20  # below this, BLAS's and OpenMP's threads mostly wait for each other
 
 
 @dataclasses.dataclass
@@ -80,7 +83,8 @@ def evaluate(
     z = None
     if thorough and rows.fields:
         z = _rivals.z_scored(rows.features, rows.fields.of_row)
-    with warnings.catch_warnings():
+    threads = 1 if rows.table.size < _CELLS_FOR_THREADS else None
+    with warnings.catch_warnings(), threadpool_limits(threads):
         warnings.filterwarnings("ignore", r".* cells are missing")  # told once, below
         answers = [
             _one_fold(model, rows, train, test, coverage, thorough, z)

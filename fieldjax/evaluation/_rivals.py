@@ -7,7 +7,6 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.utils.class_weight import compute_sample_weight
-from threadpoolctl import threadpool_limits
 
 from fieldjax.sklearn import FieldClassifier
 
@@ -25,7 +24,6 @@ _TREES = {
     "max_bins": _BINS,
     "early_stopping": False,
 }
-_CELLS_FOR_THREADS = 2**20  # below this, OpenMP's threads mostly wait for each other
 
 
 def is_number(column: pd.Series) -> bool:
@@ -57,9 +55,8 @@ def boosted_trees(
     trees = HistGradientBoostingClassifier(
         **_TREES, categorical_features=categorical, random_state=0
     )
-    with threadpool_limits(1 if rows.size < _CELLS_FOR_THREADS else None, "openmp"):
-        trees.fit(rows[: len(x)], numbers, sample_weight=weights)
-        return classes[trees.predict(rows[len(x) :])]
+    trees.fit(rows[: len(x)], numbers, sample_weight=weights)
+    return classes[trees.predict(rows[len(x) :])]
 
 
 def z_scored(x: pd.DataFrame, field: np.ndarray) -> pd.DataFrame:
