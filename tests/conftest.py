@@ -56,3 +56,11 @@ def vowel():
     return SimpleNamespace(
         train=part(table[table.speaker < 8]), test=part(table[table.speaker >= 8])
     )
+
+
+@pytest.fixture(scope="session")
+def vowel_classifier(vowel):
+    """Shared, so leave it as it is."""
+    from fieldjax.sklearn import FieldClassifier  # after the flags above
+
+    return FieldClassifier().fit(vowel.train.x, vowel.train.y, vowel.train.g)

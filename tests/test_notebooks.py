@@ -9,6 +9,7 @@ import pytest
 COLAB = Path(__file__).parents[1] / "colab"
 CLAIMS = {
     "core": lambda seen: seen["errors"]["TBR"] < seen["errors"]["single rows"],
+    "learning": lambda seen: seen["errors"].iloc[2] < seen["errors"].iloc[0],
     "objects": lambda seen: seen["error"] < 0.5,  # from four images a class
     "tour": lambda seen: seen["wrong"]["fields"].mean() < seen["wrong"]["single rows"].mean(),
 }

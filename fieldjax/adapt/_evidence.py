@@ -4,7 +4,7 @@ A classifier is a pytree that maps rows to scores [rows, classes]. It is called 
 its own view, and with their `context`, which trees use.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -66,6 +66,7 @@ class Linear:
 
     coefficients: Leaf  # [features, classes]
     intercepts: Leaf
+    prior_say: ClassVar = 0.25  # beside the 1 of other kinds, as the style model is linear already
 
     def __call__(self, x: Array, context: Array) -> Array:
         return x @ self.coefficients + self.intercepts

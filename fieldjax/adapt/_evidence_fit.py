@@ -14,7 +14,7 @@ from fieldjax.adapt._stages import scores_of
 from fieldjax.core._batches import in_threads
 from fieldjax.core._progress import progress
 
-_LEAST_SAY = 0.4  # of an equal share, below which a kind of evidence is not worth its time
+_LEAST_SAY = 0.5  # of an equal share, below which a kind of evidence is not worth its time
 _POOL_ROWS, _POOL_NUMBERS = 6144, 2**21  # of rows, and of their scores, that weigh the kinds
 _UNVALIDATED_SHARPNESS = 5.0  # of kernel ridge's scores, where no row can be held out
 
@@ -33,7 +33,7 @@ class EvidenceFitter:
             views = progress(range(fitter.reference.views), "Evidence")
             self.views = [self._choose(learners, view) for view in views]
         elif len(self.sample):
-            self.calibration, _ = self._pool([self.table.evidence[self.sample]])
+            self.calibration, _ = self._pool([(self.table.evidence[self.sample], 1)])
 
     def _choose(self, learners: tuple[Learner, ...], view: int) -> tuple[Evidence, dict]:
         """The pool of the learners that earn their time, and their classifiers for each fold."""
@@ -46,8 +46,8 @@ class EvidenceFitter:
             classifiers = list(in_threads(fit, self.folds))
             if all(classifier is not None for classifier in classifiers):
                 fitted[learner] = by_fold = dict(zip(self.folds, classifiers, strict=True))
-                rows = self.fitter.rows[self.sample]
-                scores[learner] = self._scores(by_fold, view, rows, self.sample)
+                found = self._scores(by_fold, view, self.fitter.rows[self.sample], self.sample)
+                scores[learner] = found, getattr(classifiers[0], "prior_say", 1)
         if not fitted:
             raise ValueError("None of the config's learners gave a classifier.")
         pool, say = self._pool(list(scores.values()))
@@ -67,10 +67,12 @@ class EvidenceFitter:
         list(in_threads(score, np.unique(folds)))
         return found
 
-    def _pool(self, scores: list[np.ndarray]) -> tuple[Evidence, np.ndarray]:
+    def _pool(self, kinds: list[tuple[np.ndarray, float]]) -> tuple[Evidence, np.ndarray]:
+        """From each kind's scores of the sample, and its prior say."""
+        scores, priors = [s for s, _ in kinds], [prior for _, prior in kinds]
         table, sample = self.table, self.sample
         labels = table.y[sample], table.weights[sample], table.mix
-        weights, bias, say = fit_pool(scores, *labels, len(np.unique(table.field[sample])))
+        weights, bias, say = fit_pool(scores, priors, *labels, len(np.unique(table.field[sample])))
         return Evidence((), weights, bias), say
 
     def held_out(self, views: np.ndarray, rows: np.ndarray) -> np.ndarray:

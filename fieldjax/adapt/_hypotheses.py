@@ -16,7 +16,7 @@ from fieldjax.adapt._neighbours import neighbours_mean
 from fieldjax.adapt._style import StylePrior, marginal_log_likelihood
 from fieldjax.adapt._views import Views
 from fieldjax.core._numerics import full_precision
-from fieldjax.core._pytree import Leaf, pytree
+from fieldjax.core._pytree import Leaf, pytree, static
 from fieldjax.core._status import Info
 
 VIEWS = "raw", "scaled", "aligned"
@@ -38,6 +38,7 @@ class Adapter:
     usual_size: Leaf  # independent rows in a smallish training field
     copy_distance: Leaf
     chain: Chain | None  # None where rows have no order
+    smooth: bool = static(default=True)  # as in `Problem`
 
     def prior(self, view: int | Array = 0) -> StylePrior:
         return jax.tree.map(lambda a: jnp.asarray(a)[view], self.priors)
@@ -98,7 +99,7 @@ def _run_all(
         labels = AnyMix(FreeMix(style.mix, style.concentration), FixedMix(adapter.mix, slack))
         if adapter.chain:
             labels = Markov(labels, adapter.chain, rows.links)
-        state, info = infer(Problem(field, style, style_weight, labels))
+        state, info = infer(Problem(field, style, style_weight, labels, adapter.smooth))
         found = state.found
         messages = state.prior_state.log_messages if adapter.chain else 0
         by_class = found.log_posterior, found.log_likelihood, found.log_mix - messages

@@ -1,5 +1,6 @@
 """Soft labels and style of one field, each inferred from the other: an `init` and a `step`."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import chex
@@ -27,6 +28,7 @@ CERTAIN = 1e4  # the margin of a known label, in nats
 _RAMP = 6  # steps until guessed labels have their full weight
 _MOST_STEPS = 24
 _SETTLED = 3e-3  # the share of labels that may still move in a step
+_SMALL = 256  # rows. In fewer, one that drifts can yet tip the others, so they must settle further.
 _DAMPING = 1 / 3  # of the steps after the ramp, which could otherwise swing to and fro
 
 
@@ -47,6 +49,7 @@ class Problem(NamedTuple):
     style: StylePrior
     style_weight: Array
     label_prior: LabelPrior
+    smooth: ArrayLike = True  # in the rows, at some cost. Models from version 1 files are not.
 
 
 class State(NamedTuple):
@@ -100,25 +103,27 @@ def _style_step(problem: Problem, state: State) -> tuple[Array, Array, Array]:
     centres = style.means + offsets
     squares, log_det = distances(among, z, centres, variances)
 
-    # No row may vouch for itself: take each out of its own class again.
+    # No row may vouch for itself: take each out of its own class again, as far as that class leads.
     place = argmax(labels)
-    best = among.classes(place)
-    share = jnp.minimum(labels.max(1) * say, counts[best])
+    best, is_best = among.classes(place), jnp.arange(labels.shape[1]) == place[:, None]
+    lead = labels.max(1) - problem.smooth * jnp.where(is_best, 0, labels).max(1)
+    share = jnp.minimum(lead * say, counts[best])
     rest = jnp.maximum(1 - variances[best] * share[:, None], 1e-3)
     without = variances[best] / rest
     apart = (((z - centres[best]) / rest) ** 2 / (1 + without)).sum(1, keepdims=True)
-    is_best = jnp.arange(labels.shape[1]) == place[:, None]
     log_det = jnp.where(is_best, jnp.log1p(without).sum(1, keepdims=True), log_det)
     return offsets, jnp.where(is_best, apart, squares), log_det
 
 
-def _unsettled(state: State) -> Array:
-    return (state.steps <= _RAMP) | ((state.moved > _SETTLED) & (state.steps < _MOST_STEPS))
+def _unsettled(problem: Problem, state: State) -> Array:
+    smallness = jnp.minimum(problem.field.weights.sum() / _SMALL, 1)
+    moving = state.moved > _SETTLED * jnp.where(problem.smooth, smallness**2, 1)
+    return (state.steps <= _RAMP) | (moving & (state.steps < _MOST_STEPS))
 
 
 @jax.custom_jvp
 def _settle(problem: Problem) -> State:
-    return lax.while_loop(_unsettled, lambda state: step(problem, state), init(problem))
+    return lax.while_loop(partial(_unsettled, problem), partial(step, problem), init(problem))
 
 
 @_settle.defjvp
@@ -129,7 +134,7 @@ def _settle_jvp(primals: tuple, tangents: tuple) -> tuple:
     def unrolled(problem: Problem) -> State:
         @jax.checkpoint
         def once(_: Array, state: State) -> State:
-            return lax.cond(_unsettled(state), step, lambda _, state: state, problem, state)
+            return lax.cond(_unsettled(problem, state), step, lambda _, same: same, problem, state)
 
         return lax.fori_loop(0, _MOST_STEPS, once, init(problem))
 

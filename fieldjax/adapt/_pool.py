@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 _FLOOR = 1e-3  # of a label's probability, over the classes: one wild field must not flatten all
 _SHARPEST = 12.0  # nats in a typical winner's margin: rows that are all right buy no more
 _CAUTION = 10.0  # over the number of fields: the share of the loss that a move of 1 costs
-_MERIT = 2  # a classifier starts with a say of its own loss to the minus this power
+_MERIT = 2  # a classifier's prior say is divided by its own loss to this power
 
 
 def fit_weights(
@@ -38,7 +38,12 @@ def fit_weights(
 
 
 def fit_pool(
-    scores: list[np.ndarray], y: np.ndarray, weights: np.ndarray, mix: np.ndarray, fields: int
+    scores: list[np.ndarray],
+    priors: list[float],
+    y: np.ndarray,
+    weights: np.ndarray,
+    mix: np.ndarray,
+    fields: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Calibrates each classifier's `scores` alone, and then shares out the say among them.
 
@@ -56,6 +61,6 @@ def fit_pool(
         alone, losses = [*alone, found / unit], [*losses, loss]
     sharpness, lean = np.array(alone, np.float32).T
     calibrated = sharpness[:, None, None] * margins[:-1] + lean[:, None, None] * margins[-1]
-    merit, bounds = np.array(losses) ** -_MERIT, [(0, 1.5)] * len(scores)
+    merit, bounds = priors * np.array(losses) ** -_MERIT, [(0, 1.5)] * len(scores)
     say, _ = fit_weights(calibrated, weights, merit / merit.sum(), _CAUTION / fields, bounds)
     return np.float32(say * sharpness), np.float32(say @ lean) * np.log(mix), say / say.sum()

@@ -56,7 +56,7 @@ SCHEMA = {
     "forest": Entry(Forest, fields("roots columns thresholds children leaves shares")),
     # Inference
     "adapter": Entry(
-        Adapter, fields("priors style_weights mix slack usual_size copy_distance chain")
+        Adapter, fields("priors style_weights mix slack usual_size copy_distance chain smooth")
     ),
     "style_prior": Entry(
         StylePrior, fields("basis log_det means spread factors blend mix concentration")

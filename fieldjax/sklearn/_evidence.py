@@ -19,13 +19,13 @@ from fieldjax.sklearn._base import Inputs
 _TREES = 96  # and half as many in a fold
 _MOST_ROWS = 32_768
 _MOST_NUMBERS = 2**19  # rows × classes in one tree, beyond which its leaves take several rows
-_LEAST_ROWS_PER_CLASS = 64  # with fewer, leaves are too coarse to add to a kernel
+_FEWEST_CELLS = 10_000  # on a smaller table, trees would take longer than all the rest of a fit
 _FOLDS = 5
 
 
 def forest_evidence(sample: Sample) -> Forest | None:
     """Extremely randomised trees: on the raw rows, and on the scaled ones with their context."""
-    too_few = sample.table_rows < _LEAST_ROWS_PER_CLASS * sample.classes
+    too_few = sample.table_rows * sample.x.shape[1] < _FEWEST_CELLS
     if too_few or sample.view > 1 or sample.classes >= MANY_CLASSES:
         return None
     from sklearn.ensemble import ExtraTreesClassifier  # slow to import

@@ -8,7 +8,9 @@ import fieldjax
 OUTER = r"sklearn|pandas|fieldjax\.(sklearn|evaluation|cli)"
 
 
-@pytest.mark.parametrize("folder", ["core", "field", "kernel", "baselines", "features"])
+@pytest.mark.parametrize(
+    "folder", ["core", "field", "kernel", "baselines", "features", "adapt", "checks"]
+)
 def test_the_core_imports_no_outer_layer(folder):
     sources = {
         p.name: p.read_text("utf-8") for p in Path(fieldjax.__path__[0], folder).glob("*.py")

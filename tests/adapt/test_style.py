@@ -2,14 +2,15 @@ import chex
 import jax
 import numpy as np
 import pytest
-from fieldjax.style._anchor import KernelRidge, fit_kernel_ridge
-from fieldjax.style._candidates import AllClasses, Shortlist
-from fieldjax.style._known import corrected
-from fieldjax.style._prior import posterior
-from fieldjax.style._views import Earlier, Reference, independence, power, view_maps
+from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
+from scipy.special import logsumexp, softmax
 
 from fieldjax import Status, adapt_field, fit_style_prior
+from fieldjax.adapt._candidates import AllClasses, Shortlist
+from fieldjax.adapt._known import corrected
+from fieldjax.adapt._label_prior import Field, FixedMix, FreeMix
+from fieldjax.adapt._style import posterior
 
 CLASSES, FEATURES, FIELDS, ROWS = 6, 4, 60, 48
 MEANS = 2.5 * np.random.default_rng(0).normal(size=(CLASSES, FEATURES))
@@ -38,13 +39,11 @@ def test_the_posterior_is_gaussian_conditioning():
     random = np.random.default_rng(0)
     factors, spread = random.normal(size=(5, 5)), np.array([0.3, 4.0])
     counts, sums = np.array([0, 1, 2.5, 7, 0.2]), random.normal(size=(5, 2))
-    w, g = posterior(factors, spread, counts)
+    mean, variances = posterior(factors, spread, counts, sums)
     prior_covariance = np.kron(factors @ factors.T, np.diag(spread))
     covariance = np.linalg.inv(np.linalg.inv(prior_covariance) + np.diag(np.repeat(counts, 2)))
-    np.testing.assert_allclose(
-        (w @ (g * (w.T @ sums))).ravel(), covariance @ sums.ravel(), atol=2e-3
-    )
-    np.testing.assert_allclose((w**2 @ g).ravel(), np.diag(covariance), rtol=2e-3)
+    np.testing.assert_allclose(mean.ravel(), covariance @ sums.ravel(), atol=2e-3)
+    np.testing.assert_allclose(variances.ravel(), np.diag(covariance), rtol=2e-3)
 
 
 @pytest.mark.parametrize(("shift", "single", "part"), [(2.0, 0.0, 0), (0.0, 2.0, 3)])
@@ -85,57 +84,6 @@ def test_sums_stand_in_for_earlier_rows(prior):
     assert np.abs(expected.offsets).max() > 1
 
 
-def test_kernel_ridge_matches_numpy_and_ignores_padding():
-    x, y = (a.reshape(-1, *a.shape[2:]) for a in simulate(1.0, 0.0))
-    x, kept = x / 3, np.arange(512) < 400
-    model = fit_kernel_ridge(x[:512], y[:512], kept.astype("f4"), CLASSES)
-    kernel = (1 + cdist(x, x[:400])) * np.exp(-cdist(x, x[:400]))
-    targets = np.eye(CLASSES)[y[:400]]
-    expected = kernel @ np.linalg.solve(
-        kernel[:400] + 0.03 * np.eye(400), targets - targets.mean(0)
-    )
-    np.testing.assert_allclose(jax.jit(type(model).log_density)(model, x), expected, atol=5e-3)
-
-
-def test_kernel_ridge_scores_batches_of_fields_and_of_models():
-    random = np.random.default_rng(0)
-    centres, coefficients, z = (random.normal(size=(2, rows, 3)) for rows in (9, 9, 5))
-
-    def expected(model, field):
-        distances = cdist(z[field], centres[model])
-        return (1 + distances) * np.exp(-distances) @ coefficients[model]
-
-    fields = jax.vmap(KernelRidge(centres[0], coefficients[0]).log_density)(z)
-    np.testing.assert_allclose(fields, [expected(0, 0), expected(0, 1)], atol=1e-4)
-    models = jax.vmap(lambda model: model.log_density(z[0]))(KernelRidge(centres, coefficients))
-    np.testing.assert_allclose(models, [expected(0, 0), expected(1, 0)], atol=1e-4)
-
-
-def test_views_match_the_moments_of_all_rows_so_far():
-    random = np.random.default_rng(0)
-    x = random.normal(size=(4000, 3)) @ (np.eye(3) + 0.4 * random.normal(size=(3, 3))) * 3 + 5
-    target = np.array([[1, 0.5, 0], [0.5, 1, 0], [0, 0, 2]])
-    reference, old = Reference(target, *power(target, target, 0.5), 1.0, 1.0), x[1000:]
-    rows = x[:1000].astype("f4")
-    earlier = Earlier(np.array([3000.0]), old.sum(0, keepdims=True), old.T @ old)
-    matrices, shifts, log_dets = view_maps(reference, rows, np.ones(1000), 4000.0, earlier, 3)
-    raw, scaled, aligned = x @ np.asarray(matrices) + np.asarray(shifts)[:, None]
-    np.testing.assert_allclose(raw, x, atol=1e-5)
-    np.testing.assert_allclose([scaled.mean(0), aligned.mean(0)], 0, atol=1e-3)
-    np.testing.assert_allclose(scaled.var(0), np.diag(target), rtol=0.02)
-    np.testing.assert_allclose(np.cov(aligned.T), target, atol=0.12)
-    np.testing.assert_allclose(log_dets, np.linalg.slogdet(matrices)[1], atol=1e-3)
-
-
-@pytest.mark.parametrize("distinct", [20, 500])
-def test_near_copies_share_one_vote(distinct):
-    random = np.random.default_rng(0)
-    x = np.repeat(random.normal(size=(distinct, 12)), 10, axis=0)
-    x = random.permutation(x + 0.02 * random.normal(size=x.shape))
-    votes = independence(jax.numpy.asarray(x), jax.numpy.ones(len(x)), 0.7)
-    assert votes.sum() == pytest.approx(distinct, rel=0.1)
-
-
 def test_a_shortlist_gives_what_all_classes_give():
     random, dense = np.random.default_rng(0), AllClasses()
     z, centres = (jax.numpy.asarray(random.normal(size=(n, 3))) for n in (20, 60))
@@ -162,3 +110,41 @@ def test_known_labels_correct_their_neighbours_but_controls_pull_nothing():
     correct = jax.jit(corrected)
     np.testing.assert_array_equal(correct(swapped, z, some, np.ones(60)).argmax(1), y)
     np.testing.assert_allclose(correct(swapped, z, controls, np.ones(60)), swapped, atol=1e-5)
+
+
+@pytest.mark.parametrize("counts", [[0.0, 0, 0], [2.0, 2, 2], [0.5, 3, 0]])
+def test_the_posterior_has_derivatives_where_eigenvalues_are_equal(counts):
+    def exact(counts, sums):
+        covariances = np.linalg.inv(np.eye(3) / spread[:, None, None] + np.diag(counts))
+        return np.einsum("dab,bd->ad", covariances, sums), np.einsum("daa->ad", covariances)
+
+    random, spread = np.random.default_rng(0), np.array([0.3, 2.0])
+    at, step = (
+        (np.array(counts), random.normal(size=(3, 2))),
+        (random.random(3), random.random((3, 2))),
+    )
+    _, found = jax.jvp(
+        lambda *a: posterior(np.eye(3), spread, *a), *jax.tree.map(np.float32, (at, step))
+    )
+    up, down = (exact(*(a + e * b for a, b in zip(at, step, strict=True))) for e in (1e-6, -1e-6))
+    np.testing.assert_allclose(found, (np.array(up) - down) / 2e-6, atol=1e-4)
+
+
+def plain_field(rows, classes):
+    ones, earlier = jax.numpy.ones(rows), jax.numpy.zeros(classes)
+    return Field(None, None, ones, ones, -ones, earlier, None, AllClasses())
+
+
+def test_the_fixed_mix_is_the_nearest_labelling_with_that_mix():
+    logits, mix = np.random.default_rng(0).normal(size=(40, 3)), np.array([0.5, 0.3, 0.2])
+    prior, field = FixedMix(mix, 0.0), plain_field(40, 3)
+    _, bias = prior.step(prior.init(field), field, logits, None)
+    dual = minimize(lambda b: logsumexp(logits + b, 1).mean() - mix @ b, np.zeros(3))
+    np.testing.assert_allclose(softmax(logits + bias, 1), softmax(logits + dual.x, 1), atol=1e-3)
+
+
+def test_the_free_mix_is_the_dirichlet_prediction_from_the_other_rows():
+    y, mix = np.array([0, 0, 0, 1, 0]), np.array([0.5, 0.3, 0.2])
+    _, bias = FreeMix(mix, 2.0).step((), plain_field(5, 3), None, np.eye(3)[y])
+    expected = [(np.bincount(np.delete(y, i), minlength=3) + 2 * mix) / 6 for i in range(5)]
+    np.testing.assert_allclose(softmax(np.log(mix) + bias, 1), expected, atol=1e-5)
