@@ -37,7 +37,7 @@ _GATES = {
     "one class": {"purity": 2, "diversity": -2, "narrowness": 1, "excess width": -20},
     "no shared style": {"excess misfit": 10},
 }  # fmt: skip
-_BIASES = 0.0, -1.5, -4.0
+_BIASES = 0.0, -2.5, -4.0
 _JAMMED = 50.0
 
 

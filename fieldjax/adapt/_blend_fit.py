@@ -20,8 +20,8 @@ _HARM = (
 )
 _HARM_ONSET = 0.01  # the width of that surcharge's rounded corner
 _FLOOR = float(np.exp(-6))  # a whole class that one field gets wrong must not decide everything
-_CAUTION, _GATE_CAUTION = 8.0, 0.1  # over the number of fields: the cost of a squared move
-_BIAS_CAUTION, _SINGLE_CAUTION = 0.01, 1.0
+_CAUTION, _GATE_CAUTION = 8.0, 0.2  # over the number of fields: the cost of a squared move
+_BIAS_CAUTION, _SINGLE_CAUTION = 0.5, 1.0
 _PACE = 4.0  # gates have this much further to go than weights
 _STEPS = 30
 

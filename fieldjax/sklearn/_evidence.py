@@ -16,16 +16,17 @@ from fieldjax.core._progress import progress
 from fieldjax.io._classifier_schema import PLAIN_BASES
 from fieldjax.sklearn._base import Inputs
 
-_TREES = 96  # and half as many in a fold
+_TREES = 80  # and half as many in a fold
 _MOST_ROWS = 32_768
 _MOST_NUMBERS = 2**19  # rows × classes in one tree, beyond which its leaves take several rows
-_FEWEST_CELLS = 10_000  # on a smaller table, trees would take longer than all the rest of a fit
+# On a table under both of these, trees would take longer than all the rest of a fit.
+_FEWEST_ROWS, _FEWEST_CELLS = 1000, 10_000
 _FOLDS = 5
 
 
 def forest_evidence(sample: Sample) -> Forest | None:
     """Extremely randomised trees: on the raw rows, and on the scaled ones with their context."""
-    too_few = sample.table_rows * sample.x.shape[1] < _FEWEST_CELLS
+    too_few = sample.table_rows < min(_FEWEST_ROWS, _FEWEST_CELLS / sample.x.shape[1])
     if too_few or sample.view > 1 or sample.classes >= MANY_CLASSES:
         return None
     from sklearn.ensemble import ExtraTreesClassifier  # slow to import
