@@ -9,11 +9,13 @@ from jax import Array
 from scipy.special import softmax
 
 from fieldjax.adapt._blend import Blend
-from fieldjax.adapt._hypotheses import Adapter, Rows
+from fieldjax.adapt._hypotheses import Adapter, Explanation
 from fieldjax.adapt._markov import Chain
-from fieldjax.adapt._stages import classify_batch
+from fieldjax.adapt._model import conclude
+from fieldjax.adapt._stages import explain_batch
 from fieldjax.adapt._table import TrainingTable
 from fieldjax.adapt._validation import Validator, say_of, soft_errors
+from fieldjax.core._compile import lean_jit, over_batch
 
 _SCRIPT_SHARE = 0.5  # of the changes of label that follow training's. The rest may go anywhere.
 _IMAGINED_PAIRS = 2.0  # of each two classes, as if a change of label could go anywhere
@@ -65,11 +67,20 @@ def _usual_autocorrelation(validator: Validator) -> np.float32:
     return np.float32(max(_ORDER_SHOWN * np.quantile(shown, 0.25), _LEAST_AUTOCORRELATION))
 
 
-def _answers(
-    blend: Blend, adapts: Array, adapter: Adapter, batch: tuple[Rows, Array], weights: Array
+@lean_jit
+def _concluded(
+    blend: Blend, adapts: Array, chain: Chain, found: Explanation, weights: Array
 ) -> tuple:
-    (answer, misfit), _ = classify_batch(adapter, blend, adapts, (batch[0], None), weights)
-    return (answer.log_probabilities, answer.log_messages, misfit), ()
+    def one_field(found: Explanation, weights: Array) -> tuple:
+        answer, _ = conclude(blend, adapts, chain, found, None, weights)
+        return answer.log_probabilities, answer.log_messages, found.misfit
+
+    return over_batch(one_field)(found, weights), ()
+
+
+def _answers(blend: Blend, adapts: Array, adapter: Adapter, batch: tuple, weights: Array) -> tuple:
+    found = explain_batch(adapter, blend.names, batch[0], weights)
+    return _concluded(blend, adapts, adapter.chain, found, weights)
 
 
 def fit_chain(

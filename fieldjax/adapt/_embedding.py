@@ -73,11 +73,13 @@ class Embedding:
         scores = scores.astype(np.float32) if isinstance(x, np.ndarray) else as_float(scores)
         return self.tails(scores) if self.tails else scores
 
-    def moves(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """The change from some `scores` to others, in the columns' own units."""
+    def moved(self, x: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """A copy of `x`, moved in its own units so that it has other `scores`."""
+        moved, before = x.copy(), self.scores(x)
         if self.tails:
             before, after = self.tails.inverse(before), self.tails.inverse(after)
-        return (after - before) * self.scale
+        moved[:, self.columns] += (after - before) * self.scale
+        return moved
 
     def scores(self, x: Leaf) -> Leaf:
         """The standard scores of the columns that vary."""

@@ -84,9 +84,6 @@ class Evidence:
         """Logits from each classifier's scores, in NumPy or in JAX."""
         return sum(w * s for w, s in zip(self.weights, scores, strict=True)) + self.bias
 
-    def __call__(self, x: Array, context: Array) -> Array:
-        return self.pool([score(classifier, (x, context)) for classifier in self.classifiers])
-
 
 @full_precision
 def score(classifier: Any, rows: tuple[Array, Array]) -> Array:

@@ -1,6 +1,7 @@
 """Decision trees as arrays, so that they run in JAX and go in a model file."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -11,9 +12,10 @@ from jax import Array, lax
 from fieldjax.core._batches import map_rows
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._pytree import Leaf, pytree
-from fieldjax.core._sizes import padded_size
+from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
 
 _FLOOR = 0.02  # shared among the classes, since no vote at all is no proof
+_WALKER = 512  # numbers of cache for each row in each tree. Few rows walk several trees at once.
 
 
 def _at(values: Array, places: Array) -> Array:
@@ -40,13 +42,14 @@ class Forest:
             above = _at(cells, starts + _at(self.columns, nodes)) > _at(self.thresholds, nodes)
             return _at(self.children, nodes) + above, nodes
 
-        def add_tree(total: Array, root: Array) -> tuple[Array, None]:
-            start = jnp.full(len(x), root), jnp.full(len(x), -1, root.dtype)
-            nodes, _ = lax.while_loop(lambda state: (state[0] != state[1]).any(), descend, start)
-            return total + _at(self.shares, _at(self.leaves, nodes)), None
+        def add_trees(total: Array, roots: Array) -> tuple[Array, None]:
+            start = jnp.broadcast_to(roots[:, None], (len(roots), len(x)))
+            nodes, _ = lax.while_loop(lambda s: (s[0] != s[1]).any(), descend, (start, start - 1))
+            return total + _at(self.shares, _at(self.leaves, nodes)).astype(x.dtype).sum(0), None
 
+        together = math.gcd(len(self.roots), power_of_two(chunk_rows(_WALKER * len(x))))
         zeros = jnp.zeros((len(x), self.shares.shape[1]), x.dtype)
-        return lax.scan(add_tree, zeros, self.roots)[0] / len(self.roots)
+        return lax.scan(add_trees, zeros, self.roots.reshape(-1, together))[0] / len(self.roots)
 
     def __call__(self, x: Array, context: Array) -> Array:
         """As evidence. Columns past the view's own are those of its `context`."""

@@ -1,6 +1,6 @@
 """The fitted model, and the classification of one field as a pure function."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from fieldjax.adapt._blend import SINGLE_ROW_TERMS, Blend, blended, shares, single_row_logits
 from fieldjax.adapt._embedding import Embedding
-from fieldjax.adapt._evidence import LEAST_EVIDENCE, Evidence
+from fieldjax.adapt._evidence import LEAST_EVIDENCE, Evidence, score
 from fieldjax.adapt._hypotheses import (
     Adapter,
     Explanation,
@@ -25,10 +25,10 @@ from fieldjax.adapt._known import corrected
 from fieldjax.adapt._label_prior import LabelPrior
 from fieldjax.adapt._markov import Chain, final_messages
 from fieldjax.adapt._trust import Trust
-from fieldjax.adapt._views import Earlier, Reference, Views, context, in_views
+from fieldjax.adapt._views import Earlier, Reference, context, in_views
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._numerics import argmax, as_float, full_precision
-from fieldjax.core._pytree import Leaf, pytree
+from fieldjax.core._pytree import Leaf, pytree, static
 from fieldjax.core._status import Info
 from fieldjax.field._snt import row_weights
 
@@ -48,13 +48,7 @@ class FieldModel:
     class_means: Leaf  # of the embedding's scores
     trust: Trust | None  # None if no field was held out, or the model is from a version 1 file
     validation: dict[str, dict[str, float]]  # errors by regime, adapted and as single rows
-
-    def given_evidence(self, log_probabilities: Leaf) -> Leaf:
-        """The user's evidence as logits, in NumPy or in JAX."""
-        if log_probabilities is None:
-            raise ValueError("This model was fitted to your own evidence, so it needs `evidence`.")
-        floored = log_probabilities.clip(LEAST_EVIDENCE)
-        return self.calibration.pool([floored]) if self.calibration else floored
+    episode_rows: int = static()  # the padded size of the longest validation episodes
 
 
 class Classification(NamedTuple):
@@ -101,12 +95,18 @@ def conclude(
     return answer, adapts * shares(blend, explanation)[0]
 
 
-def evidence_in_views(model: FieldModel, views: Views, given: Array | None) -> Array:
-    """Logits [rows, views, classes]."""
-    rows = views.rows
-    if given is not None or not model.evidence:
-        return jnp.stack([model.given_evidence(given)] * model.reference.views, 1)
-    return jnp.stack([pool(rows[:, v], context(rows)) for v, pool in enumerate(model.evidence)], 1)
+def evidence_in_views(
+    model: FieldModel, rows: Array, given: Array | None, scorer: Any = score
+) -> Array:
+    """Logits [rows, views, classes] of `rows` in their views, or of the `given` evidence."""
+    if given is not None:
+        floored = jnp.maximum(given, LEAST_EVIDENCE)
+        logits = model.calibration.pool([floored]) if model.calibration else floored
+        return jnp.stack([logits] * model.reference.views, 1)
+    if not model.evidence:
+        raise ValueError("This model was fitted to your own evidence, so it needs `evidence`.")
+    pools = [(pool, (rows[:, view], context(rows))) for view, pool in enumerate(model.evidence)]
+    return jnp.stack([p.pool([scorer(c, seen) for c in p.classifiers]) for p, seen in pools], 1)
 
 
 @full_precision
@@ -122,7 +122,7 @@ def classify_embedded(
     """Log probabilities before class weights, the rows' independence, and how inference ended."""
     views, sums = in_views(model.reference, x, weights, earlier)
     labels = jnp.full(len(x), -1) if known is None else known
-    rows = Rows(views, evidence_in_views(model, views, given), labels, links)
+    rows = Rows(views, evidence_in_views(model, views.rows, given), labels, links)
     found = explain(model.adapter, model.blend.names, rows, weights, (earlier.counts, sums))
     labelled = None if known is None else (x @ model.adapter.prior().basis, known)
     answer, _ = conclude(model.blend, model.adapts, model.adapter.chain, found, labelled, weights)
@@ -140,7 +140,7 @@ def _under_prior(
     """One run in the raw view, in place of the blend of all."""
     style, earlier = model.adapter.prior(), Earlier.none(len(model.adapter.mix), x)
     views, _ = in_views(model.reference, x, weights, earlier)
-    evidence = jax.nn.log_softmax(evidence_in_views(model, views, given)[:, 0])
+    evidence = jax.nn.log_softmax(evidence_in_views(model, views.rows, given)[:, 0])
     known, sums = jnp.full(len(x), -1) if known is None else known, (earlier.counts, earlier.sums)
     field = observe(style, x, evidence, weights, views.independence, known, sums, shortlists=False)
     state, info = infer(Problem(field, style, model.adapter.style_weights[0], prior))

@@ -2,26 +2,31 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
-from fieldjax.adapt._hypotheses import Rows
+from fieldjax.adapt._evidence import KernelRidge, score
+from fieldjax.adapt._hypotheses import Explanation, Rows
 from fieldjax.adapt._markov import links_of
-from fieldjax.adapt._model import FieldModel, classify_rows
-from fieldjax.adapt._stages import classify_batch, scores_of, views_of, width
+from fieldjax.adapt._model import FieldModel, classify_rows, conclude, evidence_in_views
+from fieldjax.adapt._outputs import Classified
+from fieldjax.adapt._stages import explain_batch, view_batch, width
 from fieldjax.adapt._table import row_hashes
-from fieldjax.core._batches import Fields, map_fields, map_rows, place
-from fieldjax.core._compile import lean_jit
-from fieldjax.core._progress import progress
+from fieldjax.core._batches import Fields, map_fields, map_rows
+from fieldjax.core._compile import lean_jit, over_batch
+from fieldjax.core._numerics import full_precision
+from fieldjax.core._sizes import chunk_rows, power_of_two
 from fieldjax.core._status import Status
 
 _LONGEST = 2**15  # rows that show a style as well as any more would. A longer field goes in parts.
 _SHARED_KNOWN = 256  # known rows that every part of a long field sees
-_PIECE = 2**23  # numbers that are held for the rows of one pass through the stages
 
-_classify_rows = lean_jit(classify_rows)
+Output = Callable[[FieldModel, Classified], Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,109 +40,141 @@ class NewRows:
     evidence: np.ndarray | None = None
 
 
-class Classified(NamedTuple):
-    """Some whole fields. All is by row, and the last three are the same throughout a field."""
+class _Batch(NamedTuple):
+    """[fields, rows, ...]. What is None is left out of the program."""
 
-    rows: np.ndarray  # of the table
-    fields: Fields
-    x: np.ndarray  # embedded
-    independence: np.ndarray
-    log_probabilities: np.ndarray  # before class weights
-    changed: np.ndarray
-    misfit: np.ndarray
-    fixed_mix: np.ndarray
-    steps: np.ndarray
-    status: np.ndarray
+    x: Any  # embedded
+    known: Any
+    links: Any
+    evidence: Any
+    columns: Any
 
 
-def _evidence(
-    model: FieldModel, rows: np.ndarray, views: int, given: np.ndarray | None
-) -> np.ndarray:
-    """Logits [rows, views, classes]."""
-    if given is not None or not model.evidence:
-        return np.stack([model.given_evidence(given)] * views, 1).astype(np.float32)
-    classes = len(model.log_class_weights)
-    pools = enumerate(model.evidence[:views])
-    logits = [p.pool([scores_of(c, rows, v, classes) for c in p.classifiers]) for v, p in pools]
-    return np.stack(logits, 1) if len(logits) > 1 else logits[0][:, None]
+@lean_jit
+def _evidence_batch(model: FieldModel, views: Array, given: Array | None, weights: Array) -> Array:
+    """Of all the batch's rows as one table. Kernels are dear, so they skip its padded end."""
+    count = jnp.where(weights.ravel() > 0, jnp.arange(weights.size) + 1, 0).max()
+
+    def score_real(classifier: Any, rows: tuple[Array, Array]) -> Array:
+        if not isinstance(classifier, KernelRidge):
+            return score(classifier, rows)
+        size = min(power_of_two(chunk_rows(2 * len(classifier.centres), least=64)), weights.size)
+
+        def add(k: Array, scores: Array) -> Array:
+            chunk = tuple(lax.dynamic_slice_in_dim(a, k * size, size) for a in rows)
+            return lax.dynamic_update_slice_in_dim(scores, score(classifier, chunk), k * size, 0)  # type: ignore[arg-type]
+
+        zeros = jnp.zeros((weights.size, len(model.log_class_weights)), views.dtype)
+        return lax.fori_loop(0, -(-count // size), add, zeros)
+
+    rows, given = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), (views, given))
+    found = evidence_in_views(model, rows, given, score_real)
+    return found.reshape(*weights.shape, *found.shape[1:])
 
 
-def _piece_rows(model: FieldModel) -> int:
-    return _PIECE // (model.reference.views * sum(model.adapter.priors.means.shape[1:]))
+@lean_jit(static_argnums=0)
+@full_precision
+def _output_batch(output: Output, model: FieldModel, *batch: Any) -> tuple:
+    def one_field(found: Explanation, rows: _Batch, independence: Array, weights: Array) -> tuple:
+        chain, basis = model.adapter.chain, model.adapter.prior().basis
+        labelled = None if rows.known is None else (rows.x @ basis, rows.known)
+        answer, fixed_mix = conclude(model.blend, model.adapts, chain, found, labelled, weights)
+        parts = rows.x, rows.columns, weights * independence, answer, found, fixed_mix
+        return output(model, Classified(*parts)), found.info.status
+
+    return over_batch(one_field)(*batch)
 
 
-def _pieces(model: FieldModel, table: NewRows, fields: Fields) -> Iterator[tuple[np.ndarray, ...]]:
-    """Rows by field, the part of its field that each is in, and which are that part's own."""
+def _in_stages(output: Output, model: FieldModel, batch: _Batch, weights: Array) -> tuple:
+    views, _ = view_batch(model.reference, batch.x, weights)
+    evidence = _evidence_batch(model, views.rows, batch.evidence, weights)
+    known = np.full(weights.shape, -1, np.int32) if batch.known is None else batch.known
+    rows = Rows(views, evidence, known, batch.links)
+    found = explain_batch(model.adapter, model.blend.names, rows, weights)
+    return _output_batch(output, model, found, batch, views.independence, weights)
+
+
+_at_once = lean_jit(_in_stages, static_argnums=0)
+
+
+def _classify_batch(output: Output, model: FieldModel, batch: _Batch, weights: Array) -> tuple:
+    """As one program, but for fields of the size whose longest stages `fit` has compiled."""
+    staged = weights.shape[1] == model.episode_rows and not model.adapter.chain
+    return (_in_stages if staged else _at_once)(output, model, batch, weights)
+
+
+def _parts(table: NewRows, fields: Fields, ordered: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Row numbers, by field, and the part of its field that each is in.
+
+    After all rows come some known ones again, for the other parts of their long fields.
+    """
     within = np.arange(len(table.x)) if table.time is None else table.time
-    if not model.adapter.chain:  # rounding can tip a near tie, so the order is that of the values
-        within = row_hashes(table.x)
-    order = np.lexsort((within, fields.of_row))
-    field, counts = fields.of_row[order], -(-fields.sizes // _LONGEST)
-    rank = np.arange(len(order)) - (np.cumsum(fields.sizes) - fields.sizes)[field]
-    part = (np.cumsum(counts) - counts)[field] + rank * counts[field] // fields.sizes[field]
-    starts = np.flatnonzero(np.diff(part, prepend=-1))
-    cuts = starts[np.flatnonzero(np.diff(starts // _piece_rows(model))) + 1]
-    shared = np.flatnonzero((table.known[order] >= 0) & (counts[field] > 1))
-    for piece in progress(np.split(np.arange(len(order)), cuts), "Fields"):
-        places, parts = [piece], [part[piece]]
-        for first in piece[np.isin(piece, starts) & (counts[field[piece]] > 1)]:
-            others = shared[(field[shared] == field[first]) & (part[shared] != part[first])]
-            places.append(others[:_SHARED_KNOWN])
-            parts.append(np.full(len(places[-1]), part[first]))
-        rows = order[np.concatenate(places)]
-        yield rows, np.concatenate(parts) - part[piece[0]], np.arange(len(rows)) < len(piece)
-
-
-def _classify_piece(
-    model: FieldModel, table: NewRows, rows: np.ndarray, part: np.ndarray, own: np.ndarray
-) -> Classified:
-    fields, known = Fields(np.arange(part.max() + 1), part), table.known[rows]
-    x, links = model.embedding(table.x[rows]), np.zeros(len(rows), np.float32)
-    if model.adapter.chain:
-        time = np.arange(len(rows)) if table.time is None else table.time[rows]
-        links[own] = links_of(time[own], part[own])
-    views = views_of(model.reference, x, fields)
-    evidence = _evidence(
-        model,
-        views.rows,
-        model.reference.views,
-        None if table.evidence is None else table.evidence[rows],
+    # Rounding can tip a near tie, so rows without an order take that of their values.
+    rows = np.lexsort((within if ordered else row_hashes(table.x), fields.of_row))
+    field, counts = fields.of_row[rows], -(-fields.sizes // _LONGEST)
+    rank, first = (
+        np.arange(len(rows)) - (np.cumsum(fields.sizes) - fields.sizes)[field],
+        np.cumsum(counts) - counts,
     )
-    labelled = (x @ model.adapter.priors.basis[0], known) if (known >= 0).any() else None
-    run = functools.partial(classify_batch, model.adapter, model.blend, model.adapts)
-    batch = Rows(views, evidence, known, links), labelled
-    (answer, misfit), by_field = map_fields(run, fields, batch, width(model.adapter))
-    by_row = x, views.independence, answer.log_probabilities, answer.changed, misfit
-    return Classified(rows, fields, *by_row, *(a[part] for a in by_field))
+    part = first[field] + rank * counts[field] // fields.sizes[field]
+    pairs = [(rows, part)]
+    for long in np.flatnonzero(counts > 1):
+        known = np.flatnonzero((field == long) & (table.known[rows] >= 0))
+        known = known[:: len(known) // _SHARED_KNOWN + 1]
+        for k in first[long] + np.arange(counts[long]):
+            others = rows[known[part[known] != k]]
+            pairs.append((others, np.full(len(others), k)))
+    return np.concatenate([rows for rows, _ in pairs]), np.concatenate([k for _, k in pairs])
 
 
 def classify_fields(
-    model: FieldModel, table: NewRows, finish: Callable[[Classified], Any]
+    model: FieldModel, table: NewRows, output: Output, with_columns: bool = False
 ) -> tuple[Any, np.ndarray]:
-    """What `finish` makes of each row, in the caller's order, and each field's status.
+    """The `output` for each row, in the caller's order, and each field's status.
 
     Without fields, each row is one of its own.
     """
-    fields = table.fields or Fields(*[np.arange(len(table.x))] * 2)
-    result, statuses = None, np.zeros(len(fields.ids), int)
-    for rows, part, own in _pieces(model, table, fields):
-        found = _classify_piece(model, table, rows, part, own)
-        result = place(result, len(table.x), rows[own], finish(found))
-        # Soft labels that still drift a little at the last step are no cause for a warning.
-        statuses[fields.of_row[rows[found.status == Status.NOT_FINITE]]] = Status.NOT_FINITE
-    return result, statuses
+    n, ordered = len(table.x), model.adapter.chain is not None
+    fields = table.fields or Fields(np.arange(n), np.arange(n))
+    rows, part = _parts(table, fields, ordered)
+    links = np.zeros(len(rows), np.float32)
+    if ordered:
+        links[:n] = links_of(np.arange(n) if table.time is None else table.time[rows[:n]], part[:n])
+    x, known = table.x[rows], table.known[rows] if (table.known >= 0).any() else None
+    evidence = None if table.evidence is None else table.evidence[rows]
+    columns = model.embedding.scores(x) if with_columns else None
+    batch = _Batch(model.embedding(x), known, links, evidence, columns)
+    run = functools.partial(_classify_batch, output, _on_device(model))
+    parts = Fields(np.arange(part.max() + 1), part)
+    result, statuses = map_fields(run, parts, batch, width(model.adapter))
+
+    # Soft labels that still drift a little at the last step are no cause for a warning.
+    failed = np.bincount(fields.of_row[rows], statuses[part] == Status.NOT_FINITE) > 0
+    back = np.empty(n, int)
+    back[rows[:n]] = np.arange(n)
+    return jax.tree.map(lambda a: a[back], result), failed * Status.NOT_FINITE
+
+
+def _on_device(model: FieldModel) -> FieldModel:
+    """Without the parts that only the host uses."""
+    unused: dict[str, Any] = dict.fromkeys(["embedding", "trust", "validation"])
+    return jax.device_put(dataclasses.replace(model, **unused))
+
+
+@lean_jit
+def _single_rows(model: FieldModel, rows: tuple[Array, Array | None]) -> Array:
+    x, given = rows
+    evidence = evidence_in_views(
+        dataclasses.replace(model, evidence=model.evidence[:1]), x[:, None], given
+    )
+    return classify_rows(model.blend, model.adapter, (x, evidence[:, 0]))
 
 
 def classify_single_rows(
-    model: FieldModel, table: NewRows, finish: Callable[[np.ndarray], Any]
+    model: FieldModel, table: NewRows, then: Callable[[np.ndarray], Any]
 ) -> Any:
-    """What `finish` makes of the log probabilities of rows that go one by one."""
-    result, size = None, max(_piece_rows(model), 256)
-    classify = functools.partial(_classify_rows, model.blend, model.adapter)
-    for start in progress(range(0, len(table.x), size), "Rows"):
-        rows = np.arange(start, min(start + size, len(table.x)))
-        x, given = model.embedding(table.x[rows]), table.evidence
-        evidence = _evidence(model, x[:, None], 1, None if given is None else given[rows])[:, 0]
-        found = map_rows(classify, (x, evidence), width(model.adapter))
-        result = place(result, len(table.x), rows, finish(found))
-    return result
+    """What `then` makes of the log probabilities of rows that go one by one."""
+    classify = functools.partial(_single_rows, _on_device(model))
+    return map_rows(
+        classify, (model.embedding(table.x), table.evidence), width(model.adapter), then
+    )

@@ -11,11 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fieldjax.adapt._blend import Blend
 from fieldjax.adapt._episodes import Episodes
 from fieldjax.adapt._evidence import score
 from fieldjax.adapt._hypotheses import Adapter, Explanation, Rows, explain
-from fieldjax.adapt._model import conclude
 from fieldjax.adapt._style import StylePrior
 from fieldjax.adapt._style_fit import LANDMARKS
 from fieldjax.adapt._table import TrainingTable
@@ -36,20 +34,6 @@ def view_batch(reference: Reference, x: Array, weights: Array) -> tuple[Views, t
 def explain_batch(adapter: Adapter, names: Any, rows: Rows, weights: Array) -> Explanation:
     earlier = jnp.zeros_like(adapter.mix), jnp.zeros_like(adapter.priors.means)
     return over_batch(functools.partial(explain, adapter, names, earlier=earlier))(rows, weights)
-
-
-@lean_jit
-def _conclude_batch(blend: Blend, adapts: Array, chain: Any, *batch: Any) -> tuple:
-    return over_batch(functools.partial(conclude, blend, adapts, chain))(*batch)
-
-
-def classify_batch(
-    adapter: Adapter, blend: Blend, adapts: Array, batch: tuple[Rows, Any], weights: Array
-) -> tuple:
-    """By row, the answer and the misfit. By field, the fixed mix's share, steps and status."""
-    found = explain_batch(adapter, blend.names, batch[0], weights)
-    answer, fixed_mix = _conclude_batch(blend, adapts, adapter.chain, found, batch[1], weights)
-    return (answer, found.misfit), (fixed_mix, found.info.steps, found.info.status)
 
 
 def compile_explain(

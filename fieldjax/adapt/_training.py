@@ -23,6 +23,7 @@ from fieldjax.adapt._trust import Trust, fit_trust
 from fieldjax.adapt._validation import Validator
 from fieldjax.core._batches import meanwhile
 from fieldjax.core._progress import progress
+from fieldjax.core._sizes import power_of_two
 
 _BLEND_ROWS = 768  # of each regime, about, and three times as many of whole fields
 _LEAST_GAIN = 0.02  # of the probability that single rows give to wrong classes
@@ -98,7 +99,8 @@ def fit_field_model(
     adapter = dataclasses.replace(adapter, mix=fixed, chain=chosen.chain)
     adapts = np.array(mix is not None or chosen.helps)  # the training fields need not confirm a mix
     parts = embedding, fitter.reference, pools, sources.calibration, adapter, chosen.blend, adapts
-    return FieldModel(*parts, log_class_weights, class_means, chosen.trust, chosen.errors)
+    rest = chosen.trust, chosen.errors, power_of_two(episodes.longest) if episodes else 0
+    return FieldModel(*parts, log_class_weights, class_means, *rest)
 
 
 def _choose(

@@ -25,9 +25,9 @@ class Trust:
         least = quantiles[int((1 - coverage) * (len(quantiles) - 1) + 1e-6)]
         return p >= np.minimum(least, p.max(1, keepdims=True))
 
-    def novelty(self, log_p: np.ndarray, misfit: np.ndarray) -> np.ndarray:
+    def novelty(self, top: np.ndarray, misfit: np.ndarray) -> np.ndarray:
         """The share of held-out rows that looked more usual."""
-        scores, last = _signs(np.exp(log_p.max(1)), misfit) @ self.scales, self.unusualness[-1]
+        scores, last = _signs(top, misfit) @ self.scales, self.unusualness[-1]
         shares = np.interp(scores, self.unusualness, _LEVELS)
         # Rows beyond all of those still keep their order.
         return shares - _LEVELS[1] * shares / (1 + np.maximum(scores - last, 0))

@@ -40,7 +40,7 @@ SCHEMA = {
         FieldModel,
         fields(
             "embedding reference evidence calibration adapter blend adapts log_class_weights "
-            "class_means trust validation"
+            "class_means trust validation episode_rows"
         ),
     ),
     # Columns and views

@@ -12,11 +12,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
+from fieldjax.adapt import _outputs
 from fieldjax.adapt._chain_fit import comes_in_runs
 from fieldjax.adapt._config import FieldConfig
 from fieldjax.adapt._embedding import MOST_FEATURES
-from fieldjax.adapt._outputs import cleaned_rows, diagnostics, suggestions
 from fieldjax.adapt._prediction import NewRows, classify_fields, classify_single_rows
+from fieldjax.adapt._suggestions import suggestions
 from fieldjax.adapt._training import fit_field_model
 from fieldjax.adapt._trust import Trust
 from fieldjax.core._progress import verbosely
@@ -25,6 +26,8 @@ from fieldjax.sklearn._base import FieldEstimator, Inputs, Output, report_status
 from fieldjax.sklearn._evidence import base_evidence, fit_base, forest_evidence
 from fieldjax.sklearn._stream import FieldStream
 from fieldjax.sklearn._validation import check_probabilities_fit, encode_known, warn
+
+_FEW_CLASSES = 32  # up to here, labels share the program of probabilities, and hold them all
 
 
 class FieldClassifier(FieldEstimator):
@@ -93,17 +96,14 @@ class FieldClassifier(FieldEstimator):
         It is the share of held-out training rows that looked more usual, from 0 to 1.
         """
         trust, (_, new) = self._trust("novelty"), self._new(X, groups, known)
-        return self._by_field(
-            new, lambda found: trust.novelty(found.log_probabilities, found.misfit)
-        )
+        return trust.novelty(*self._by_field(new, _outputs.doubts))
 
     def suggest(self, X: Any, groups: Any = None, known: Any = None, n: int = 5) -> np.ndarray:
         """The positions in X of the `n` rows of each field most worth labelling, for `known`."""
         if not (isinstance(n, numbers.Integral) and n > 0):
             raise ValueError(f"n must be a whole number above 0, not {n!r}.")
         _, new = self._new(X, groups, known, "suggest")
-        log_top = self._by_field(new, lambda found: found.log_probabilities.max(1))
-        return suggestions(self.model_, new, log_top, int(n))
+        return suggestions(self.model_, new, self._by_field(new, _outputs.doubts)[0], int(n))
 
     def diagnose(self, X: Any, groups: Any = None, known: Any = None) -> pd.DataFrame:
         """One line for each field of X.
@@ -116,7 +116,7 @@ class FieldClassifier(FieldEstimator):
         """
         rows, new = self._new(X, groups, known, "diagnose")
         fields = rows.training_fields
-        by_row = pd.DataFrame(self._by_field(new, functools.partial(diagnostics, self.model_)))
+        by_row = pd.DataFrame(self._by_field(new, _outputs.diagnostics))
         how = {"steps": "max", "status": "max", "style_size": "mean", "changed": "sum"}
         about = by_row.groupby(fields.of_row).agg(how | {"training_mix": "mean"})
         about.insert(0, "rows", fields.sizes)
@@ -205,23 +205,24 @@ class FieldClassifier(FieldEstimator):
         return new.fields is not None and (gains or bool((new.known >= 0).any()))
 
     @verbosely
-    def _by_field(self, new: NewRows, finish: Callable[..., Any]) -> Any:
-        result, statuses = classify_fields(self.model_, new, finish)
+    def _by_field(self, new: NewRows, output: Callable[..., Any]) -> Any:
+        result, statuses = classify_fields(self.model_, new, output, output is _outputs.cleaned)
         report_statuses(statuses, new.fields.ids if new.fields else np.arange(len(new.x)))
         return result
 
-    def _classify(self, new: NewRows, finish: Callable[[np.ndarray], Any]) -> Any:
-        """What `finish` makes of the log probabilities, before class weights."""
+    def _classify(self, new: NewRows, then: Callable[[np.ndarray], Any]) -> Any:
+        """What `then` makes of the log probabilities, before class weights."""
         if self._adapts_to(new):
-            return self._by_field(new, lambda found: finish(found.log_probabilities))
-        return classify_single_rows(self.model_, new, finish)
+            return then(self._by_field(new, _outputs.log_probabilities))
+        return classify_single_rows(self.model_, new, then)
 
     def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
-        new, model = self._as_new(rows, known), self.model_
-        if output == "labels":
-            return self._classify(new, lambda log_p: (log_p + model.log_class_weights).argmax(1))
+        new, weights = self._as_new(rows, known), self.model_.log_class_weights
         if output == "probabilities":
-            return self._classify(new, lambda log_p: softmax(log_p + model.log_class_weights, 1))
-        if rows.fields is None:
-            return rows.x.copy()
-        return self._by_field(new, functools.partial(cleaned_rows, model, rows.x))
+            return self._classify(new, lambda log_p: softmax(log_p + weights, 1))
+        if output == "rows":
+            scores = self._by_field(new, _outputs.cleaned) if rows.fields else None
+            return rows.x.copy() if scores is None else self.model_.embedding.moved(rows.x, scores)
+        if self._adapts_to(new) and len(self.classes_) > _FEW_CLASSES:
+            return self._by_field(new, _outputs.labels)
+        return self._classify(new, lambda log_p: (log_p + weights).argmax(1))

@@ -20,9 +20,7 @@ def test_heavy_tails_are_drawn_in_and_can_be_let_out_again():
     scores = embedding(x)
     assert kurtosis(x[:, 1]) > 10 and abs(kurtosis(scores[:, 1])) < 1
     np.testing.assert_allclose(scores[:, ::2], ((x - x.mean(0)) / x.std(0))[:, ::2], atol=1e-4)
-    np.testing.assert_allclose(
-        embedding.moves(scores[:-1], scores[1:]), np.diff(x, axis=0), atol=1e-3
-    )
+    np.testing.assert_allclose(embedding.moved(x[:-1], scores[1:]), x[1:], atol=1e-3)
 
 
 def test_a_gap_takes_its_conditional_mean():
