@@ -34,10 +34,12 @@ _GATES = {
         "raw gain": 0.3, "scaled gain": 0.3, "aligned gain": 0.5,
         "narrowness": -3, "excess width": 20, "excess misfit": -10,
     },
-    "one class": {"purity": 2, "diversity": -2, "narrowness": 1, "excess width": -20},
+    "one class": {"purity": 2, "diversity": -1, "regret": -1.5, "narrowness": 1, "excess width": -20},
     "no shared style": {"excess misfit": 10},
 }  # fmt: skip
-_BIASES = 0.0, -2.5, -4.0
+_BIASES, _MORE_IF_BALANCED = np.array([[0.0, -2.5, -4.0], [1.0, 0.0, 0.0]])
+_IF_BALANCED = {"posterior": 2.0, "evidence": 0.3}  # factors on the fixed mix's weights
+_LOG_HALF_SIZE = 2.0
 _JAMMED = 50.0
 
 
@@ -58,29 +60,33 @@ class Blend:
         return self.terms, self.statistics
 
 
-def starting_blend(views: int, declared: bool) -> Blend:
-    """A `declared` mix jams the first gate open, and leaves single rows as the only alternative."""
+def _as_matrix(rows: dict[str, Any], first: tuple[str, ...], views: int) -> tuple[Any, tuple]:
+    """The numbers [rows, names] and the names, without those of views that the model lacks."""
+    names = dict.fromkeys([*first, *(name for row in rows.values() for name in row)])
+    kept = tuple(name for name in names if not name.startswith(VIEWS[views:]))
+    return np.array([[row.get(name, 0) for name in kept] for row in rows.values()], "f4"), kept
 
-    def table(rows: dict[str, Any], first: tuple[str, ...]) -> tuple[np.ndarray, tuple[str, ...]]:
-        names = dict.fromkeys([*first, *(name for row in rows.values() for name in row)])
-        kept = [n for n in names if not n.startswith(VIEWS[views:])]
-        return np.array([[row.get(n, 0) for n in kept] for row in rows.values()], "f4"), tuple(kept)
 
-    (weights, terms), (gates, statistics) = (
-        table(_WEIGHTS, SINGLE_ROW_TERMS),
-        table(_GATES, ("size",)),
-    )
+def starting_blend(views: int, declared: bool, balance: float) -> Blend:
+    """Where fitting starts.
+
+    Args:
+      views: how many there are.
+      declared: jams the first gate open, and leaves single rows as the only alternative.
+      balance: 1 if all training fields have the very same mix, and 0 if their mixes differ widely.
+    """
+    weights, terms = _as_matrix(_WEIGHTS, SINGLE_ROW_TERMS, views)
+    gates, statistics = _as_matrix(_GATES, ("size",), views)
+    for word, factor in _IF_BALANCED.items():
+        weights[0, [word in name for name in terms]] *= factor**balance
     if views == 1:  # the raw view takes the say of the others
         weights[0, [name.startswith("raw") for name in terms]] *= len(VIEWS)
-    biases, half = np.array(_BIASES, "f4"), np.float32(2)
+    single, half = np.array(_SINGLE, "f4"), np.float32(_LOG_HALF_SIZE)
     if declared:
-        weights, gates, biases, half = (
-            weights[[0, -1]],
-            0 * gates[:1],
-            biases[:1] + _JAMMED,
-            half + _JAMMED,
-        )
-    return Blend(np.array(_SINGLE, "f4"), weights, gates, biases, half, terms, statistics)
+        jammed = weights[[0, -1]], 0 * gates[:1], np.array([_JAMMED], "f4"), half + _JAMMED
+        return Blend(single, *jammed, terms, statistics)
+    biases = np.array(_BIASES + balance * _MORE_IF_BALANCED, "f4")
+    return Blend(single, weights, gates, biases, half, terms, statistics)
 
 
 @full_precision

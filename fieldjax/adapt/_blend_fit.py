@@ -19,9 +19,10 @@ _HARM = (
     1.0  # the surcharge on doing worse than single rows, as a multiple of what doing better earns
 )
 _HARM_ONSET = 0.01  # the width of that surcharge's rounded corner
-_FLOOR = float(np.exp(-6))  # a whole class that one field gets wrong must not decide everything
-_CAUTION, _GATE_CAUTION = 8.0, 0.2  # over the number of fields: the cost of a squared move
-_BIAS_CAUTION, _SINGLE_CAUTION = 0.5, 1.0
+FLOOR = float(np.exp(-6))  # a whole class that one field gets wrong must not decide everything
+# The cost of a squared move from the start, over the number of fields. A gate's cost is over the
+# square of that number: every cut of a field informs it, but two or three fields mislead it badly.
+_CAUTION, _SINGLE_CAUTION, _GATE_CAUTION, _BIAS_CAUTION = 8.0, 1.0, 0.8, 2.0
 _PACE = 4.0  # gates have this much further to go than weights
 _STEPS = 30
 
@@ -45,8 +46,8 @@ def _losses(p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     right, rival = p[0] + 1e-9, p[1:].max(0) + 1e-9
     error = rival**2 / (rival**2 + right**2)
     steepness = 2 * error * (1 - error)
-    by_right = np.stack([-1 / (right + _FLOOR), -steepness / right])
-    return np.stack([-np.log(right + _FLOOR), error]), by_right, steepness / rival
+    by_right = np.stack([-1 / (right + FLOOR), -steepness / right])
+    return np.stack([-np.log(right + FLOOR), error]), by_right, steepness / rival
 
 
 class Objective:
@@ -105,7 +106,9 @@ def fit_single(start: Blend, rows: ValidationRows) -> np.ndarray:
     margins = np.ascontiguousarray((terms - terms[..., :1]).swapaxes(1, 2))
     bounds = [(0, None), (0, None), (-1, 1)]
     caution = _SINGLE_CAUTION / rows.fields
-    return np.float32(fit_weights(margins, rows.regimes[0, some], start.single, caution, bounds)[0])
+    return fit_weights(margins, rows.regimes[0, some], start.single, caution, bounds)[0].astype(
+        "f4"
+    )
 
 
 def fit_blend(start: Blend, rows: ValidationRows) -> Blend:
@@ -115,7 +118,7 @@ def fit_blend(start: Blend, rows: ValidationRows) -> Blend:
     """
     found, single = rows.explanation, fit_single(start, rows)
     mean = np.average(found.statistics, 0, rows.regimes.sum(0) * found.fullness + 1e-12)
-    centred = found._replace(statistics=np.float32(found.statistics - mean))
+    centred = found._replace(statistics=(found.statistics - mean).astype("f4"))
     objective = Objective(single, rows._replace(explanation=centred))
     parts = start.weights, start.gates, start.biases, start.log_half_size
 
@@ -126,14 +129,16 @@ def fit_blend(start: Blend, rows: ValidationRows) -> Blend:
     def blend_at(point: np.ndarray) -> Blend:
         pieces = np.split(np.float32(point * pace), np.cumsum(list(map(np.size, parts)))[:-1])
         shaped = (a.reshape(np.shape(b)) for a, b in zip(pieces, parts, strict=True))
-        return Blend(single, *shaped, *start.names)
+        weights, gates, biases, half = shaped
+        return Blend(single, weights, gates, biases, half, *start.names)
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         (value, slopes), move = objective(blend_at(point)), point * pace - flat(*parts)
         return value + caution @ move**2, (flat(*slopes) + 2 * caution * move) * pace
 
     pace = flat(1, _PACE, _PACE, _PACE)
-    caution = flat(_CAUTION, _GATE_CAUTION, _BIAS_CAUTION, _CAUTION / 10) / rows.fields
+    of_gates = _GATE_CAUTION / rows.fields, _BIAS_CAUTION / rows.fields
+    caution = flat(_CAUTION, *of_gates, _CAUTION / 10) / rows.fields
     signs = flat(np.sign(start.weights), np.sign(start.gates), np.nan, np.nan)
     bounds = np.c_[np.where(signs >= 0, 0, -np.inf), np.where(signs <= 0, 0, np.inf)]
     options = {"maxiter": _STEPS, "ftol": 1e-5}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.special import softmax
 
 from fieldjax.adapt._blend import Blend
 from fieldjax.adapt._hypotheses import Adapter, Explanation
-from fieldjax.adapt._markov import Chain
+from fieldjax.adapt._markov import Chain, autocorrelation
 from fieldjax.adapt._model import conclude
 from fieldjax.adapt._stages import explain_batch
 from fieldjax.adapt._table import TrainingTable
@@ -57,13 +58,14 @@ def untried_chain(table: TrainingTable, fold: int | None = None) -> Chain:
     assert table.links is not None
     links = table.links * (table.fold != fold)
     affinity = fit_affinity(table.y, table.field, links, table.classes)
-    return Chain(affinity, *np.float32([_TEMPERATURES[1], _LEAST_AUTOCORRELATION, 0, 1]))
+    return Chain(affinity, *np.array([_TEMPERATURES[1], _LEAST_AUTOCORRELATION, 0, 1], "f4"))
 
 
 def _usual_autocorrelation(validator: Validator) -> np.float32:
     starts = np.flatnonzero(np.diff(validator.episodes.fields.of_row)) + 1
-    parts = [p - p.mean(0) for p in np.split(softmax(validator.rows.evidence[:, 0], 1), starts)]
-    shown = [(p[1:] * p[:-1]).sum() / ((p**2).sum() + 1e-9) for p in parts]
+    by_row = softmax(validator.rows.evidence[:, 0], 1), validator.rows.links
+    parts = zip(*(np.split(a, starts) for a in by_row), strict=True)
+    shown = [autocorrelation(p, np.ones_like(links), links) for p, links in parts]
     return np.float32(max(_ORDER_SHOWN * np.quantile(shown, 0.25), _LEAST_AUTOCORRELATION))
 
 
@@ -78,7 +80,7 @@ def _concluded(
     return over_batch(one_field)(found, weights), ()
 
 
-def _answers(blend: Blend, adapts: Array, adapter: Adapter, batch: tuple, weights: Array) -> tuple:
+def _answers(blend: Blend, adapts: Any, adapter: Adapter, batch: tuple, weights: Array) -> tuple:
     found = explain_batch(adapter, blend.names, batch[0], weights)
     return _concluded(blend, adapts, adapter.chain, found, weights)
 

@@ -22,11 +22,11 @@ REGIMES = {
     "whole": Regime(48, 12_288, 5.0),
     "half": Regime(12, 2048, 1.0),
     "skewed": Regime(28, 4096, 1.0, 1 / 3),
-    "similar classes": Regime(16, 2048, 0.5, 1 / 3),
+    "similar classes": Regime(16, 2048, 2.0, 1 / 3),
     "one class": Regime(24, 2048, 1.0, 1),
     "tiny": Regime(32, 512, 1.0),
     "pooled": Regime(8, 1024, 0.5, 1),
-    "pooled class": Regime(12, 1024, 0.5, 1),
+    "pooled class": Regime(12, 1024, 1.0, 1),
 }
 _MOST_SOURCES = 60
 # Rows in an episode. Fields differ more than their rows do, so many short ones say the most.
@@ -76,11 +76,11 @@ def _cut(
     regime: str, k: int, wholes: list[np.ndarray], table: TrainingTable, random: np.random.Generator
 ) -> np.ndarray:
     """An episode from the k-th whole field. No draw depends on how many rows there are."""
-    rows, salt = wholes[k], random.integers(2**63)
+    rows, salt = wholes[k], int(random.integers(2**62))
     chosen = table.y[rows[table.uniform(rows, salt + 1).argmin()]]
     present = np.unique(table.y[rows])
     if regime.startswith("pooled"):
-        count = min(random.integers(*_POOLED), len(wholes))
+        count = min(int(random.integers(*_POOLED)), len(wholes))
         pool = np.concatenate([wholes[(k + j) % len(wholes)] for j in range(count)])
         pool = pool[table.y[pool] == chosen] if regime == "pooled class" else pool
         return pool[np.argsort(table.uniform(pool, salt))[: len(rows)]]

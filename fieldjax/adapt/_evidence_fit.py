@@ -38,7 +38,7 @@ class EvidenceFitter:
     def _choose(self, learners: tuple[Learner, ...], view: int) -> tuple[Evidence, dict]:
         """The pool of the learners that earn their time, and their classifiers for each fold."""
         if not len(self.sample):
-            weights = np.float32([_UNVALIDATED_SHARPNESS])
+            weights = np.array([_UNVALIDATED_SHARPNESS], "f4")
             return Evidence((), weights, np.zeros_like(self.table.mix)), {learners[0]: {}}
         fitted, scores = {}, {}
         for learner in learners:

@@ -9,7 +9,7 @@ import numpy as np
 from fieldjax.adapt._hypotheses import Adapter
 from fieldjax.adapt._learners import Learner, Sample, pooled_covariance
 from fieldjax.adapt._stages import views_of
-from fieldjax.adapt._style_fit import LANDMARKS, dispersion, fit_style_prior
+from fieldjax.adapt._style_fit import LANDMARKS, fit_style_prior
 from fieldjax.adapt._table import TrainingTable
 from fieldjax.adapt._views import FLOOR, Reference, context
 from fieldjax.core._batches import Fields
@@ -43,9 +43,6 @@ class FoldFitter:
         self.rows, self.independence, _ = views_of(self.reference, table.x, fields)
         most = min(_MOST_CELLS // min(table.classes, LANDMARKS), _MOST_FIELDS)
         self.n_fields = min(padded_size(max(table.n_fields, 16)), most)
-        cells = np.zeros((self.n_fields + 1, table.classes))
-        np.add.at(cells, (np.minimum(table.field, self.n_fields), table.y), table.weights)
-        self.dispersion = float(dispersion(cells[:-1], table.mix))
 
         # Rows are drawn by their independence, after one row of each class.
         keys = -np.log(table.uniform(slice(None), 0)) / self.independence
@@ -70,7 +67,7 @@ class FoldFitter:
             priors=jax.tree.map(lambda *a: np.stack(a), *priors),
             style_weights=np.ones(1 + len(priors), np.float32),
             mix=table.mix,
-            slack=np.float32(_SLACK * min(self.dispersion, 1)),
+            slack=np.float32(_SLACK * min(table.dispersion, 1)),
             usual_size=np.float32(min(np.quantile(sizes, 0.25), max(_LARGE_FIELD, table.classes))),
             copy_distance=self.reference.copy_distance,
             chain=None,

@@ -48,21 +48,21 @@ class Rows(NamedTuple):
     """One field's rows, as inference takes them."""
 
     views: Views
-    evidence: Array  # [rows, views, classes] logits
-    known: Array  # [rows] class numbers, or -1
-    links: Array  # [rows]: 1 where a row follows the one before in time
+    evidence: Leaf  # [rows, views, classes] logits
+    known: Leaf  # [rows] class numbers, or -1
+    links: Leaf  # [rows]: 1 where a row follows the one before in time
 
 
 class Explanation(NamedTuple):
     """What the blend weighs."""
 
-    terms: Array  # [terms, rows, classes] log probabilities
-    statistics: Array  # what the gates read
-    size: Array  # independent rows
-    fullness: Array  # 0 where the rows are too few to have the fixed mix, up to 1
-    misfit: Array  # [rows]: squared distances from their classes, for each feature
+    terms: Leaf  # [terms, rows, classes] log probabilities
+    statistics: Leaf  # what the gates read
+    size: Leaf  # independent rows
+    fullness: Leaf  # 0 where the rows are too few to have the fixed mix, up to 1
+    misfit: Leaf  # [rows]: squared distances from their classes, for each feature
     info: Info
-    links: Array | None = None  # [rows]: as far as this field's order is trusted
+    links: Leaf | None = None  # [rows]: as far as this field's order is trusted
 
 
 class _Runs(NamedTuple):
@@ -140,7 +140,8 @@ def _statistics(
     adapter: Adapter, rows: Rows, weights: Array, runs: _Runs, earlier: Array, size: Array
 ) -> dict[str, Array]:
     """Numbers that tell the hypotheses apart."""
-    shares, p = weights / (weights.sum() + 1e-12), jnp.exp(rows.evidence[:, 0])
+    shares, evidence = weights / (weights.sum() + 1e-12), rows.evidence[:, 0]
+    p = jnp.exp(evidence)
     views, features = len(runs.posterior) - 1, rows.views.rows.shape[2]
 
     def likeness(p: Array) -> Array:
@@ -167,6 +168,7 @@ def _statistics(
         "purity": ((shares @ p) ** 2).sum(),
         "diversity": jnp.log(jnp.maximum(entropy(shares @ p) - shares @ entropy(p), 0) + 0.01),
         "narrowness": narrowness,
+        "regret": jnp.log(shares @ evidence.max(1) - (shares @ evidence).max() + 0.05),
         "excess width": jax.nn.relu(-narrowness - _USUAL_WIDTH),
         "excess misfit": jax.nn.relu(misfit - _USUAL_MISFIT),
     }

@@ -12,6 +12,7 @@ from fieldjax.core._pytree import Leaf, pytree
 
 _BLOCK = 64  # rows that one scan walks. All blocks go at once.
 _LONG_GAP = 10.0  # this many usual steps of time break the chain
+_LAGS = 4  # so that short runs do not pass for the long ones of training
 _FINAL_PASSES = 4  # so that the last smoothing reaches three blocks to either side
 
 
@@ -37,12 +38,20 @@ def links_of(time: np.ndarray, field: np.ndarray) -> np.ndarray:
     return np.append(False, same & (steps <= _LONG_GAP * usual[field[1:]])).astype(np.float32)
 
 
-def autocorrelation(p: Array, weights: Array, links: Array) -> Array:
-    """How alike the probabilities of neighbouring rows are, less one standard error."""
+def autocorrelation(p: Leaf, weights: Leaf, links: Leaf) -> Leaf:
+    """How alike the probabilities of rows up to four apart are, less one standard error.
+
+    It takes arrays of NumPy or of JAX.
+    """
     p = p - weights @ p / (weights.sum() + 1e-12)
-    pairs = (links * weights)[1:]
-    alike = pairs @ (p[1:] * p[:-1]).sum(1) / (pairs @ (p[1:] ** 2 + p[:-1] ** 2).sum(1) / 2 + 1e-9)
-    return alike - lax.rsqrt(pairs.sum() + 1)
+    alike, spread, count, linked = 0, 1e-9, 1, 1 + 0 * links
+    for lag in range(1, min(_LAGS, len(p) - 1) + 1):
+        linked = linked[1:] * links[1 : len(p) - lag + 1]
+        pairs = linked * weights[lag:]
+        alike += pairs @ (p[lag:] * p[:-lag]).sum(1)
+        spread += pairs @ (p[lag:] ** 2 + p[:-lag] ** 2).sum(1) / 2
+        count += pairs.sum()
+    return alike / spread - count**-0.5
 
 
 def forward_backward(

@@ -159,7 +159,7 @@ def _classify(
 ) -> tuple[Array, Info]:
     weights = row_weights(x, weights)
     real = weights > 0
-    x, given = (a if a is None else jnp.where(real[:, None], a, 0) for a in (x, given))
+    x, given = jax.tree.map(lambda a: jnp.where(real[:, None], a, 0), (x, given))
     if label_prior is None:
         links = (real & jnp.roll(real, 1)).at[0].set(False).astype(x.dtype)
         earlier = Earlier.none(len(model.adapter.mix), x)

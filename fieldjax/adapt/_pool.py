@@ -52,15 +52,15 @@ def fit_pool(
     """
     terms = np.stack([*scores, np.broadcast_to(np.log(mix), scores[0].shape)])
     margins = (terms - terms[:, np.arange(len(y)), y, None]).swapaxes(1, 2).astype("f4", order="C")
-    alone, losses, weights = [], [], weights / weights.sum()
+    weights, alone = weights / weights.sum(), np.zeros((len(scores), 3), np.float32)
     for k, some in enumerate(scores):
         second, first = np.partition(some, -2)[:, -2:].T
         unit = np.array([max(np.median(first - second), 1e-3 * some.std(), 1e-9), 1], np.float32)
         pair, bounds = margins[[k, -1]] / unit[:, None, None], [(1e-2, _SHARPEST), (-1, 1)]
         found, loss = fit_weights(pair, weights, np.array([2.0, 0.0]), 1e-3, bounds)
-        alone, losses = [*alone, found / unit], [*losses, loss]
-    sharpness, lean = np.array(alone, np.float32).T
+        alone[k] = *found / unit, loss
+    sharpness, lean, losses = alone.T
     calibrated = sharpness[:, None, None] * margins[:-1] + lean[:, None, None] * margins[-1]
-    merit, bounds = priors * np.array(losses) ** -_MERIT, [(0, 1.5)] * len(scores)
+    merit, bounds = priors * losses**-_MERIT, [(0, 1.5)] * len(scores)
     say, _ = fit_weights(calibrated, weights, merit / merit.sum(), _CAUTION / fields, bounds)
-    return np.float32(say * sharpness), np.float32(say @ lean) * np.log(mix), say / say.sum()
+    return say.astype("f4") * sharpness, float(say @ lean) * np.log(mix), say / say.sum()

@@ -44,7 +44,7 @@ def compile_explain(
         return
     (_, features), classes = table.x.shape, table.classes
 
-    def ones(*shape: int) -> np.ndarray:
+    def ones(*shape: int) -> Any:
         return np.ones(shape, np.float32)
 
     shapes = (features, features), (), (classes, features), (features,), (classes, classes), (4,)

@@ -36,13 +36,13 @@ class StreamState:
 
 
 class Arrivals(NamedTuple):
-    """The first `count` of these rows are new."""
+    """The first `size` of these rows are new."""
 
     rows: Array  # embedded
     known: Array
     links: Array
     evidence: Array | None
-    count: ArrayLike
+    size: ArrayLike
 
 
 def open_stream(model: FieldModel) -> StreamState:
@@ -62,7 +62,7 @@ def advance(
     model: FieldModel, state: StreamState, new: Arrivals, forget: Array
 ) -> tuple[StreamState, Array]:
     """Takes in the new rows, and gives the log probabilities of the whole window."""
-    size, count = len(new.rows), jnp.asarray(new.count)
+    size, count = len(new.rows), jnp.asarray(new.size)
     decay, places = (1 - forget) ** count, jnp.arange(size)
     leaving = state.members[:size] * (state.weights[:size] * (places < count))[:, None]
     old = state.rows[:size]

@@ -30,7 +30,8 @@ def worth_labelling(z: np.ndarray, doubt: np.ndarray, n: int) -> np.ndarray:
     if n > _CANDIDATES:
         return some
     near = np.exp(-cdist(z[some], z[some], "sqeuclidean") / (_REACH * z.shape[1]))
-    own, left, chosen = doubt[some] + 1e-9, doubt[some] + 1e-9, []
+    own = left = doubt[some] + 1e-9
+    chosen: list[int] = []
     for _ in range(min(n, len(some))):
         worth = np.sqrt(own) * (near @ left)
         worth[chosen] = -1

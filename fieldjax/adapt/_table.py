@@ -14,8 +14,10 @@ from fieldjax.adapt._embedding import Embedding
 from fieldjax.adapt._evidence import LEAST_EVIDENCE
 from fieldjax.adapt._learners import group_means
 from fieldjax.adapt._markov import links_of
+from fieldjax.adapt._style_fit import dispersion
 
 _FOLDS = 5
+_MOST_COUNTED = 512  # fields whose mixes are compared
 _MANY_FIELDS = 40  # from here on, two of the folds hold out fields enough
 
 
@@ -75,6 +77,21 @@ class TrainingTable:
         counts = np.bincount(self.y, self.weights, self.classes)
         return (counts / counts.sum() + 1e-9).astype(np.float32)
 
+    @functools.cached_property
+    def dispersion(self) -> float:
+        """How far the fields' class counts stray from the mix: 0 if not at all, 1 if by chance."""
+        field, y, weights = (
+            a[self.field < _MOST_COUNTED] for a in (self.field, self.y, self.weights)
+        )
+        counts = np.zeros((field.max() + 1, self.classes))
+        np.add.at(counts, (field, y), weights)
+        return float(dispersion(counts, self.mix))
+
+    @property
+    def balance(self) -> float:
+        """Near 1 where the fields were collected to one plan, and near 0 where mixes differ."""
+        return float(np.exp(-self.dispersion))
+
     def held_out(self) -> np.ndarray:
         """The rows of the validated folds, but for classes that their fold's model lacks."""
         counts = np.zeros((_FOLDS, self.classes), int)
@@ -94,8 +111,8 @@ class Labelled(NamedTuple):
     y: np.ndarray
     field: np.ndarray
     weights: np.ndarray
-    time: np.ndarray | None
-    evidence: np.ndarray | None
+    time: np.ndarray | None = None
+    evidence: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Labelled":
         return Labelled(*(a if a is None else a[rows] for a in self))  # type: ignore[arg-type]
@@ -108,16 +125,14 @@ def checked(x: Any, y: Any, field: Any, weights: Any, time: Any, evidence: Any) 
     if x.ndim != 2 or not x.size or np.isinf(x).any():
         raise ValueError(f"x must be [rows, features] without infinity. Its shape is {x.shape}.")
     weights = np.ones(len(x)) if weights is None else np.asarray(weights, float)
-    data = Labelled(
-        x, *(a if a is None else np.asarray(a) for a in (y, field, weights, time, evidence))
-    )
-    for name, a in zip(data._fields[1:5], data[1:5], strict=True):
-        if a is not None and (
-            a.shape != (len(x),) or a.dtype.kind not in "biuf" or not np.isfinite(a).all()
-        ):
+    by_row = {"y": y, "field": field, "weights": weights, "time": time}
+    by_row = {name: np.asarray(a) for name, a in by_row.items() if name != "time" or a is not None}
+    for name, a in by_row.items():
+        if a.shape != (len(x),) or a.dtype.kind not in "biuf" or not np.isfinite(a).all():
             raise ValueError(f"{name} must have one finite number for each of the {len(x)} rows.")
         if name in ("y", "field") and ((a < 0) | (a % 1 != 0)).any():
             raise ValueError(f"{name} must hold whole numbers that count from 0.")
+    data = Labelled(x, **by_row, evidence=None if evidence is None else np.asarray(evidence))
     if (weights < 0).any() or not weights.any():
         raise ValueError("weights must be at least 0, and some above it.")
     data = data._replace(y=data.y.astype(np.int32))
@@ -161,7 +176,7 @@ def training_table(
 
     embedding = Embedding.fit(data.x, np.argsort(hashes), np.random.default_rng(seed))
     weights = (data.weights / data.weights.mean()).astype(np.float32)
-    evidence = None if data.evidence is None else np.float32(data.evidence.clip(LEAST_EVIDENCE))
+    evidence = None if data.evidence is None else data.evidence.clip(LEAST_EVIDENCE).astype("f4")
     by_row = embedding(data.x), data.y, field.astype(np.int32), weights, hashes, links, evidence
     means = group_means(embedding.scores(data.x), data.y, classes)
     return embedding, TrainingTable(*by_row, len(ids) > 1, classes, seed), means

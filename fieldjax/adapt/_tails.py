@@ -53,7 +53,7 @@ class Tails:
         mean, scale = np.zeros_like(centre), 1 / width
         mean[heavy[is_bent]] = np.nanmean(bent[:, is_bent], 0)
         scale[heavy[is_bent]] = np.nanstd(bent[:, is_bent], 0)
-        return cls(*np.float32([centre, width, mean, scale])) if is_bent.any() else None
+        return cls(*np.array([centre, width, mean, scale], "f4")) if is_bent.any() else None
 
     def __call__(self, scores: Leaf) -> Leaf:
         arcsinh = np.arcsinh if isinstance(scores, np.ndarray) else jnp.arcsinh

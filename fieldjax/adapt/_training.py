@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from fieldjax.adapt._blend import Blend, starting_blend
-from fieldjax.adapt._blend_fit import Objective, ValidationRows, fit_blend, fit_single
+from fieldjax.adapt._blend_fit import FLOOR, Objective, ValidationRows, fit_blend, fit_single
 from fieldjax.adapt._candidates import MANY_CLASSES
 from fieldjax.adapt._chain_fit import fit_chain, untried_chain
 from fieldjax.adapt._config import FieldConfig
@@ -21,12 +22,11 @@ from fieldjax.adapt._stages import compile_explain
 from fieldjax.adapt._table import TrainingTable, checked, training_table
 from fieldjax.adapt._trust import Trust, fit_trust
 from fieldjax.adapt._validation import Validator
-from fieldjax.core._batches import meanwhile
-from fieldjax.core._progress import progress
+from fieldjax.core._batches import in_threads, meanwhile
 from fieldjax.core._sizes import power_of_two
 
 _BLEND_ROWS = 768  # of each regime, about, and three times as many of whole fields
-_LEAST_GAIN = 0.02  # of the probability that single rows give to wrong classes
+_LEAST_GAIN = 0.02  # of the log loss of single rows
 _UNEVEN = 3.0  # dispersion, from which the training fields plainly have mixes of their own
 _UNVALIDATED_STYLE_WEIGHT = 0.4
 _DEFAULTS = FieldConfig()
@@ -76,22 +76,24 @@ def fit_field_model(
     embedding, table, class_means = training_table(data, config.ordered, seed)
     views = len(VIEWS) if table.has_fields and mix is None and classes < MANY_CLASSES else 1
     declared = mix is not None or config.class_mix == "as_trained"
-    start = starting_blend(views, declared)
+    start = starting_blend(views, declared, table.balance)
     episodes = draw_episodes(
         table, list(REGIMES) if table.has_fields and not declared else ["whole"]
     )
 
-    with meanwhile(compile_explain, table, views, start.names, episodes):
-        fitter = FoldFitter(table, views)
-        sources = EvidenceFitter(fitter, config.learners)
-        adapters = [fitter.adapter(fold) for fold in progress(range(table.folds), "Styles")]
-        adapter, pools = fitter.adapter(None), sources.final()
-        validator = episodes and Validator(episodes, sources)
-    if validator:
-        chosen = _choose(validator, sources, adapters, start, config.style_weights)
-    else:
-        chain = None if table.links is None else untried_chain(table)
-        chosen = _Choices(_UNVALIDATED_STYLE_WEIGHT, start, chain, False, {}, None)
+    # NumPy's products are small here, and its idle threads would spin against XLA's.
+    with threadpool_limits(1, "blas"):
+        with meanwhile(compile_explain, table, views, start.names, episodes):
+            fitter = FoldFitter(table, views)
+            *adapters, adapter = in_threads(fitter.adapter, [*range(table.folds), None])
+            sources = EvidenceFitter(fitter, config.learners)
+            validator = episodes and Validator(episodes, sources)
+        if validator:
+            chosen = _choose(validator, sources, adapters, start, config.style_weights)
+        else:
+            chain = None if table.links is None else untried_chain(table)
+            chosen = _Choices(_UNVALIDATED_STYLE_WEIGHT, start, chain, False, {}, None)
+    pools = sources.final()
 
     # The declared mix enters only now, because the validation episodes have the training mix.
     fixed = adapter.mix if mix is None else np.maximum(mix, 1e-9).astype(np.float32)
@@ -125,7 +127,7 @@ def _choose(
     rows = _validation_rows(found, episodes, table, start, np.inf)
     objective = Objective(blend.single, rows)
     adapted, plain = objective.probabilities(blend), objective.plain_probabilities
-    errors, helps = _judge(adapted, plain, rows.regimes, sources.fitter.dispersion)
+    errors, helps = _judge(adapted, plain, rows.regimes, table.dispersion)
     errors, helps = (errors, helps) if table.has_fields else ({}, False)
     trust = fit_trust(adapted if helps else plain, plain, found.misfit, episodes, table)
     if table.links is None:
@@ -156,7 +158,8 @@ def _validation_rows(
     weights = (regime[kept] == np.arange(len(REGIMES))[:, None]) * say[kept]
     weights /= np.maximum(weights.sum(1, keepdims=True), 1e-12)
     by_row = statistics[kept], found.size[kept], found.fullness[kept], found.misfit[kept]
-    some = Explanation(found.terms[:, kept], *by_row, found.info)  # type: ignore[arg-type]
+    some = Explanation(found.terms[:, kept], *by_row, found.info)
+    stakes[0] *= 1 + table.balance  # new fields will likely follow the same plan
     return ValidationRows(some, weights, stakes, len(np.unique(episodes.sources)))
 
 
@@ -173,5 +176,6 @@ def _judge(
     # Where fields have mixes of their own, new ones may well be skewed.
     weights = regimes.sum(0) if dispersion > _UNEVEN else regimes[0]
     fewer = weights @ wrong["adapted"] <= weights @ wrong["single rows"]
-    surer = weights @ (adapted[0] - plain[0]) > _LEAST_GAIN * weights @ (1 - plain[0])
+    after, before = (weights @ -np.log(p[0] + FLOOR) for p in (adapted, plain))
+    surer = before - after > _LEAST_GAIN * abs(before)
     return errors, bool(fewer and surer)

@@ -57,10 +57,10 @@ def fit_trust(
     """From probabilities [classes, rows] with the true class first."""
     weights, whole = table.weights[episodes.rows], episodes.of("whole")
     kinds = [rows for rows in (whole, episodes.of("skewed")) if rows.any()]
-    sets = (
+    in_fields, alone = (
         np.min([_quantiles(p[0], rows, episodes, weights) for rows in kinds], 0)
         for p in (adapted, plain)
     )
     signs = _signs(adapted.max(0), misfit)
     scales = np.float32([1, _DOUBT] / (signs[whole].std(0) + 1e-3))
-    return Trust(*sets, scales, _quantiles(signs @ scales, whole, episodes, weights))
+    return Trust(in_fields, alone, scales, _quantiles(signs @ scales, whole, episodes, weights))

@@ -49,9 +49,9 @@ class Reference:
 class Views(NamedTuple):
     """A field's rows in each view."""
 
-    rows: Array  # [rows, views + 1, features]: the last are less the field's medians, for `context`
-    independence: Array  # [rows]
-    log_dets: Array  # [rows, views]: the maps' Jacobians
+    rows: Leaf  # [rows, views + 1, features]: the last are less the field's medians, for `context`
+    independence: Leaf  # [rows]
+    log_dets: Leaf  # [rows, views]: the maps' Jacobians
 
 
 def context(rows: Leaf) -> Leaf:

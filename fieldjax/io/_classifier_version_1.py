@@ -19,7 +19,7 @@ def _evidence(anchor: dict[str, Any]) -> Record:
         classifier = Record("kernel_ridge", model.fields | {"metric": metric})
     else:
         classifier = Record("quadratic", {"metric": metric, "model": model})
-    weights, bias = np.float32([1 / anchor["temperature"]]), np.zeros((), np.float32)
+    weights, bias = np.array([1 / anchor["temperature"]], "f4"), np.zeros((), np.float32)
     return Record("evidence", {"classifiers": (classifier,), "weights": weights, "bias": bias})
 
 

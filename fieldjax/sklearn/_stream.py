@@ -20,6 +20,12 @@ class FieldStream:
       rows_seen: how many rows it has been fed.
     """
 
+    _estimator: Any
+    _forget: float
+    _lag: int
+    _state: Feed
+    rows_seen: int
+
     def __init__(self, estimator: Any, forget: float, lag: int = 0) -> None:
         if not (isinstance(forget, numbers.Real) and 0 <= float(forget) < 1):
             raise ValueError(f"forget must be at least 0 and less than 1, not {forget!r}.")

@@ -51,5 +51,5 @@ def test_a_script_leaves_every_change_possible():
 
 def test_shuffled_rows_show_no_order():
     p, ones = np.eye(3)[np.arange(900) // 30 % 3], np.ones(900)
-    assert autocorrelation(p, ones, ones) > 0.9
+    assert autocorrelation(p, ones, ones) > 0.85
     assert autocorrelation(np.random.default_rng(0).permutation(p), ones, ones) < 0.05

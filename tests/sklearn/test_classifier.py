@@ -1,18 +1,23 @@
 import jax
 import numpy as np
 import pytest
+from sklearn.base import clone
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import RidgeClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import fieldjax
 from fieldjax.core import _limits
 from fieldjax.sklearn import FieldClassifier
 from tests import oracle
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*unlike the training fields")
+FAULTS = pytest.mark.filterwarnings("ignore:.*unlike the training fields")
 
 
 @pytest.fixture(scope="module")
-def model(vowel):
-    return FieldClassifier().fit(vowel.train.x, vowel.train.y, vowel.train.g)
+def model(vowel_classifier):
+    return vowel_classifier
 
 
 def single_rows(model, x):
@@ -28,18 +33,23 @@ def calibration_error(p, y):
 def test_it_beats_the_papers_best_vowel_error(model, vowel):
     declared = FieldClassifier("as_trained").fit(vowel.train.x, vowel.train.y, vowel.train.g)
     for fitted in (model, declared):
-        assert 1 - fitted.score(vowel.test.x, vowel.test.y, groups=vowel.test.g) < 0.2165
+        assert 1 - fitted.score(vowel.test.x, vowel.test.y, groups=vowel.test.g) < 0.16
 
 
-def test_fields_that_lack_classes_are_not_spread_over_all(model, vowel):
+@FAULTS
+def test_fields_that_lack_classes_or_pool_sources_come_to_no_harm(model, vowel):
     x, y, g = vowel.test.x, vowel.test.y, vowel.test.g
     plain = (single_rows(model, x) != y).mean()
-    for groups in (11 * g + y, 4 * g + y // 3):
+    for groups in (11 * g + y, 4 * g + y // 3, 0, y):  # the last two pool several speakers
         assert (model.predict(x, groups) != y).mean() <= plain + 0.03
 
 
+@FAULTS
 def test_diagnostics(model, vowel):
-    x, g = np.vstack([vowel.test.x, vowel.test.x[:66] + 3]), np.append(vowel.test.g, [99] * 66)
+    x, g = (
+        np.vstack([vowel.test.x, vowel.test.x[:66] + 2 * (-1) ** np.arange(10)]),
+        np.append(vowel.test.g, [99] * 66),
+    )
     about = model.diagnose(x, g)
     changed = model.predict(x, g) != single_rows(model, x)
     assert about.changed.tolist() == [changed[g == field].sum() for field in about.index]
@@ -48,6 +58,7 @@ def test_diagnostics(model, vowel):
     assert about.style_size[99] > 2.5
 
 
+@FAULTS
 def test_a_field_whose_opinions_cannot_fit_is_refused(model, monkeypatch):
     monkeypatch.setattr(_limits, "host_memory", lambda: 10**8)  # its rows alone would fit
     monkeypatch.setattr(_limits, "device_memory", lambda: 0)
@@ -66,6 +77,8 @@ def test_units_offsets_and_useless_columns_cost_nothing(model, vowel):
     assert (fitted.transform(spoil(vowel.test.x), vowel.test.g)[:, 10] == 0.1).all()
 
 
+@FAULTS
+@pytest.mark.filterwarnings("ignore:Training labels come in runs")
 def test_repeated_rows_stay_safe_and_calibrated(model, vowel):
     random = np.random.default_rng(0)
 
@@ -96,6 +109,7 @@ def test_without_styles_it_falls_back_and_says_so():
     assert (balanced.predict(rare, 0) == 1).mean() > (plain.predict(rare, 0) == 1).mean() + 0.15
 
 
+@FAULTS
 def test_given_proportions_are_kept(vowel):
     mix = {0: 2, 1: 1, 2: 1}
     fitted = FieldClassifier(mix).fit(vowel.train.x, vowel.train.y, vowel.train.g)
@@ -112,6 +126,7 @@ def test_given_proportions_are_kept(vowel):
         {"class_mix": [1, 2]},
         {"class_mix": {"x": 1}},
         {"class_weight": {0: -1}},
+        {"base": StandardScaler()},
     ],
 )
 def test_bad_settings_are_named(vowel, bad):
@@ -126,6 +141,48 @@ def test_many_classes_and_wide_tables():
     fitted = FieldClassifier("as_trained").fit(x[g < 9], y[g < 9], g[g < 9])
     plain = (single_rows(fitted, x[g == 9]) != y[g == 9]).mean()
     assert 1 - fitted.score(x[g == 9], y[g == 9], groups=9) < 0.6 * plain
+
+
+def test_a_row_of_weight_0_is_absent_and_others_count(model, vowel):
+    x, y, g = (np.concatenate([a, a[:66]]) for a in (vowel.train.x, vowel.train.y, vowel.train.g))
+    y[528:], weights = 0, np.arange(594) < 528
+    same = FieldClassifier().fit(x, y, g, sample_weight=weights).predict(vowel.test.x, vowel.test.g)
+    np.testing.assert_array_equal(same, model.predict(vowel.test.x, vowel.test.g))
+    heavy = FieldClassifier().fit(x[:528], y[:528], g[:528], 1 + 9 * (y[:528] == 3))
+    assert (single_rows(heavy, vowel.test.x) == 3).mean() > 1.3 * (
+        single_rows(model, vowel.test.x) == 3
+    ).mean()
+
+
+@FAULTS
+def test_gaps_are_unknown_and_no_value(model, vowel):
+    x, y, g = vowel.test.x, vowel.test.y, vowel.test.g
+    gaps = np.random.default_rng(0).random(x.shape) < 0.1
+    filled = np.where(gaps, vowel.train.x.mean(0), x)
+    assert model.score(np.where(gaps, np.nan, x), y, groups=g) > model.score(filled, y, groups=g)
+    assert np.isnan(model.transform(np.where(gaps, np.nan, x), g)).sum() == gaps.sum()
+
+
+def test_a_base_classifier_is_adapted_and_saved_as_arrays(vowel, tmp_path):
+    x, y, g, train = vowel.test.x, vowel.test.y, vowel.test.g, vowel.train
+    trees = ExtraTreesClassifier(40, random_state=0)
+    fitted = FieldClassifier(base=trees).fit(train.x, train.y, train.g)
+    alone = 1 - clone(trees).fit(train.x, train.y).score(x, y)
+    assert 1 - fitted.score(x, y, groups=g) < 0.6 * alone
+    fieldjax.save(fitted, tmp_path / "model")
+    loaded = fieldjax.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict(x, g), fitted.predict(x, g))
+    assert loaded.base.get_params() == trees.get_params()
+    assert np.mean(loaded.stream().predict(x[:66]) == fitted.predict(x[:66], 0)) > 0.9
+
+
+def test_a_pipeline_as_the_base_works_but_is_not_saved(vowel, tmp_path):
+    base, names = make_pipeline(StandardScaler(), RidgeClassifier()), np.array(list("kjihgfedcba"))
+    fitted = FieldClassifier(base=base).fit(vowel.train.x, names[vowel.train.y], vowel.train.g)
+    assert fitted.score(vowel.test.x, names[vowel.test.y], groups=vowel.test.g) > 0.65
+    with pytest.raises(TypeError, match=r"Pipeline.*pickle"):
+        fieldjax.save(fitted, tmp_path / "model")
+    assert not list(tmp_path.iterdir())
 
 
 def feed(stream, x):
@@ -144,13 +201,14 @@ def test_a_stream_gains_and_resumes(model, vowel, tmp_path):
     feed(stream, fields[0, :32])
     fieldjax.save(stream, tmp_path / "stream")
     resumed = fieldjax.load(tmp_path / "stream")
-    with pytest.raises(ValueError, match="NaN"):
-        resumed.predict(np.full((1, 10), np.nan))
+    with pytest.raises(ValueError, match="infinity"):
+        resumed.predict(np.full((1, 10), np.inf))
     np.testing.assert_array_equal(feed(resumed, fields[0, 32:]), live[0, 32:])
     assert resumed.rows_seen == 66
     assert resumed.predict(fields[0, :2], known=[7, None])[0] == 7
 
 
+@FAULTS
 def test_a_stream_forgets_an_old_style_in_constant_memory():
     # The vowels' shapes, which are compiled already.
     x, y = oracle.styled(3, fields=13, rows=800, features=10, classes=11, spread=1.0)

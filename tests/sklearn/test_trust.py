@@ -1,0 +1,73 @@
+"""Prediction sets, novelty and suggestions."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import fieldjax
+from fieldjax.adapt._episodes import Episodes
+from fieldjax.adapt._trust import _quantiles
+from fieldjax.core._batches import Fields
+
+
+def test_sets_cover_and_are_smaller_for_adapting(vowel_classifier, vowel):
+    x, y, g = vowel.test.x, vowel.test.y, vowel.test.g
+    sets, few = (vowel_classifier.predict_set(x, g, coverage=c) for c in (0.9, 0.01))
+    with pytest.warns(UserWarning, match="no groups"):
+        alone = vowel_classifier.predict_set(x)
+    assert min(s[np.arange(462), y].mean() for s in (sets, alone)) > 0.87
+    assert sets.sum() < 0.8 * alone.sum()
+    np.testing.assert_array_equal(few, np.eye(11, dtype=bool)[vowel_classifier.predict(x, g)])
+
+
+def test_each_field_counts_once_in_a_quantile():
+    of_row = np.repeat([0, 1], [990, 10])
+    episodes = Episodes(np.arange(1000), Fields(np.arange(2), of_row), np.zeros(2), np.arange(2))
+    quantiles = _quantiles(1.0 * of_row, of_row >= 0, episodes, np.ones(1000))
+    assert quantiles.mean() == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:.*unlike the training fields")
+def test_rows_of_a_new_class_are_novel_and_do_the_others_no_harm(vowel_classifier, vowel):
+    x, y, g = vowel.test.x.copy(), vowel.test.y, vowel.test.g
+    assert vowel_classifier.novelty(x, g).mean() == pytest.approx(0.5, abs=0.15)
+    new = np.arange(462) % 66 >= 61
+    usual = np.mean(vowel_classifier.predict(x[~new], g[~new]) != y[~new])
+    x[new, 2:] = 2 * x[~new, 2:].mean(0) - x[new, 2:] + 0.8  # sounds that no vowel has
+    novelty = vowel_classifier.novelty(x, g)
+    assert roc_auc_score(new, novelty) > 0.95 and 0 <= novelty.min() <= novelty.max() <= 1
+    assert np.mean((vowel_classifier.predict(x, g) != y)[~new]) < usual + 0.03
+
+
+def test_suggested_labels_mend_more_than_random_ones(vowel_classifier, vowel):
+    x, y, g = vowel.test.x, vowel.test.y, vowel.test.g
+    before, random = vowel_classifier.predict(x, g) != y, np.random.default_rng(0)
+
+    def mended(rows):
+        known = np.where(np.isin(np.arange(462), rows), y, np.nan)
+        after = vowel_classifier.predict(x, g, known) != y
+        return np.delete(1 * before - after, rows).sum()
+
+    chosen = vowel_classifier.suggest(x, g, n=5)
+    assert len(set(chosen)) == 35 and (np.bincount(g[chosen])[8:] == 5).all()
+    draws = random.permuted(np.tile(np.arange(462).reshape(7, 66), (4, 1, 1)), axis=2)[..., :5]
+    assert mended(chosen) > np.mean([mended(rows.ravel()) for rows in draws])
+    known = np.where(np.arange(66) < 64, y[:66], np.nan)
+    assert sorted(vowel_classifier.suggest(x[:66], 0, known)) == [64, 65]
+
+
+def test_a_version_1_model_says_to_refit(vowel):
+    model = fieldjax.load(Path(__file__).parents[1] / "io/released/v1-FieldClassifier.fieldjax")
+    for method in model.predict_set, model.novelty:
+        with pytest.raises(ValueError, match="Refit"):
+            method(vowel.test.x, vowel.test.g)
+
+
+@pytest.mark.parametrize(
+    ("method", "bad"), [("predict_set", {"coverage": 90}), ("suggest", {"n": 0})]
+)
+def test_bad_settings_are_named(vowel_classifier, vowel, method, bad):
+    with pytest.raises(ValueError, match=f"^{next(iter(bad))} must"):
+        getattr(vowel_classifier, method)(vowel.test.x, vowel.test.g, **bad)
