@@ -34,7 +34,9 @@ _GATES = {
         "raw gain": 0.3, "scaled gain": 0.3, "aligned gain": 0.5,
         "narrowness": -3, "excess width": 20, "excess misfit": -10,
     },
-    "one class": {"purity": 2, "diversity": -1, "regret": -1.5, "narrowness": 1, "excess width": -20},
+    "one class": {
+        "purity": 2, "diversity": -1, "regret": -1.5, "narrowness": 1, "excess width": -20,
+    },
     "no shared style": {"excess misfit": 10},
 }  # fmt: skip
 _BIASES, _MORE_IF_BALANCED = np.array([[0.0, -2.5, -4.0], [1.0, 0.0, 0.0]])

@@ -75,7 +75,7 @@ def _concluded(
 ) -> tuple:
     def one_field(found: Explanation, weights: Array) -> tuple:
         answer, _ = conclude(blend, adapts, chain, found, None, weights)
-        return answer.log_probabilities, answer.log_messages, found.misfit
+        return answer.log_probabilities, answer.log_messages, found.strangeness
 
     return over_batch(one_field)(found, weights), ()
 
@@ -88,7 +88,7 @@ def _answers(blend: Blend, adapts: Any, adapter: Adapter, batch: tuple, weights:
 def fit_chain(
     validator: Validator, adapters: list[Adapter], blend: Blend, adapts: bool, table: TrainingTable
 ) -> tuple[Chain, np.ndarray, np.ndarray]:
-    """The chain, and under it the episodes' probabilities [true class first, rows] and misfit."""
+    """The chain, and under it the episodes' probabilities (true class first) and strangeness."""
     chains, y = [untried_chain(table, fold) for fold in range(len(adapters))], validator.y
     truth_first = np.argsort(np.arange(table.classes) != y[:, None], 1, kind="stable")
     settings = {"autocorrelation": _usual_autocorrelation(validator)}
@@ -98,8 +98,8 @@ def fit_chain(
         pairs = zip(adapters, chains, strict=True)
         ready = [dataclasses.replace(a, chain=dataclasses.replace(c, **tried)) for a, c in pairs]
         stage = functools.partial(_answers, blend, np.array(adapts))
-        (*logs, misfit), _ = validator.run(stage, ready)
-        return *(np.take_along_axis(a, truth_first, 1) for a in logs), misfit
+        (*logs, strangeness), _ = validator.run(stage, ready)
+        return *(np.take_along_axis(a, truth_first, 1) for a in logs), strangeness
 
     def error(logits: np.ndarray) -> float:
         return np.average(soft_errors(3 * logits), weights=validator.weights)
@@ -114,5 +114,5 @@ def fit_chain(
     outside, inside = (answers(inner_weight=weight) for weight in (0, 1))
     inner = say_of(np.array([error(outside[0]), error(inside[0])]), _INDIFFERENCE)[1]
     chain = dataclasses.replace(untried_chain(table), inner_weight=np.float32(inner), **settings)
-    log_p, _, misfit = inside if inner > 0.5 else outside
-    return chain, np.exp(log_p.T), misfit
+    log_p, _, strangeness = inside if inner > 0.5 else outside
+    return chain, np.exp(log_p.T), strangeness

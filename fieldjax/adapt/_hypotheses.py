@@ -24,7 +24,7 @@ _LEAST_LOG_PROBABILITY = -25.0  # so that one term's certainty cannot outvote al
 _SMOOTHING = 0.02  # shared among the classes, in a mean of probabilities
 _FULL = 0.5, 0.9  # rows for each class, over which a field comes to be able to show a mix
 _USUAL_WIDTH = 0.25  # in logs. No mix of classes makes a field much wider than the training ones.
-_USUAL_MISFIT = 0.3  # in logs. Rows that fit worse than this, once scaled, share no one style.
+_USUAL_MISFIT = 0.2  # in logs. Rows that fit worse than this, once scaled, share no one style.
 
 
 @pytree
@@ -60,7 +60,7 @@ class Explanation(NamedTuple):
     statistics: Leaf  # what the gates read
     size: Leaf  # independent rows
     fullness: Leaf  # 0 where the rows are too few to have the fixed mix, up to 1
-    misfit: Leaf  # [rows]: squared distances from their classes, for each feature
+    strangeness: Leaf  # [rows, 2]: signs that a row is of no known class
     info: Info
     links: Leaf | None = None  # [rows]: as far as this field's order is trusted
 
@@ -160,7 +160,7 @@ def _statistics(
     fit += (rows.views.log_dets[0] + adapter.priors.log_det)[jnp.array([0, *range(views)])]
     scaled = min(1, rows.evidence.shape[1] - 1)
     narrowness = rows.views.log_dets[0, scaled] / features
-    misfit = jnp.log(shares @ runs.misfit[min(1 + scaled, views)] / features + 0.05)
+    misfit = shares @ jnp.log(runs.misfit[min(1 + scaled, views)] / features + 0.05)
     return {f"{VIEWS[v]} gain": jnp.arcsinh(fit[1 + v] - fit[0]) for v in range(views)} | {
         "size": jnp.minimum(jnp.log((size + 1e-6) / adapter.usual_size), 0),
         "free likeness": likeness(jnp.exp(runs.posterior[0])),
@@ -172,6 +172,17 @@ def _statistics(
         "excess width": jax.nn.relu(-narrowness - _USUAL_WIDTH),
         "excess misfit": jax.nn.relu(misfit - _USUAL_MISFIT),
     }
+
+
+def _strangeness(rows: Rows, runs: _Runs) -> Array:
+    """In logs, each row's distance from its class, and how much its evidence doubts that class.
+
+    Each is the least over the runs, since most of them rest on a wrong hypothesis.
+    """
+    evidence = rows.evidence[:, jnp.array([0, *range(len(runs.posterior) - 1)])[:3]]
+    support = jnp.einsum("rnc,nrc->rn", jnp.exp(runs.posterior[:3]), jnp.exp(evidence))
+    signs = runs.misfit.min(0) / rows.views.rows.shape[2], jnp.maximum(1 - support.max(0), 0)
+    return jnp.log(jnp.stack(signs, 1) + 1e-3)
 
 
 @full_precision
@@ -186,7 +197,7 @@ def explain(
 
     `earlier` has the counts [classes] and sums [views, classes, features] of its earlier rows.
     """
-    (n, views, classes), features = rows.evidence.shape, rows.views.rows.shape[2]
+    n, views, classes = rows.evidence.shape
     evidence = jnp.maximum(jax.nn.log_softmax(rows.evidence), _LEAST_LOG_PROBABILITY)
     rows = rows._replace(evidence=evidence)
     if adapter.chain:
@@ -199,5 +210,5 @@ def explain(
     statistics = _statistics(adapter, rows, weights, runs, earlier[0], size)
     chosen = jnp.array([statistics.get(name, 0) for name in names[1]], size.dtype)
     info = Info(runs.info.steps.max(), runs.info.objective[0], runs.info.status.max())
-    misfit, trusted = runs.misfit.min(0) / features, rows.links if adapter.chain else None
-    return Explanation(terms, chosen, size, fullness, misfit, info, trusted)
+    strangeness, trusted = _strangeness(rows, runs), rows.links if adapter.chain else None
+    return Explanation(terms, chosen, size, fullness, strangeness, info, trusted)

@@ -29,6 +29,7 @@ _RAMP = 6  # steps until guessed labels have their full weight
 _MOST_STEPS = 24
 _SETTLED = 3e-3  # the share of labels that may still move in a step
 _SMALL = 256  # rows. In fewer, one that drifts can yet tip the others, so they must settle further.
+_STRAY, _STRAY_SHARPNESS = 6.0, 1.0  # the misfit for each feature at which a row counts for half
 _DAMPING = 1 / 3  # of the steps after the ramp, which could otherwise swing to and fro
 
 
@@ -77,7 +78,11 @@ def step(problem: Problem, state: State) -> State:
     offsets, squares, log_det = _style_step(problem, state)
     likelihood = student(squares, log_det, field.z.shape[1])
     logits = field.evidence + problem.style_weight * likelihood
-    prior_state, log_prior = problem.label_prior.step(state.prior_state, field, logits, labels)
+    # A row far from every class may be of a new one, which is no part of the field's mix.
+    belongs = jax.nn.sigmoid(_STRAY_SHARPNESS * (_STRAY - state.misfit / field.z.shape[1]))
+    belongs = jnp.where(problem.smooth, belongs, 1)
+    members = field._replace(weights=field.weights * belongs, votes=field.votes * belongs)
+    prior_state, log_prior = problem.label_prior.step(state.prior_state, members, logits, labels)
     log_prior = jnp.broadcast_to(log_prior, logits.shape)
     log_posterior = jax.nn.log_softmax(logits + log_prior)
     new = jnp.exp(log_posterior)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from scipy import sparse
 
 from fieldjax.adapt._candidates import MANY_CLASSES
-from fieldjax.adapt._evidence import KernelRidge, Linear, Quadratic, matern
+from fieldjax.adapt._evidence import KernelRidge, Linear, Quadratic, matern, score
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._sizes import padded_size
@@ -62,9 +62,9 @@ def pooled_covariance(x: np.ndarray, group: np.ndarray) -> np.ndarray:
     return residuals.T @ residuals / np.float32(len(x))
 
 
-def _metric(sample: Sample, floor: float) -> np.ndarray:
+def _metric(x: np.ndarray, y: np.ndarray, floor: float) -> np.ndarray:
     """Whitens in part within classes, and gives the rows a total variance of 2."""
-    x, y = (a[: max(_MOST_ROWS, 10 * sample.classes)] for a in (sample.x, sample.y))
+    x, y = (a[: max(_MOST_ROWS, 10 * y.max())] for a in (x, y))
     values, vectors = np.linalg.eigh(pooled_covariance(x, y))
     metric = vectors / np.sqrt(values.clip(0) + floor * values.mean() + 1e-6)
     return metric * (2 / ((x @ metric).var(0).sum() + 1e-6)) ** 0.5
@@ -79,11 +79,11 @@ def _ridge(z: np.ndarray, y: np.ndarray) -> np.float32:
     )
 
 
-@lean_jit(small=2**13, static_argnums=4)
+@lean_jit(small=2**14)
 @full_precision
-def kernel_coefficients(z: Array, y: Array, weights: Array, ridge: Array, classes: int) -> Array:
+def kernel_coefficients(z: Array, targets: Array, weights: Array, ridge: Array) -> Array:
     """Weighted kernel ridge. A row of weight 0 gets no coefficient."""
-    targets, root = jax.nn.one_hot(y, classes, dtype=z.dtype), jnp.sqrt(weights)[:, None]
+    root = jnp.sqrt(weights)[:, None]
     targets = root * (targets - weights @ targets / weights.sum())
     gram = root * matern(z, z) * root.T + ridge * jnp.eye(len(z), dtype=z.dtype)
     lower = lax.linalg.cholesky(gram, symmetrize_input=False)
@@ -96,14 +96,32 @@ _fit_mqdf = jax.jit(Mqdf.fit, static_argnums=(2, 3))
 def kernel_evidence(sample: Sample) -> KernelRidge | Quadratic:
     """Kernel ridge or, where classes are many, MQDF."""
     if sample.classes >= MANY_CLASSES:
-        metric, (x, y, weights) = _metric(sample, _MQDF_FLOOR), sample.padded(sample.table_rows)
+        metric, (x, y, weights) = (
+            _metric(sample.x, sample.y, _MQDF_FLOOR),
+            sample.padded(sample.table_rows),
+        )
         axes = min(_MQDF_AXES, x.shape[1] // 4, len(x) // sample.classes // 4)
         model = _fit_mqdf(x @ metric, y, sample.classes, axes, 0.0, weights, _MQDF_SMOOTHING)
         return Quadratic(metric, jax.device_get(model))
-    metric = _metric(sample, _KERNEL_FLOOR)
+    metric = _metric(sample.x, sample.y, _KERNEL_FLOOR)
     x, y, weights = sample.padded(_CENTRES * (1 if not sample.final else 2 if sample.view else 4))
     ridge = _ridge(sample.x[:_CENTRES] @ metric, sample.y)
-    coefficients = kernel_coefficients(x @ metric, y, weights, ridge, sample.classes)
+    coefficients = kernel_coefficients(
+        x @ metric, np.eye(sample.classes, dtype="f4")[y], weights, ridge
+    )
+    return KernelRidge(metric, x @ metric, np.asarray(coefficients))
+
+
+_scores = lean_jit(score)
+
+
+def marginal_kernel(kernel: KernelRidge, absent: np.ndarray) -> KernelRidge:
+    """A regression of the kernel's own scores at its centres, on the features that are present."""
+    x = (kernel.centres[:_CENTRES] @ np.linalg.inv(kernel.metric)).astype("f4")
+    real, targets = kernel.coefficients[:_CENTRES].any(1), np.asarray(_scores(kernel, (x, x)))
+    metric = _metric(x[real] * ~absent, targets[real].argmax(1), _KERNEL_FLOOR) * ~absent[:, None]
+    ridge = _ridge(x[real] @ metric, targets[real].argmax(1))
+    coefficients = kernel_coefficients(x @ metric, targets, real.astype("f4"), ridge)
     return KernelRidge(metric, x @ metric, np.asarray(coefficients))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fieldjax.adapt._absent import without_columns
 from fieldjax.adapt._blend import SINGLE_ROW_TERMS, Blend, blended, shares, single_row_logits
 from fieldjax.adapt._embedding import Embedding
 from fieldjax.adapt._evidence import LEAST_EVIDENCE, Evidence, score
@@ -200,6 +201,8 @@ def classify_field(
     table = rows if isinstance(rows, Array) else np.asarray(rows)
     chex.assert_rank(table, 2)
     model.embedding.check_width(table.shape[1])
+    if isinstance(table, np.ndarray):
+        model = without_columns(model, model.embedding.absent(table, np.zeros(len(table), int))[0])
     given = None if evidence is None else as_float(evidence)
     if given is not None:
         chex.assert_shape(given, (len(table), len(model.log_class_weights)))

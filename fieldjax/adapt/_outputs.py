@@ -37,8 +37,8 @@ def log_probabilities(model: FieldModel, field: Classified) -> Array:
 
 
 def doubts(model: FieldModel, field: Classified) -> tuple[Array, Array]:
-    """The probability of each row's likeliest class, and the row's misfit."""
-    return jnp.exp(field.answer.log_probabilities.max(1)), field.explanation.misfit
+    """The probability of each row's likeliest class, and the row's strangeness."""
+    return jnp.exp(field.answer.log_probabilities.max(1)), field.explanation.strangeness
 
 
 def _offsets(prior: StylePrior, field: Classified) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fieldjax.adapt._absent import without_columns
 from fieldjax.adapt._evidence import KernelRidge, score
 from fieldjax.adapt._hypotheses import Explanation, Rows
 from fieldjax.adapt._markov import links_of
@@ -17,7 +19,7 @@ from fieldjax.adapt._model import FieldModel, classify_rows, conclude, evidence_
 from fieldjax.adapt._outputs import Classified
 from fieldjax.adapt._stages import explain_batch, view_batch, width
 from fieldjax.adapt._table import row_hashes
-from fieldjax.core._batches import Fields, map_fields, map_rows
+from fieldjax.core._batches import Fields, map_fields, map_rows, place
 from fieldjax.core._compile import lean_jit, over_batch
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._sizes import chunk_rows, power_of_two
@@ -127,6 +129,17 @@ def _parts(table: NewRows, fields: Fields, ordered: bool) -> tuple[np.ndarray, n
     return np.concatenate([rows for rows, _ in pairs]), np.concatenate([k for _, k in pairs])
 
 
+def _by_absence(absent: np.ndarray, field: np.ndarray) -> list[tuple[np.ndarray, Any]]:
+    """Each set of absent columns, and the rows of the fields that lack just those."""
+    if not absent.any():
+        return [(absent[0], slice(None))]
+    sets, of_field = np.unique(absent, axis=0, return_inverse=True)
+    rows = np.argsort(of_field[field], kind="stable")
+    return list(
+        zip(sets, np.split(rows, np.cumsum(np.bincount(of_field[field]))[:-1]), strict=True)
+    )
+
+
 def classify_fields(
     model: FieldModel, table: NewRows, output: Output, with_columns: bool = False
 ) -> tuple[Any, np.ndarray]:
@@ -144,12 +157,22 @@ def classify_fields(
     evidence = None if table.evidence is None else table.evidence[rows]
     columns = model.embedding.scores(x) if with_columns else None
     batch = _Batch(model.embedding(x), known, links, evidence, columns)
-    run = functools.partial(_classify_batch, output, _on_device(model))
-    parts = Fields(np.arange(part.max() + 1), part)
-    result, statuses = map_fields(run, parts, batch, width(model.adapter))
+    result, statuses = None, np.zeros(len(rows), int)
+    for absent, some in _by_absence(
+        model.embedding.absent(table.x, fields.of_row), fields.of_row[rows]
+    ):
+        run = functools.partial(_classify_batch, output, _on_device(without_columns(model, absent)))
+        parts = Fields(*np.unique(part[some], return_inverse=True))
+        found, status = map_fields(
+            run, parts, jax.tree.map(itemgetter(some), batch), width(model.adapter)
+        )
+        result, statuses[some] = (
+            place(result, len(rows), np.arange(len(rows))[some], found),
+            status[parts.of_row],
+        )
 
     # Soft labels that still drift a little at the last step are no cause for a warning.
-    failed = np.bincount(fields.of_row[rows], statuses[part] == Status.NOT_FINITE) > 0
+    failed = np.bincount(fields.of_row[rows], statuses == Status.NOT_FINITE) > 0
     back = np.empty(n, int)
     back[rows[:n]] = np.arange(n)
     return jax.tree.map(lambda a: a[back], result), failed * Status.NOT_FINITE

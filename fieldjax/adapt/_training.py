@@ -129,13 +129,13 @@ def _choose(
     adapted, plain = objective.probabilities(blend), objective.plain_probabilities
     errors, helps = _judge(adapted, plain, rows.regimes, table.dispersion)
     errors, helps = (errors, helps) if table.has_fields else ({}, False)
-    trust = fit_trust(adapted if helps else plain, plain, found.misfit, episodes, table)
+    trust = fit_trust(adapted if helps else plain, plain, found.strangeness, episodes, table)
     if table.links is None:
         return _Choices(style_weights, blend, None, helps, errors, trust)
 
     recordings = Validator(ordered_episodes(table), sources)
-    chain, p, misfit = fit_chain(recordings, adapters, blend, helps, table)
-    in_order = fit_trust(p, p, misfit, recordings.episodes, table)
+    chain, p, strangeness = fit_chain(recordings, adapters, blend, helps, table)
+    in_order = fit_trust(p, p, strangeness, recordings.episodes, table)
     # A new field may turn out to have no order, so sets must cover both cases.
     least = np.minimum(trust.adapted, in_order.adapted)
     trust = dataclasses.replace(in_order, adapted=least, single=trust.single)
@@ -157,7 +157,7 @@ def _validation_rows(
     say = table.weights[episodes.rows] / np.sqrt(episodes.fields.sizes, dtype="f4")[episode]
     weights = (regime[kept] == np.arange(len(REGIMES))[:, None]) * say[kept]
     weights /= np.maximum(weights.sum(1, keepdims=True), 1e-12)
-    by_row = statistics[kept], found.size[kept], found.fullness[kept], found.misfit[kept]
+    by_row = statistics[kept], found.size[kept], found.fullness[kept], found.strangeness[kept]
     some = Explanation(found.terms[:, kept], *by_row, found.info)
     stakes[0] *= 1 + table.balance  # new fields will likely follow the same plan
     return ValidationRows(some, weights, stakes, len(np.unique(episodes.sources)))

@@ -7,7 +7,7 @@ from fieldjax.adapt._table import TrainingTable
 from fieldjax.core._pytree import Leaf, pytree
 
 _LEVELS = np.linspace(0, 1, 1001)
-_DOUBT = 1.0  # the weight of an unsure label beside a poor fit, each in its own standard deviations
+_SAY = np.array([0.7, 1.0, 1.0])  # of the `_signs`, each in its own standard deviations
 
 
 @pytree
@@ -25,17 +25,17 @@ class Trust:
         least = quantiles[int((1 - coverage) * (len(quantiles) - 1) + 1e-6)]
         return p >= np.minimum(least, p.max(1, keepdims=True))
 
-    def novelty(self, top: np.ndarray, misfit: np.ndarray) -> np.ndarray:
+    def novelty(self, top: np.ndarray, strangeness: np.ndarray) -> np.ndarray:
         """The share of held-out rows that looked more usual."""
-        scores, last = _signs(top, misfit) @ self.scales, self.unusualness[-1]
+        scores, last = _signs(top, strangeness) @ self.scales, self.unusualness[-1]
         shares = np.interp(scores, self.unusualness, _LEVELS)
         # Rows beyond all of those still keep their order.
         return shares - _LEVELS[1] * shares / (1 + np.maximum(scores - last, 0))
 
 
-def _signs(top: np.ndarray, misfit: np.ndarray) -> np.ndarray:
-    """Of a new class: a row lies far from its class, or its label is unsure."""
-    return np.c_[np.log(misfit + 1e-3), np.log(np.maximum(1 - top, 0) + 1e-3)]
+def _signs(top: np.ndarray, strangeness: np.ndarray) -> np.ndarray:
+    """Of a new class: a row's `strangeness`, and how unsure its label is."""
+    return np.c_[strangeness, np.log(np.maximum(1 - top, 0) + 1e-3)]
 
 
 def _quantiles(
@@ -50,7 +50,7 @@ def _quantiles(
 def fit_trust(
     adapted: np.ndarray,
     plain: np.ndarray,
-    misfit: np.ndarray,
+    strangeness: np.ndarray,
     episodes: Episodes,
     table: TrainingTable,
 ) -> Trust:
@@ -61,6 +61,6 @@ def fit_trust(
         np.min([_quantiles(p[0], rows, episodes, weights) for rows in kinds], 0)
         for p in (adapted, plain)
     )
-    signs = _signs(adapted.max(0), misfit)
-    scales = np.float32([1, _DOUBT] / (signs[whole].std(0) + 1e-3))
+    signs = _signs(adapted.max(0), strangeness)
+    scales = (_SAY / (signs[whole].std(0) + 1e-3)).astype("f4")
     return Trust(in_fields, alone, scales, _quantiles(signs @ scales, whole, episodes, weights))

@@ -72,10 +72,12 @@ class Validator:
 
     def explain(self, adapters: list[Adapter], names: Any, chosen: Any = True) -> Explanation:
         """With the true class first, and statistics and sizes for each row."""
-        (terms, misfit), rest = self.run(functools.partial(_explained, names), adapters, chosen)
+        (terms, strangeness), rest = self.run(
+            functools.partial(_explained, names), adapters, chosen
+        )
         if not np.isfinite(terms).all():
             raise ValueError("Training overflowed float32. Look for extreme values in x.")
-        return rest._replace(terms=terms.swapaxes(0, 1), misfit=misfit)
+        return rest._replace(terms=terms.swapaxes(0, 1), strangeness=strangeness)
 
     def style_weights(self, adapters: list[Adapter], names: Any, grid: tuple) -> np.ndarray:
         """For each run, the geometric mean of `grid`, weighted by how it does on whole fields."""
@@ -100,5 +102,5 @@ def _truth_first(terms: Array, y: Array) -> Array:
 
 def _explained(names: Any, adapter: Adapter, batch: tuple[Rows, Array], weights: Array) -> tuple:
     found: Any = explain_batch(adapter, names, batch[0], weights)
-    by_row = _truth_first(found.terms, batch[1]), found.misfit
-    return by_row, found._replace(terms=None, misfit=None)
+    by_row = _truth_first(found.terms, batch[1]), found.strangeness
+    return by_row, found._replace(terms=None, strangeness=None)

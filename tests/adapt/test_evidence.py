@@ -22,7 +22,7 @@ def matern(a, b):
 
 def test_kernel_ridge_matches_numpy_and_ignores_padding():
     weights, targets = np.float32(np.arange(512) < 400) * (1 + Y), np.eye(3)[Y[:400]]
-    model = KernelRidge(np.eye(4), X, kernel_coefficients(X, Y, weights, 0.03, 3))
+    model = KernelRidge(np.eye(4), X, kernel_coefficients(X, np.eye(3)[Y], weights, 0.03))
     gram = matern(X[:400], X[:400]) + np.diag(0.03 / weights[:400])
     centred = targets - np.average(targets, 0, weights[:400])
     expected = matern(X, X[:400]) @ np.linalg.solve(gram, centred)
