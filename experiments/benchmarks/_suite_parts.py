@@ -59,6 +59,7 @@ class Fold:
     tests: dict[str, Rows]
     random: np.random.Generator
     model_file: Path
+    number: int
 
     @functools.cached_property
     def model(self) -> FieldClassifier:
@@ -90,7 +91,13 @@ def declared(fold: Fold) -> Figures:
 
 
 def ordered(fold: Fold) -> Figures:
-    yield "whole", fold.wrong(fold.train.fit(ordered=True), "ordered")
+    model, test = fold.train.fit(ordered=True), fold.tests["ordered"]
+    yield "whole", fold.wrong(model, "ordered")
+    yield "shuffled", fold.wrong(model)
+    for rows in test.each_field():
+        opened = model.stream()
+        labels = [opened.predict(test.x[rows[k : k + 32]]) for k in range(0, len(rows), 32)]
+        yield "stream", np.concatenate(labels) != test.y[rows]
 
 
 def peers(fold: Fold) -> Figures:

@@ -81,6 +81,16 @@ def _ablations(results: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows).T
 
 
+def _sets(results: pd.DataFrame) -> pd.DataFrame:
+    columns = {}
+    for regime in ("whole", "skewed") if "sets/whole fields" in results else ():
+        fields, size = results[f"sets/{regime} fields"], results[f"sets/{regime} size"]
+        columns[f"Coverage, {regime}"] = results[f"sets/{regime} coverage"] / fields
+        columns[f"Size, {regime}"] = size / fields
+        columns[f"Over single rows', {regime}"] = size / results[f"sets/{regime} size alone"]
+    return pd.DataFrame(columns)
+
+
 def report(results: pd.DataFrame) -> Iterator[str]:
     """Markdown for whichever parts have run."""
 
@@ -102,6 +112,16 @@ def report(results: pd.DataFrame) -> Iterator[str]:
             "stream/single rows": "Second half: single rows", "stream/stream": "Stream",
             "stream/batch": "Batch", "transform/raw": "Logistic, raw",
             "transform/cleaned": "Cleaned",
+        }),
+        "Recording": titled({
+            "default/whole": "Unordered", "ordered/whole": "Ordered",
+            "ordered/shuffled": "Ordered, but shuffled", "ordered/stream": "Stream",
+        }).dropna() if "ordered/whole" in results else pd.DataFrame(),
+        "Table: sets": _sets(results),
+        "Table: new class, and five labels": titled({
+            "novelty/area": "AUROC", "novelty/area of doubt": "Of 1 - top probability",
+            "novelty/others": "Other rows wrong", "novelty/others alone": "Without the new class",
+            "suggested/chosen": "Errors removed: suggested", "suggested/random": "Random",
         }),
         "With": _ablations(results) if "default/whole" in results else pd.DataFrame(),
     }  # fmt: skip

@@ -15,10 +15,13 @@ from absl import app, flags
 from tqdm import tqdm
 
 from experiments._common import DATA_DIR, QUICK, SEED, data_path, write_results
-from experiments.benchmarks._suite_parts import PARTS, REGIMES, Fold, Rows, cache_folder
+from experiments.benchmarks import _suite_parts
+from experiments.benchmarks._suite_parts import REGIMES, Fold, Rows, cache_folder
 from experiments.benchmarks._suite_report import report
+from experiments.benchmarks._suite_trust import TRUST_PARTS
 from fieldjax.io._atomic import replacing
 
+PARTS = _suite_parts.PARTS | TRUST_PARTS
 FOLDERS = {"laboratory": "suite", "everyday": "everyday"}
 ONLY = flags.DEFINE_list("only", None, "The tables to run. Default: all of each suite.")
 SUITES = flags.DEFINE_list("suites", list(FOLDERS), "The suites to run.")
@@ -52,7 +55,7 @@ def folds(table: Table, stem: Path) -> Iterator[Fold]:
         if table.get("ordered"):
             tests["ordered"] = Rows(*(table[key][~train] for key in ("x", "y", "field")))
         training = Rows(*(table[key][train] for key in ("x", "y", "field")))
-        yield Fold(training, tests, random, Path(f"{stem}.{k}.fieldjax"))
+        yield Fold(training, tests, random, Path(f"{stem}.{k}.fieldjax"), k)
 
 
 def has_one_mix(table: Table) -> bool:

@@ -175,14 +175,14 @@ def _statistics(
 
 
 def _strangeness(rows: Rows, runs: _Runs) -> Array:
-    """In logs, each row's distance from its class, and how much its evidence doubts that class.
+    """Each row's squared distance from its class, and the log of its evidence's doubt of it.
 
     Each is the least over the runs, since most of them rest on a wrong hypothesis.
     """
     evidence = rows.evidence[:, jnp.array([0, *range(len(runs.posterior) - 1)])[:3]]
     support = jnp.einsum("rnc,nrc->rn", jnp.exp(runs.posterior[:3]), jnp.exp(evidence))
-    signs = runs.misfit.min(0) / rows.views.rows.shape[2], jnp.maximum(1 - support.max(0), 0)
-    return jnp.log(jnp.stack(signs, 1) + 1e-3)
+    doubt = jnp.log(jnp.maximum(1 - support.max(0), 0) + 1e-3)
+    return jnp.stack([runs.misfit.min(0) / rows.views.rows.shape[2], doubt], 1)
 
 
 @full_precision

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fieldjax.adapt._candidates import AllClasses, Candidates
-from fieldjax.core._numerics import one_by_one_on_cpu
+from fieldjax.core._numerics import full_precision, one_by_one_on_cpu
 from fieldjax.core._pytree import pytree
 
 TAILS = 20.0  # degrees of freedom of the noise, so that stray rows move no class
@@ -44,6 +44,7 @@ def posterior(factors: Array, spread: Array, counts: Array, sums: Array) -> tupl
 
 
 @posterior.defjvp
+@full_precision
 def _posterior_jvp(primals: tuple, tangents: tuple) -> tuple:
     """By d(M⁻¹) = -M⁻¹ dM M⁻¹: eigenvectors have no derivative where two counts are equal."""
 

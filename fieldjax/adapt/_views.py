@@ -80,6 +80,7 @@ def _whitening(covariance: Array) -> tuple[Array, Array]:
 
 
 @_whitening.defjvp
+@full_precision
 def _whitening_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple:
     """By divided differences, which stay finite where two eigenvalues are equal."""
     values, vectors = eigh(primals[0])

@@ -106,7 +106,9 @@ def _single_rows(
         scores = spread(*shortlisted(model, voters, x), classes, gap=np.log(classes))
     else:
         scores = model.log_density(x) if voters is None else voted_log_density(model, voters, x)
-    return scores if output == "scores" else jax.nn.softmax(scores / temperature)
+    if output == "scores":
+        return scores
+    return jax.nn.softmax((scores - scores.max(1, keepdims=True)) / temperature)  # huge ones too
 
 
 @jax.jit(static_argnames=("output", "shortlist"))

@@ -7,9 +7,11 @@ from scipy.linalg import sqrtm
 from scipy.spatial.distance import cdist
 from scipy.stats import kurtosis
 
+from fieldjax.adapt._absent import _marginal_prior
 from fieldjax.adapt._embedding import Embedding
 from fieldjax.adapt._gaps import Imputer
 from fieldjax.adapt._neighbours import independence, neighbours_mean
+from fieldjax.adapt._style import StylePrior
 from fieldjax.adapt._views import FLOOR, Earlier, Reference, medians, view_maps
 
 
@@ -73,3 +75,18 @@ def test_near_copies_share_one_vote(distinct):
     x = random.permutation(x + 0.02 * random.normal(size=x.shape))
     votes = independence(jax.numpy.asarray(x), jax.numpy.ones(len(x)), 0.7)
     assert votes.sum() == pytest.approx(distinct, rel=0.1)
+
+
+def test_a_marginal_prior_is_the_gaussian_of_the_other_columns():
+    random, absent = np.random.default_rng(0), np.array([False, True, False])
+    basis, spread, means = (
+        random.normal(size=(3, 3)),
+        random.random(3) + 1,
+        random.normal(size=(2, 3)),
+    )
+    found = _marginal_prior(StylePrior(basis, 0, means @ basis, spread, *[None] * 4), absent)
+    back, x = np.linalg.inv(basis), random.normal(size=3)
+    covariance, apart = back.T * (1 + spread) @ back, (x - means)[:, ~absent]
+    expected = (apart @ np.linalg.inv(covariance[np.ix_(~absent, ~absent)]) * apart).sum(1)
+    squares = ((x @ found.basis - found.means) ** 2 / (1 + found.spread)).sum(1)
+    np.testing.assert_allclose(squares, expected, rtol=0.02)

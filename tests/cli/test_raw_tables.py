@@ -14,6 +14,8 @@ from fieldjax.cli._flags import parse
 from fieldjax.cli._inputs import read_training
 from fieldjax.cli._main import run
 
+pytestmark = pytest.mark.usefixtures("few_episodes")
+
 COLUMNS = "--label=state", "--field=who", "--ignore=id", "--categorical=ward", "--missing=?"
 PEOPLE, ROWS = 8, 60
 

@@ -18,6 +18,8 @@ from fieldjax.cli._main import run
 from fieldjax.cli._messages import in_flags
 from fieldjax.sklearn import FieldClassifier, FieldNCM
 
+pytestmark = pytest.mark.usefixtures("few_episodes")
+
 COLUMNS = ["--label=vowel", "--field=speaker", "--model=ncm"]
 
 

@@ -11,6 +11,8 @@ import pytest
 import fieldjax
 from experiments.benchmarks._core_calls import CALLS, FITTED, inputs
 
+pytestmark = pytest.mark.usefixtures("few_episodes")
+
 HOST_SIDE = {
     "fit_field_model",
     "image_features",

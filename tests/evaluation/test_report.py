@@ -14,6 +14,8 @@ from fieldjax.evaluation._scores import intervals, summarise
 from fieldjax.evaluation._study import ADAPTED, PLAIN, TREES, UNORDERED, Z_SCORED, Sets, Study
 from fieldjax.evaluation._verdict import answer, as_text, verdict
 
+pytestmark = pytest.mark.usefixtures("few_episodes")
+
 ODD = ["<b>", "</svg><script>alert(1)</script>", "$x^$", "007", "NA", "_坝\x01", "a&b"]
 
 
