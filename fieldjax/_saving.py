@@ -134,7 +134,7 @@ def _as_object(record: Record) -> Any:
     if isinstance(entry.cls, type):
         return entry.cls(**state)
     cls = getattr(importlib.import_module(_ESTIMATORS), entry.cls)
-    arguments = inspect.signature(cls).parameters.values()
+    arguments = inspect.signature(cls).parameters.values() if hasattr(cls, "fit") else ()
     defaults = {a.name: a.default for a in arguments if a.default is not a.empty}
     estimator = object.__new__(cls)
     vars(estimator).update(defaults | state)  # an argument newer than the file takes its default

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fieldjax.adapt._hypotheses import VIEWS, Explanation
+from fieldjax.adapt._explanation import Explanation
+from fieldjax.adapt._hypotheses import VIEWS
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._pytree import Leaf, pytree, static
 

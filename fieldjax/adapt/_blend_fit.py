@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from fieldjax.adapt._blend import SINGLE_ROW_TERMS, Blend
-from fieldjax.adapt._hypotheses import Explanation
+from fieldjax.adapt._explanation import Explanation
 from fieldjax.adapt._pool import fit_weights
 
 _HARM = (

@@ -10,7 +10,8 @@ from jax import Array
 from scipy.special import softmax
 
 from fieldjax.adapt._blend import Blend
-from fieldjax.adapt._hypotheses import Adapter, Explanation
+from fieldjax.adapt._explanation import Explanation
+from fieldjax.adapt._hypotheses import Adapter
 from fieldjax.adapt._markov import Chain, autocorrelation
 from fieldjax.adapt._model import conclude
 from fieldjax.adapt._stages import explain_batch

@@ -29,9 +29,8 @@ def fit_reference(table: TrainingTable, views: int) -> Reference:
     values, vectors = np.linalg.eigh(covariance)
     roots = np.sqrt(values.clip(0) + FLOOR * np.diagonal(covariance).mean() + 1e-12)
     copy_distance = _COPY_DISTANCE * np.trace(pooled_covariance(table.x, table.y)) + 1e-4
-    return Reference(
-        covariance, vectors * roots @ vectors.T, np.log(roots).sum(), copy_distance, views
-    )
+    colour = vectors * roots @ vectors.T
+    return Reference(covariance, colour, np.log(roots).sum(), copy_distance, views)
 
 
 class FoldFitter:
@@ -57,11 +56,8 @@ class FoldFitter:
         weights = (train * table.weights * self.independence)[index]
         weights[rows:] = 0
         labels = table.y[index], table.field[index], table.classes, self.n_fields
-        # One at a time: see `one_by_one_on_cpu`.
-        priors = [
-            jax.device_get(_fit_prior(x[index], *labels, weights))
-            for x in self.rows.swapaxes(0, 1)[:-1]
-        ]
+        views = (self.rows[index, view] for view in range(self.reference.views))
+        priors = [jax.device_get(_fit_prior(x, *labels, weights)) for x in views]
         sizes = np.bincount(table.field, self.independence)
         return Adapter(
             priors=jax.tree.map(lambda *a: np.stack(a), *priors),

@@ -96,10 +96,8 @@ _fit_mqdf = jax.jit(Mqdf.fit, static_argnums=(2, 3))
 def kernel_evidence(sample: Sample) -> KernelRidge | Quadratic:
     """Kernel ridge or, where classes are many, MQDF."""
     if sample.classes >= MANY_CLASSES:
-        metric, (x, y, weights) = (
-            _metric(sample.x, sample.y, _MQDF_FLOOR),
-            sample.padded(sample.table_rows),
-        )
+        metric = _metric(sample.x, sample.y, _MQDF_FLOOR)
+        x, y, weights = sample.padded(sample.table_rows)
         axes = min(_MQDF_AXES, x.shape[1] // 4, len(x) // sample.classes // 4)
         model = _fit_mqdf(x @ metric, y, sample.classes, axes, 0.0, weights, _MQDF_SMOOTHING)
         return Quadratic(metric, jax.device_get(model))

@@ -13,14 +13,8 @@ from fieldjax.adapt._absent import without_columns
 from fieldjax.adapt._blend import SINGLE_ROW_TERMS, Blend, blended, shares, single_row_logits
 from fieldjax.adapt._embedding import Embedding
 from fieldjax.adapt._evidence import LEAST_EVIDENCE, Evidence, score
-from fieldjax.adapt._hypotheses import (
-    Adapter,
-    Explanation,
-    Rows,
-    explain,
-    normalised,
-    single_row_terms,
-)
+from fieldjax.adapt._explanation import Explanation, explain, normalised, single_row_terms
+from fieldjax.adapt._hypotheses import Adapter, Rows
 from fieldjax.adapt._inference import CERTAIN, Problem, infer, observe
 from fieldjax.adapt._known import corrected
 from fieldjax.adapt._label_prior import LabelPrior

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fieldjax.adapt._hypotheses import Explanation
+from fieldjax.adapt._explanation import Explanation
 from fieldjax.adapt._model import Classification, FieldModel
 from fieldjax.adapt._style import StylePrior, log_likelihood, posterior
 from fieldjax.core._numerics import argmax

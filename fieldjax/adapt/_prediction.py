@@ -13,7 +13,8 @@ from jax import Array, lax
 
 from fieldjax.adapt._absent import without_columns
 from fieldjax.adapt._evidence import KernelRidge, score
-from fieldjax.adapt._hypotheses import Explanation, Rows
+from fieldjax.adapt._explanation import Explanation
+from fieldjax.adapt._hypotheses import Rows
 from fieldjax.adapt._markov import links_of
 from fieldjax.adapt._model import FieldModel, classify_rows, conclude, evidence_in_views
 from fieldjax.adapt._outputs import Classified
@@ -63,8 +64,8 @@ def _evidence_batch(model: FieldModel, views: Array, given: Array | None, weight
         size = min(power_of_two(chunk_rows(2 * len(classifier.centres), least=64)), weights.size)
 
         def add(k: Array, scores: Array) -> Array:
-            chunk = tuple(lax.dynamic_slice_in_dim(a, k * size, size) for a in rows)
-            return lax.dynamic_update_slice_in_dim(scores, score(classifier, chunk), k * size, 0)  # type: ignore[arg-type]
+            chunk = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, k * size, size), rows)
+            return lax.dynamic_update_slice_in_dim(scores, score(classifier, chunk), k * size, 0)
 
         zeros = jnp.zeros((weights.size, len(model.log_class_weights)), views.dtype)
         return lax.fori_loop(0, -(-count // size), add, zeros)
@@ -114,10 +115,8 @@ def _parts(table: NewRows, fields: Fields, ordered: bool) -> tuple[np.ndarray, n
     # Rounding can tip a near tie, so rows without an order take that of their values.
     rows = np.lexsort((within if ordered else row_hashes(table.x), fields.of_row))
     field, counts = fields.of_row[rows], -(-fields.sizes // _LONGEST)
-    rank, first = (
-        np.arange(len(rows)) - (np.cumsum(fields.sizes) - fields.sizes)[field],
-        np.cumsum(counts) - counts,
-    )
+    rank = np.arange(len(rows)) - (np.cumsum(fields.sizes) - fields.sizes)[field]
+    first = np.cumsum(counts) - counts
     part = first[field] + rank * counts[field] // fields.sizes[field]
     pairs = [(rows, part)]
     for long in np.flatnonzero(counts > 1):
@@ -134,10 +133,8 @@ def _by_absence(absent: np.ndarray, field: np.ndarray) -> list[tuple[np.ndarray,
     if not absent.any():
         return [(absent[0], slice(None))]
     sets, of_field = np.unique(absent, axis=0, return_inverse=True)
-    rows = np.argsort(of_field[field], kind="stable")
-    return list(
-        zip(sets, np.split(rows, np.cumsum(np.bincount(of_field[field]))[:-1]), strict=True)
-    )
+    rows, ends = np.argsort(of_field[field], kind="stable"), np.cumsum(np.bincount(of_field[field]))
+    return list(zip(sets, np.split(rows, ends[:-1]), strict=True))
 
 
 def classify_fields(
@@ -158,18 +155,13 @@ def classify_fields(
     columns = model.embedding.scores(x) if with_columns else None
     batch = _Batch(model.embedding(x), known, links, evidence, columns)
     result, statuses = None, np.zeros(len(rows), int)
-    for absent, some in _by_absence(
-        model.embedding.absent(table.x, fields.of_row), fields.of_row[rows]
-    ):
+    lacking = model.embedding.absent(table.x, fields.of_row)
+    for absent, some in _by_absence(lacking, fields.of_row[rows]):
         run = functools.partial(_classify_batch, output, _on_device(without_columns(model, absent)))
-        parts = Fields(*np.unique(part[some], return_inverse=True))
-        found, status = map_fields(
-            run, parts, jax.tree.map(itemgetter(some), batch), width(model.adapter)
-        )
-        result, statuses[some] = (
-            place(result, len(rows), np.arange(len(rows))[some], found),
-            status[parts.of_row],
-        )
+        parts, chosen = Fields(*np.unique(part[some], return_inverse=True)), itemgetter(some)
+        found, status = map_fields(run, parts, jax.tree.map(chosen, batch), width(model.adapter))
+        result = place(result, len(rows), chosen(np.arange(len(rows))), found)
+        statuses[some] = status[parts.of_row]
 
     # Soft labels that still drift a little at the last step are no cause for a warning.
     failed = np.bincount(fields.of_row[rows], statuses == Status.NOT_FINITE) > 0
@@ -186,10 +178,8 @@ def _on_device(model: FieldModel) -> FieldModel:
 
 @lean_jit
 def _single_rows(model: FieldModel, rows: tuple[Array, Array | None]) -> Array:
-    x, given = rows
-    evidence = evidence_in_views(
-        dataclasses.replace(model, evidence=model.evidence[:1]), x[:, None], given
-    )
+    (x, given), raw_only = rows, dataclasses.replace(model, evidence=model.evidence[:1])
+    evidence = evidence_in_views(raw_only, x[:, None], given)
     return classify_rows(model.blend, model.adapter, (x, evidence[:, 0]))
 
 
@@ -198,6 +188,5 @@ def classify_single_rows(
 ) -> Any:
     """What `then` makes of the log probabilities of rows that go one by one."""
     classify = functools.partial(_single_rows, _on_device(model))
-    return map_rows(
-        classify, (model.embedding(table.x), table.evidence), width(model.adapter), then
-    )
+    rows = model.embedding(table.x), table.evidence
+    return map_rows(classify, rows, width(model.adapter), then)

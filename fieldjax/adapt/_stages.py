@@ -13,7 +13,8 @@ from jax import Array
 
 from fieldjax.adapt._episodes import Episodes
 from fieldjax.adapt._evidence import score
-from fieldjax.adapt._hypotheses import Adapter, Explanation, Rows, explain
+from fieldjax.adapt._explanation import Explanation, explain
+from fieldjax.adapt._hypotheses import Adapter, Rows
 from fieldjax.adapt._style import StylePrior
 from fieldjax.adapt._style_fit import LANDMARKS
 from fieldjax.adapt._table import TrainingTable
@@ -52,9 +53,7 @@ def compile_explain(
     adapter = Adapter(priors, ones(1 + views), ones(classes), ones(), ones(), ones(), None)
     viewed = Views(ones(1, views + 1, features), ones(1), ones(1, views))
     rows = Rows(viewed, ones(1, views, classes), np.full(1, -1, np.int32), ones(1))
-    _, size, batch = max(
-        batch_shapes(episodes.fields.sizes, width(adapter), episodes.longest), key=lambda s: s[1]
-    )
+    *_, (_, size, batch) = batch_shapes(episodes.fields.sizes, width(adapter), episodes.longest)
     padded = jax.tree.map(lambda a: np.tile(a, (batch, size, *[1] * (a.ndim - 1))), rows)
     explain_batch(adapter, names, padded, 0 * ones(batch, size))
 

@@ -80,11 +80,9 @@ class TrainingTable:
     @functools.cached_property
     def dispersion(self) -> float:
         """How far the fields' class counts stray from the mix: 0 if not at all, 1 if by chance."""
-        field, y, weights = (
-            a[self.field < _MOST_COUNTED] for a in (self.field, self.y, self.weights)
-        )
-        counts = np.zeros((field.max() + 1, self.classes))
-        np.add.at(counts, (field, y), weights)
+        some = self.field < _MOST_COUNTED
+        counts = np.zeros((min(self.n_fields, _MOST_COUNTED), self.classes))
+        np.add.at(counts, (self.field[some], self.y[some]), self.weights[some])
         return float(dispersion(counts, self.mix))
 
     @property

@@ -45,10 +45,8 @@ class Tails:
             spread = np.nanstd(np.arcsinh(u), 0) * relative * deviation
             likelihood = -np.log(spread) - np.nanmean(np.log1p(u**2), 0) / 2
             better, best = likelihood > best, np.maximum(likelihood, best)
-            centre[heavy[better]], width[heavy[better]] = (
-                middle[better],
-                relative * deviation[better],
-            )
+            centre[heavy[better]] = middle[better]
+            width[heavy[better]] = relative * deviation[better]
         bent, is_bent = np.arcsinh((x - centre[heavy]) / width[heavy]), width[heavy] < _STRAIGHT
         mean, scale = np.zeros_like(centre), 1 / width
         mean[heavy[is_bent]] = np.nanmean(bent[:, is_bent], 0)

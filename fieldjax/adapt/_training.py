@@ -14,8 +14,9 @@ from fieldjax.adapt._chain_fit import fit_chain, untried_chain
 from fieldjax.adapt._config import FieldConfig
 from fieldjax.adapt._episodes import REGIMES, Episodes, draw_episodes, ordered_episodes
 from fieldjax.adapt._evidence_fit import EvidenceFitter
+from fieldjax.adapt._explanation import Explanation
 from fieldjax.adapt._folds import FoldFitter, with_style_weights
-from fieldjax.adapt._hypotheses import VIEWS, Adapter, Explanation
+from fieldjax.adapt._hypotheses import VIEWS, Adapter
 from fieldjax.adapt._markov import Chain
 from fieldjax.adapt._model import FieldModel
 from fieldjax.adapt._stages import compile_explain

@@ -57,10 +57,15 @@ def fit_trust(
     """From probabilities [classes, rows] with the true class first."""
     weights, whole = table.weights[episodes.rows], episodes.of("whole")
     kinds = [rows for rows in (whole, episodes.of("skewed")) if rows.any()]
-    in_fields, alone = (
-        np.min([_quantiles(p[0], rows, episodes, weights) for rows in kinds], 0)
-        for p in (adapted, plain)
-    )
+
+    def thresholds(p: np.ndarray) -> np.ndarray:
+        return np.min([_quantiles(p[0], rows, episodes, weights) for rows in kinds], 0)
+
     signs = _signs(adapted.max(0), strangeness)
     scales = (_SAY / (signs[whole].std(0) + 1e-3)).astype("f4")
-    return Trust(in_fields, alone, scales, _quantiles(signs @ scales, whole, episodes, weights))
+    return Trust(
+        thresholds(adapted),
+        thresholds(plain),
+        scales,
+        _quantiles(signs @ scales, whole, episodes, weights),
+    )

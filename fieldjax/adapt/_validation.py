@@ -11,8 +11,9 @@ from jax import Array
 
 from fieldjax.adapt._episodes import Episodes
 from fieldjax.adapt._evidence_fit import EvidenceFitter
+from fieldjax.adapt._explanation import Explanation
 from fieldjax.adapt._folds import with_style_weights
-from fieldjax.adapt._hypotheses import VIEWS, Adapter, Explanation, Rows
+from fieldjax.adapt._hypotheses import VIEWS, Adapter, Rows
 from fieldjax.adapt._stages import explain_batch, views_of, width
 from fieldjax.core._batches import Fields, in_threads, map_fields, place
 from fieldjax.core._compile import lean_jit

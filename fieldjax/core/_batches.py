@@ -17,7 +17,7 @@ from fieldjax.core._progress import progress
 from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
 
 _LONG_JOB = 2**16  # rows of one size, from which less padding and larger batches are worth a shape
-_BATCH_ROWS = 128  # in the batches of any shorter job, whatever the number of fields
+_SHORT_JOB_WIDTH = 2**13  # any shorter job has batches of one size: 128 rows on a CPU
 # In a series of calls, fields take the size of the longest or, where that is dear, a smaller one.
 _DEAR, _SMALL = 2**17, 8
 _WORKER = "fieldjax"
@@ -64,11 +64,12 @@ def batch_shapes(
     """Field numbers, with the rows that they are padded to and how many go in a batch."""
     octaves = 2 ** np.ceil(np.log2(np.maximum(sizes, 8))).astype(int)
     largest, top = chunk_rows(8 * power_of_two(width)), power_of_two(least)
+    short = power_of_two(chunk_rows(_SHORT_JOB_WIDTH))
     small = top // _SMALL if top * width > _DEAR else 0
     octaves = np.where(octaves <= small, small, np.maximum(octaves, top))
     for size in np.unique(octaves).tolist():
         members = np.flatnonzero(octaves == size)
-        usual, most = (max(min(rows, largest) // size, 1) for rows in (_BATCH_ROWS, largest))
+        usual, most = (max(min(rows, largest) // size, 1) for rows in (short, largest))
         is_long = len(members) * size > _LONG_JOB
         padded = padded_size(sizes[members].max(), len(members)) if is_long else size
         yield members, padded, min(most, power_of_two(len(members))) if is_long else usual

@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 from fieldjax.adapt import _blend_fit
 from fieldjax.adapt._blend import blended, shares, starting_blend
 from fieldjax.adapt._blend_fit import Objective, ValidationRows, fit_blend
-from fieldjax.adapt._hypotheses import Explanation
+from fieldjax.adapt._explanation import Explanation
 from fieldjax.adapt._validation import say_of
 
 START, ROWS = starting_blend(views=3, declared=False, balance=0), 600
