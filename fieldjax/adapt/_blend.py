@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fieldjax.adapt._candidates import MANY_CLASSES
 from fieldjax.adapt._explanation import Explanation
 from fieldjax.adapt._hypotheses import VIEWS
 from fieldjax.core._numerics import full_precision
@@ -63,23 +64,25 @@ class Blend:
         return self.terms, self.statistics
 
 
-def _as_matrix(rows: dict[str, Any], first: tuple[str, ...], views: int) -> tuple[Any, tuple]:
-    """The numbers [rows, names] and the names, without those of views that the model lacks."""
+def _as_matrix(rows: dict[str, Any], first: tuple[str, ...], lacking: tuple) -> tuple[Any, tuple]:
+    """The numbers [rows, names] and the names, without those that have a `lacking` word."""
     names = dict.fromkeys([*first, *(name for row in rows.values() for name in row)])
-    kept = tuple(name for name in names if not name.startswith(VIEWS[views:]))
+    kept = tuple(name for name in names if not any(word in name for word in lacking))
     return np.array([[row.get(name, 0) for name in kept] for row in rows.values()], "f4"), kept
 
 
-def starting_blend(views: int, declared: bool, balance: float) -> Blend:
+def starting_blend(classes: int, views: int, declared: bool, balance: float) -> Blend:
     """Where fitting starts.
 
     Args:
-      views: how many there are.
+      classes, views: how many there are.
       declared: jams the first gate open, and leaves single rows as the only alternative.
       balance: 1 if all training fields have the very same mix, and 0 if their mixes differ widely.
     """
-    weights, terms = _as_matrix(_WEIGHTS, SINGLE_ROW_TERMS, views)
-    gates, statistics = _as_matrix(_GATES, ("size",), views)
+    # Among many classes, few rows have a neighbour of their own class.
+    lacking = VIEWS[views:] + ("neighbours",) * (classes >= MANY_CLASSES)
+    weights, terms = _as_matrix(_WEIGHTS, SINGLE_ROW_TERMS, lacking)
+    gates, statistics = _as_matrix(_GATES, ("size",), lacking)
     for word, factor in _IF_BALANCED.items():
         weights[0, [word in name for name in terms]] *= factor**balance
     if views == 1:  # the raw view takes the say of the others
@@ -117,5 +120,7 @@ def blended(blend: Blend, explanation: Explanation) -> Array:
     pools = jnp.tensordot(blend.weights, explanation.terms, 1)
     hedged = say * pools + (1 - say) * single_row_logits(blend, explanation.terms)
     pools = jnp.where(jnp.arange(len(pools))[:, None, None] == 0, pools, hedged)
-    mixture = shares(blend, explanation).reshape(len(pools), -1, 1) * jax.nn.softmax(pools)
-    return jnp.log(jnp.maximum(mixture.sum(0), 1e-30))
+    # Fused into the sum, each row's softmax would be worked out again for every class.
+    answers = jax.lax.optimization_barrier(jax.nn.softmax(pools))
+    pairs = zip(shares(blend, explanation)[..., None], answers, strict=True)
+    return jnp.log(jnp.maximum(sum(share * p for share, p in pairs), 1e-30))

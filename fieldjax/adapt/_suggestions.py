@@ -5,9 +5,10 @@ from scipy.spatial.distance import cdist
 
 from fieldjax.adapt._model import FieldModel
 from fieldjax.adapt._prediction import NewRows
+from fieldjax.adapt._table import row_hashes, scramble
 
-_CANDIDATES = 1024  # the least sure rows of a field, among which some are suggested
-_REACH = 1.0  # of a label, as a squared distance for each feature, in units of the noise
+_CANDIDATES = 512  # rows of a field, among which some are suggested
+_REACH = 0.15  # the share of a field's rows that one label speaks for
 
 
 def suggestions(model: FieldModel, table: NewRows, top: np.ndarray, n: int) -> np.ndarray:
@@ -22,18 +23,19 @@ def suggestions(model: FieldModel, table: NewRows, top: np.ndarray, n: int) -> n
 
 
 def worth_labelling(z: np.ndarray, doubt: np.ndarray, n: int) -> np.ndarray:
-    """The `n` rows of one field whose labels would settle the most `doubt` around them, in turn.
+    """The `n` rows of one field that have the most `doubt` around them, each in turn.
 
-    `z` is in units of the noise within a class.
+    An unsure row itself is often a stray, whose label says little of any other.
     """
-    some = np.argsort(-doubt, kind="stable")[: max(_CANDIDATES, n)]
-    if n > _CANDIDATES:
+    some = np.argsort(scramble(row_hashes(z)))[: max(_CANDIDATES, n)]
+    if n >= len(some):
         return some
-    near = np.exp(-cdist(z[some], z[some], "sqeuclidean") / (_REACH * z.shape[1]))
-    own = left = doubt[some] + 1e-9
+    squares = cdist(z[some], z[some], "sqeuclidean")
+    near = np.exp(-squares / (np.quantile(squares, _REACH) + 1e-9))
+    left = np.sqrt(doubt[some]) + 1e-9  # the root, since a new style also makes sure rows wrong
     chosen: list[int] = []
-    for _ in range(min(n, len(some))):
-        worth = np.sqrt(own) * (near @ left)
+    for _ in range(n):
+        worth = near @ left
         worth[chosen] = -1
         chosen.append(worth.argmax())
         left = left * (1 - near[chosen[-1]])

@@ -77,7 +77,7 @@ def fit_field_model(
     embedding, table, class_means = training_table(data, config.ordered, seed)
     views = len(VIEWS) if table.has_fields and mix is None and classes < MANY_CLASSES else 1
     declared = mix is not None or config.class_mix == "as_trained"
-    start = starting_blend(views, declared, table.balance)
+    start = starting_blend(classes, views, declared, table.balance)
     episodes = draw_episodes(
         table, list(REGIMES) if table.has_fields and not declared else ["whole"]
     )

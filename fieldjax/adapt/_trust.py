@@ -7,6 +7,8 @@ from fieldjax.adapt._table import TrainingTable
 from fieldjax.core._pytree import Leaf, pytree
 
 _LEVELS = np.linspace(0, 1, 1001)
+# With F fields, sets aim at F / (F + this) of the misses allowed, since the blend saw these rows.
+_MARGIN = 4
 _SAY = np.array([0.7, 1.0, 1.0])  # of the `_signs`, each in its own standard deviations
 
 
@@ -42,8 +44,9 @@ def _quantiles(
     values: np.ndarray, rows: np.ndarray, episodes: Episodes, weights: np.ndarray
 ) -> np.ndarray:
     """Over `rows`, with each training field counted once, since its rows are not independent."""
-    source = episodes.sources[episodes.fields.of_row[rows]]
-    weights = weights[rows] / np.bincount(source, weights[rows])[source]
+    episode, weights = episodes.fields.of_row[rows], weights[rows]
+    for group in episode, episodes.sources[episode]:
+        weights = weights / np.bincount(group, weights)[group]
     return np.quantile(values[rows], _LEVELS, weights=weights, method="inverted_cdf").astype("f4")
 
 
@@ -59,7 +62,9 @@ def fit_trust(
     kinds = [rows for rows in (whole, episodes.of("skewed")) if rows.any()]
 
     def thresholds(p: np.ndarray) -> np.ndarray:
-        return np.min([_quantiles(p[0], rows, episodes, weights) for rows in kinds], 0)
+        least = np.min([_quantiles(p[0], rows, episodes, weights) for rows in kinds], 0)
+        fields = len(np.unique(episodes.sources))
+        return np.interp(_LEVELS * fields / (fields + _MARGIN), _LEVELS, least).astype("f4")
 
     signs = _signs(adapted.max(0), strangeness)
     scales = (_SAY / (signs[whole].std(0) + 1e-3)).astype("f4")

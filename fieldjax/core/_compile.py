@@ -17,6 +17,7 @@ if jax.__version_info__ < (0, 11):  # later versions lack the option
 _LEAN = {k: v for k, v in _LEAN.items() if k not in os.environ.get("XLA_FLAGS", "")}
 # This takes a quarter of that time again, and the program runs four times as long.
 _UNOPTIMISED = _LEAN | {"xla_backend_optimization_level": 0}
+_HUGE = 2**23  # numbers in one argument, from which a run takes longer than any compilation
 
 
 def lean_jit(function: Any = None, *, small: int = 0, **settings: Any) -> Callable[..., Any]:
@@ -35,6 +36,8 @@ def lean_jit(function: Any = None, *, small: int = 0, **settings: Any) -> Callab
     def call(*args: Any) -> Any:
         leaves = jax.tree.leaves(args)
         if any(isinstance(a, jax.core.Tracer) for a in leaves) or jax.default_backend() != "cpu":
+            return plain(*args)
+        if max(map(np.size, leaves), default=0) > _HUGE:
             return plain(*args)
         return (unoptimised if small and sum(map(np.size, leaves)) < small else lean)(*args)
 

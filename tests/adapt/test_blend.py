@@ -14,7 +14,7 @@ from fieldjax.adapt._blend_fit import Objective, ValidationRows, fit_blend
 from fieldjax.adapt._explanation import Explanation
 from fieldjax.adapt._validation import say_of
 
-START, ROWS = starting_blend(views=3, declared=False, balance=0), 600
+START, ROWS = starting_blend(classes=4, views=3, declared=False, balance=0), 600
 
 
 def validation_rows(fixed_mix_is_right):
