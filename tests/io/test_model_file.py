@@ -79,7 +79,7 @@ def test_round_trip(vowel, tmp_path, kind):
 def test_an_old_model_has_every_argument_and_saves_again_whole(path, tmp_path):
     model = fieldjax.load(path)
     if hasattr(model, "fit"):
-        assert clone(model).get_params().keys() == type(model)().get_params().keys()
+        assert clone(model).get_params(deep=False).keys() == type(model)().get_params().keys()
     fieldjax.save(model, tmp_path / "model")
     version, tree, _ = read_tree(tmp_path / "model")
     assert version == 2
