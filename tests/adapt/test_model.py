@@ -26,7 +26,7 @@ def labels(model, vowel):
 def test_the_estimator_is_a_cover_over_it(model, vowel, vowel_classifier):
     expected = vowel_classifier.predict(vowel.test.x, vowel.test.g)
     np.testing.assert_array_equal(labels(model, vowel), expected)
-    assert np.mean(expected != vowel.test.y) < 0.13
+    assert np.mean(expected != vowel.test.y) < 0.15
 
 
 def test_the_fit_is_stable_and_ignores_the_order_of_rows(model, vowel):

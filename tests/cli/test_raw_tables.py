@@ -50,7 +50,7 @@ def frame(*argv):
 
 
 @pytest.fixture(scope="module")
-def fitted(tmp_path_factory):
+def fitted(tmp_path_factory, few_episodes):
     """The folder, and what `fit` said."""
     folder = tmp_path_factory.mktemp("raw")
     with contextlib.chdir(folder):

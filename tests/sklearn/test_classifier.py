@@ -46,10 +46,10 @@ def test_fields_that_lack_classes_or_pool_sources_come_to_no_harm(model, vowel):
         assert (model.predict(x, groups) != y).mean() <= plain + 0.03
 
 
-@FAULTS
-def test_diagnostics(model, vowel):
+def test_diagnostics(model, vowel, monkeypatch):
+    monkeypatch.setattr(model, "_profile", None)  # or the far field would be moved back
     x, g = (
-        np.vstack([vowel.test.x, vowel.test.x[:66] + 2 * (-1) ** np.arange(10)]),
+        np.vstack([vowel.test.x, vowel.test.x[:66] + 3]),
         np.append(vowel.test.g, [99] * 66),
     )
     about = model.diagnose(x, g)
