@@ -13,10 +13,8 @@ from fieldjax.core._sizes import chunk_rows
 MOST_FEATURES = 160
 _FURTHEST = 100.0  # standard deviations: one wild value must not swamp its field
 _SAMPLE = 8192  # rows that the axes and the imputer are fitted to
-_ABSENT, _FEWEST_ROWS = (
-    0.9,
-    8,
-)  # the share of gaps that makes a column absent from a field this long
+# The share of gaps that makes a column absent from a field of at least this many rows.
+_ABSENT, _FEWEST_ROWS = 0.9, 8
 _SPARE_AXES, _POWER_STEPS = 32, 5
 
 
@@ -82,9 +80,8 @@ class Embedding:
         if self.axes is not None or not np.isnan(x.min()):
             return np.zeros((field.max() + 1, 1), bool)
         gaps = [np.bincount(field, np.isnan(x[:, column])) for column in self.columns]
-        return (gaps > _ABSENT * np.bincount(field)).T & (np.bincount(field) >= _FEWEST_ROWS)[
-            :, None
-        ]
+        sizes = np.bincount(field)
+        return (gaps > _ABSENT * sizes).T & (sizes >= _FEWEST_ROWS)[:, None]
 
     def moved(self, x: np.ndarray, after: np.ndarray) -> np.ndarray:
         """A copy of `x`, moved in its own units so that it has other `scores`."""

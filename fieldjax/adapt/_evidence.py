@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fieldjax.adapt._neighbours import of_squares
+from fieldjax.core._compile import lean_jit
 from fieldjax.core._numerics import full_precision, map_chunks
 from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._sizes import chunk_rows
@@ -88,3 +89,6 @@ class Evidence:
 @full_precision
 def score(classifier: Any, rows: tuple[Array, Array]) -> Array:
     return classifier(*rows)
+
+
+compiled_score = lean_jit(score)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from scipy import sparse
 
 from fieldjax.adapt._candidates import MANY_CLASSES
-from fieldjax.adapt._evidence import KernelRidge, Linear, Quadratic, matern, score
+from fieldjax.adapt._evidence import KernelRidge, Linear, Quadratic, compiled_score, matern
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._sizes import padded_size
@@ -90,6 +90,14 @@ def kernel_coefficients(z: Array, targets: Array, weights: Array, ridge: Array) 
     return root * jax.scipy.linalg.cho_solve((lower, True), targets)
 
 
+def _kernel_ridge(
+    metric: np.ndarray, x: np.ndarray, targets: np.ndarray, weights: np.ndarray, ridge: np.float32
+) -> KernelRidge:
+    centres = x @ metric
+    coefficients = kernel_coefficients(centres, targets, weights, ridge)
+    return KernelRidge(metric, centres, np.asarray(coefficients))
+
+
 _fit_mqdf = jax.jit(Mqdf.fit, static_argnums=(2, 3))
 
 
@@ -104,23 +112,19 @@ def kernel_evidence(sample: Sample) -> KernelRidge | Quadratic:
     metric = _metric(sample.x, sample.y, _KERNEL_FLOOR)
     x, y, weights = sample.padded(_CENTRES * (1 if not sample.final else 2 if sample.view else 4))
     ridge = _ridge(sample.x[:_CENTRES] @ metric, sample.y)
-    coefficients = kernel_coefficients(
-        x @ metric, np.eye(sample.classes, dtype="f4")[y], weights, ridge
-    )
-    return KernelRidge(metric, x @ metric, np.asarray(coefficients))
-
-
-_scores = lean_jit(score)
+    return _kernel_ridge(metric, x, np.eye(sample.classes, dtype="f4")[y], weights, ridge)
 
 
 def marginal_kernel(kernel: KernelRidge, absent: np.ndarray) -> KernelRidge:
     """A regression of the kernel's own scores at its centres, on the features that are present."""
     x = (kernel.centres[:_CENTRES] @ np.linalg.inv(kernel.metric)).astype("f4")
-    real, targets = kernel.coefficients[:_CENTRES].any(1), np.asarray(_scores(kernel, (x, x)))
+    real, targets = (
+        kernel.coefficients[:_CENTRES].any(1),
+        np.asarray(compiled_score(kernel, (x, x))),
+    )
     metric = _metric(x[real] * ~absent, targets[real].argmax(1), _KERNEL_FLOOR) * ~absent[:, None]
     ridge = _ridge(x[real] @ metric, targets[real].argmax(1))
-    coefficients = kernel_coefficients(x @ metric, targets, real.astype("f4"), ridge)
-    return KernelRidge(metric, x @ metric, np.asarray(coefficients))
+    return _kernel_ridge(metric, x, targets, real.astype("f4"), ridge)
 
 
 @lean_jit

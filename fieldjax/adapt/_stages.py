@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from fieldjax.adapt._episodes import Episodes
-from fieldjax.adapt._evidence import score
+from fieldjax.adapt._evidence import compiled_score
 from fieldjax.adapt._explanation import Explanation, explain
 from fieldjax.adapt._hypotheses import Adapter, Rows
 from fieldjax.adapt._style import StylePrior
@@ -21,8 +21,6 @@ from fieldjax.adapt._table import TrainingTable
 from fieldjax.adapt._views import Earlier, Reference, Views, context, in_views
 from fieldjax.core._batches import Fields, batch_shapes, map_fields, map_rows
 from fieldjax.core._compile import lean_jit, over_batch
-
-_score = lean_jit(score)
 
 
 @lean_jit
@@ -71,5 +69,5 @@ def views_of(reference: Reference, x: np.ndarray, fields: Fields, least: int = 1
 
 def scores_of(classifier: Any, rows: np.ndarray, view: int, classes: int) -> np.ndarray:
     """A classifier's scores for `rows` [rows, views, features] in one view."""
-    scored = functools.partial(_score, jax.device_put(classifier))
+    scored = functools.partial(compiled_score, jax.device_put(classifier))
     return map_rows(scored, (rows[:, view], context(rows)), 8 * max(rows.shape[2], classes))

@@ -175,6 +175,7 @@ def training_table(
     embedding = Embedding.fit(data.x, np.argsort(hashes), np.random.default_rng(seed))
     weights = (data.weights / data.weights.mean()).astype(np.float32)
     evidence = None if data.evidence is None else data.evidence.clip(LEAST_EVIDENCE).astype("f4")
-    by_row = embedding(data.x), data.y, field.astype(np.int32), weights, hashes, links, evidence
-    means = group_means(embedding.scores(data.x), data.y, classes)
+    x = embedding(data.x)
+    by_row = x, data.y, field.astype(np.int32), weights, hashes, links, evidence
+    means = group_means(x if embedding.axes is None else embedding.scores(data.x), data.y, classes)
     return embedding, TrainingTable(*by_row, len(ids) > 1, classes, seed), means

@@ -41,9 +41,10 @@ class Validator:
     def __init__(self, episodes: Episodes, evidence: EvidenceFitter) -> None:
         table, rows, self.episodes = evidence.table, episodes.rows, episodes
         self.y, self.weights = table.y[rows], table.weights[rows]
-        self.longest = episodes.longest
         self.folds = table.fold_of(episodes.sources)[episodes.fields.of_row]
-        views = views_of(evidence.fitter.reference, table.x[rows], episodes.fields, self.longest)
+        views = views_of(
+            evidence.fitter.reference, table.x[rows], episodes.fields, episodes.longest
+        )
         links, unknown = np.zeros(len(rows), np.float32), np.full(len(rows), -1, np.int32)
         if table.links is not None:
             links[1:] = table.links[rows[1:]] * (np.diff(rows) == 1)
@@ -63,7 +64,7 @@ class Validator:
             fields = Fields(*np.unique(self.episodes.fields.of_row[rows], return_inverse=True))
             some = jax.tree.map(lambda a: a[rows], (self.rows, self.y))
             run = functools.partial(stage, adapter)
-            by_row, by_field = map_fields(run, fields, some, width(adapter), self.longest)
+            by_row, by_field = map_fields(run, fields, some, width(adapter), self.episodes.longest)
             return places, (by_row, jax.tree.map(lambda a: a[fields.of_row], by_field))
 
         found = None
