@@ -127,9 +127,9 @@ def _as_object(record: Record) -> Any:
         return _with_settings(getattr(module, kind)(), settings)
     if (entry := _SCHEMA.get(record.name)) is None:
         raise _NewerError(f"a {record.name!r}")
-    if unknown := record.fields.keys() - {*entry.attributes, _EXTRAS}:
+    fields = {name: value for name, value in record.fields.items() if name not in entry.unused}
+    if unknown := fields.keys() - {*entry.attributes, _EXTRAS}:
         raise _NewerError(f"a {record.name!r} with {min(unknown)!r}")
-    fields = dict(record.fields)
     state = fields.pop(_EXTRAS, {}) | {entry.attributes[k]: value for k, value in fields.items()}
     if isinstance(entry.cls, type):
         return entry.cls(**state)

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from fieldjax.adapt._candidates import MANY_CLASSES
 from fieldjax.adapt._explanation import Explanation
 from fieldjax.adapt._hypotheses import VIEWS
+from fieldjax.core._arrays import xp
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._pytree import Leaf, pytree, static
 
@@ -97,30 +96,30 @@ def starting_blend(classes: int, views: int, declared: bool, balance: float) -> 
 
 @full_precision
 def single_row_logits(blend: Blend, terms: Array) -> Array:
-    return jnp.tensordot(blend.single, terms[: len(SINGLE_ROW_TERMS)], 1)
+    return xp.tensordot(blend.single, terms[: len(SINGLE_ROW_TERMS)], 1)
 
 
 @full_precision
 def shares(blend: Blend, explanation: Explanation) -> Array:
     """The probability of each hypothesis: each gate takes its share of what the earlier left."""
-    gates = jax.nn.sigmoid(explanation.statistics @ blend.gates.T + blend.biases)
-    fixed, *others = jnp.unstack(gates, axis=-1)
-    taken, left = [], jnp.ones_like(fixed)
+    gates = xp.sigmoid(explanation.statistics @ blend.gates.T + blend.biases)
+    fixed, *others = xp.unstack(gates, axis=-1)
+    taken, left = [], xp.ones_like(fixed)
     for gate in fixed * explanation.fullness, *others:
         taken.append(left * gate)
         left *= 1 - gate
-    return jnp.stack([*taken, left])
+    return xp.stack([*taken, left])
 
 
 @full_precision
 def blended(blend: Blend, explanation: Explanation) -> Array:
     """Log probabilities [rows, classes]. Statistics and sizes are one field's, or each row's."""
-    others = jnp.maximum(explanation.size - 1, 0)[..., None]
-    say = others / (others + jnp.exp(blend.log_half_size))
-    pools = jnp.tensordot(blend.weights, explanation.terms, 1)
+    others = xp.maximum(explanation.size - 1, 0)[..., None]
+    say = others / (others + xp.exp(blend.log_half_size))
+    pools = xp.tensordot(blend.weights, explanation.terms, 1)
     hedged = say * pools + (1 - say) * single_row_logits(blend, explanation.terms)
-    pools = jnp.where(jnp.arange(len(pools))[:, None, None] == 0, pools, hedged)
+    pools = xp.where(xp.arange(len(pools))[:, None, None] == 0, pools, hedged)
     # Fused into the sum, each row's softmax would be worked out again for every class.
-    answers = jax.lax.optimization_barrier(jax.nn.softmax(pools))
+    answers = xp.barrier(xp.softmax(pools))
     pairs = zip(shares(blend, explanation)[..., None], answers, strict=True)
-    return jnp.log(jnp.maximum(sum(share * p for share, p in pairs), 1e-30))
+    return xp.log(xp.maximum(sum(share * p for share, p in pairs), 1e-30))

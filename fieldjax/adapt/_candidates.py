@@ -6,6 +6,7 @@ Arrays by row are [rows, candidates]. Both kinds have the same methods.
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fieldjax.core._arrays import xp
 from fieldjax.core._pytree import pytree, static
 from fieldjax.field._shortlist import spread
 
@@ -16,7 +17,7 @@ _SHORTLIST = 48
 @pytree
 class AllClasses:
     def lookup(self, by_class: Array) -> Array:
-        return by_class
+        return by_class[..., None, :]
 
     def classes(self, places: Array) -> Array:
         return places
@@ -28,17 +29,18 @@ class AllClasses:
         return by_row
 
     def mix(self, members: Array, by_class: Array) -> Array:
-        return members @ by_class
+        return xp.matvec(members, by_class)
 
     def counts(self, weights: Array, members: Array) -> Array:
-        return weights @ members
+        return xp.vecmat(weights, members)
 
     def sums(self, members: Array, z: Array) -> Array:
-        return members.T @ z
+        return members.mT @ z
 
     def squares(self, z: Array, centres: Array, precision: Array) -> Array:
-        squares = jnp.hstack([z**2, -2 * z]) @ jnp.hstack([precision, precision * centres]).T
-        return jnp.maximum(squares + jnp.einsum("cd,cd->c", precision, centres**2), 0)
+        pull = precision * centres
+        squares = xp.along_rows(z**2 @ precision.mT - z @ (2 * pull).mT)
+        return abs(squares + xp.row_sums(pull * centres).mT)  # rounding can take one below 0
 
 
 @pytree

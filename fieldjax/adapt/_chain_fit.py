@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,14 +9,14 @@ from jax import Array
 from scipy.special import softmax
 
 from fieldjax.adapt._blend import Blend
-from fieldjax.adapt._explanation import Explanation
-from fieldjax.adapt._hypotheses import Adapter
+from fieldjax.adapt._explanation import Explanation, explain
+from fieldjax.adapt._hypotheses import Adapter, Rows
 from fieldjax.adapt._markov import Chain, autocorrelation
 from fieldjax.adapt._model import conclude
-from fieldjax.adapt._stages import explain_batch
 from fieldjax.adapt._table import TrainingTable
 from fieldjax.adapt._validation import Validator, say_of, soft_errors
-from fieldjax.core._compile import lean_jit, over_batch
+from fieldjax.core._arrays import xp
+from fieldjax.core._compile import lean_jit
 
 _SCRIPT_SHARE = 0.5  # of the changes of label that follow training's. The rest may go anywhere.
 _IMAGINED_PAIRS = 2.0  # of each two classes, as if a change of label could go anywhere
@@ -71,19 +70,15 @@ def _usual_autocorrelation(validator: Validator) -> np.float32:
 
 
 @lean_jit
-def _concluded(
-    blend: Blend, adapts: Array, chain: Chain, found: Explanation, weights: Array
+def _answers(
+    blend: Blend, adapts: Array, adapters: Adapter, rows: Rows, y: Array, weights: Array
 ) -> tuple:
-    def one_field(found: Explanation, weights: Array) -> tuple:
+    def one_field(chain: Chain, found: Explanation, weights: Array) -> tuple:
         answer, _ = conclude(blend, adapts, chain, found, None, weights)
         return answer.log_probabilities, answer.log_messages, found.strangeness
 
-    return over_batch(one_field)(found, weights), ()
-
-
-def _answers(blend: Blend, adapts: Any, adapter: Adapter, batch: tuple, weights: Array) -> tuple:
-    found = explain_batch(adapter, blend.names, batch[0], weights)
-    return _concluded(blend, adapts, adapter.chain, found, weights)
+    found = xp.over_fields(functools.partial(explain, blend.names))(adapters, rows, weights)
+    return xp.vmap(one_field)(adapters.chain, found, weights), ()
 
 
 def fit_chain(

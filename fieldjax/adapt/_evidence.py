@@ -4,13 +4,15 @@ A classifier is a pytree that maps rows to scores [rows, classes]. It is called 
 its own view, and with their `context`, which trees use.
 """
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fieldjax.adapt._candidates import MANY_CLASSES
 from fieldjax.adapt._neighbours import of_squares
+from fieldjax.core._arrays import WithDerivative, xp
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._numerics import full_precision, map_chunks
 from fieldjax.core._pytree import Leaf, pytree
@@ -20,10 +22,10 @@ from fieldjax.field._mqdf import Mqdf
 LEAST_EVIDENCE = -8.0  # of a log probability that the user brings: log 0 would defy all adaptation
 
 
-@jax.custom_jvp
+@WithDerivative
 def _matern(squares: Array) -> Array:
-    distance = jnp.sqrt(squares)
-    return (1 + distance) * jnp.exp(-distance)
+    distance = xp.sqrt(squares)
+    return (1 + distance) * xp.exp(-distance)
 
 
 # The square root has no derivative at 0, but the kernel has.
@@ -84,6 +86,13 @@ class Evidence:
     def pool(self, scores: list[Any]) -> Any:
         """Logits from each classifier's scores, in NumPy or in JAX."""
         return sum(w * s for w, s in zip(self.weights, scores, strict=True)) + self.bias
+
+
+def suits_numpy(classes: int, kinds: Iterable[Any]) -> bool:
+    """Shortlists need JAX, and so may a learner or a classifier that the user wrote."""
+    return classes < MANY_CLASSES and all(
+        str(getattr(k, "__module__", "")).startswith("fieldjax.") for k in kinds
+    )
 
 
 @full_precision

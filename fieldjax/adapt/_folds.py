@@ -9,9 +9,10 @@ import numpy as np
 from fieldjax.adapt._hypotheses import Adapter
 from fieldjax.adapt._learners import Learner, Sample, pooled_covariance
 from fieldjax.adapt._stages import views_of
-from fieldjax.adapt._style_fit import LANDMARKS, fit_style_prior
+from fieldjax.adapt._style_fit import LANDMARKS, style_prior
 from fieldjax.adapt._table import TrainingTable
 from fieldjax.adapt._views import FLOOR, Reference, context
+from fieldjax.core._arrays import in_numpy
 from fieldjax.core._batches import Fields
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._sizes import padded_size
@@ -19,9 +20,11 @@ from fieldjax.core._sizes import padded_size
 _COPY_DISTANCE = 0.06  # squared, as a share of the total variance within classes
 _SLACK = 0.3  # of the fixed mix, where the training fields' counts are random draws or vary more
 _MOST_CELLS, _MOST_FIELDS = 4096, 512  # that the style's EM sees
+# Of inference. After the tenth, about 2% of labels still turn, as many to wrong as to right.
+_STEPS, _VALIDATION_STEPS = 16, 10
 _LARGE_FIELD = 256  # rows beyond which no field counts as small
 
-_fit_prior = lean_jit(fit_style_prior, small=2**15, static_argnums=(3, 4))
+_fit_prior = lean_jit(style_prior, static_argnums=(3, 4))
 
 
 def fit_reference(table: TrainingTable, views: int) -> Reference:
@@ -41,7 +44,9 @@ class FoldFitter:
         fields = Fields(np.arange(table.n_fields), table.field)
         self.rows, self.independence, _ = views_of(self.reference, table.x, fields)
         most = min(_MOST_CELLS // min(table.classes, LANDMARKS), _MOST_FIELDS)
-        self.n_fields = min(padded_size(max(table.n_fields, 16)), most)
+        self.n_fields = min(
+            table.n_fields if in_numpy() else padded_size(max(table.n_fields, 16)), most
+        )
 
         # Rows are drawn by their independence, after one row of each class.
         keys = -np.log(table.uniform(slice(None), 0)) / self.independence
@@ -52,7 +57,7 @@ class FoldFitter:
     def adapter(self, fold: int | None) -> Adapter:
         """Without the rows of `fold`. The style weights are left at 1, and there is no chain."""
         table, train, rows = self.table, self.table.fold != fold, len(self.table.y)
-        index = np.arange(padded_size(rows, self.rows.shape[2])) % rows
+        index = np.arange(rows if in_numpy() else padded_size(rows, self.rows.shape[2])) % rows
         weights = (train * table.weights * self.independence)[index]
         weights[rows:] = 0
         labels = table.y[index], table.field[index], table.classes, self.n_fields
@@ -67,6 +72,7 @@ class FoldFitter:
             usual_size=np.float32(min(np.quantile(sizes, 0.25), max(_LARGE_FIELD, table.classes))),
             copy_distance=self.reference.copy_distance,
             chain=None,
+            most_steps=_STEPS if fold is None else _VALIDATION_STEPS,
         )
 
     def classifier(self, learner: Learner, view: int, fold: int | None) -> Any:

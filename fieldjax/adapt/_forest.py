@@ -4,11 +4,10 @@ import functools
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from fieldjax.core._arrays import in_numpy, xp
 from fieldjax.core._batches import map_rows
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._pytree import Leaf, pytree
@@ -16,10 +15,6 @@ from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
 
 _FLOOR = 0.02  # shared among the classes, since no vote at all is no proof
 _WALKER = 512  # numbers of cache for each row in each tree. Few rows walk several trees at once.
-
-
-def _at(values: Array, places: Array) -> Array:
-    return jnp.asarray(values).at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 @pytree
@@ -35,31 +30,38 @@ class Forest:
 
     def probabilities(self, x: Array) -> Array:
         """The mean over trees of the class shares in each row's leaf."""
-        cells, starts = lax.stop_gradient(x).ravel(), x.shape[1] * jnp.arange(len(x))
+        cells, starts = xp.stop_gradient(x).ravel(), x.shape[1] * xp.arange(len(x), dtype="int32")
 
-        def descend(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        def descend(_: None, state: tuple[Array, Array]) -> tuple[Array, Array]:
             nodes = state[0]
-            above = _at(cells, starts + _at(self.columns, nodes)) > _at(self.thresholds, nodes)
-            return _at(self.children, nodes) + above, nodes
+            above = xp.at(cells, starts + xp.at(self.columns, nodes)) > xp.at(
+                self.thresholds, nodes
+            )
+            return xp.at(self.children, nodes) + above, nodes
 
         def add_trees(total: Array, roots: Array) -> tuple[Array, None]:
-            start = jnp.broadcast_to(roots[:, None], (len(roots), len(x)))
-            nodes, _ = lax.while_loop(lambda s: (s[0] != s[1]).any(), descend, (start, start - 1))
-            return total + _at(self.shares, _at(self.leaves, nodes)).astype(x.dtype).sum(0), None
+            start = xp.broadcast_to(roots[:, None], (len(roots), len(x)))
+            nodes, _ = xp.while_loop(
+                lambda _, s: (s[0] != s[1]).any(), descend, None, (start, start - 1)
+            )
+            return total + xp.at(self.shares, xp.at(self.leaves, nodes)).astype(x.dtype).sum(
+                0
+            ), None
 
-        together = math.gcd(len(self.roots), power_of_two(chunk_rows(_WALKER * len(x))))
-        zeros = jnp.zeros((len(x), self.shares.shape[1]), x.dtype)
-        return lax.scan(add_trees, zeros, self.roots.reshape(-1, together))[0] / len(self.roots)
+        walkers = chunk_rows((4 if in_numpy() else _WALKER) * len(x))
+        together = math.gcd(len(self.roots), power_of_two(walkers))
+        zeros = xp.zeros((len(x), self.shares.shape[1]), x.dtype)
+        return xp.scan(add_trees, zeros, self.roots.reshape(-1, together))[0] / len(self.roots)
 
     def __call__(self, x: Array, context: Array) -> Array:
         """As evidence. Columns past the view's own are those of its `context`."""
-        p = self.probabilities(jnp.hstack([x, context]))
-        return jnp.log(p + _FLOOR / p.shape[1])
+        p = self.probabilities(xp.hstack([x, context]))
+        return xp.log(p + _FLOOR / p.shape[1])
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """`probabilities` of any number of rows, for a forest that was made `with_gaps`."""
         x = np.hstack([np.nan_to_num(x, nan=-np.inf), np.nan_to_num(x, nan=np.inf)])
-        return map_rows(functools.partial(_probabilities, jax.device_put(self)), x, 8 * x.shape[1])
+        return map_rows(functools.partial(_probabilities, xp.device_put(self)), x, 8 * x.shape[1])
 
 
 _probabilities = lean_jit(Forest.probabilities)

@@ -6,14 +6,14 @@ One run leaves the class mix free. The others fix it, one in each view.
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from fieldjax.adapt._inference import Problem, infer, observe
+from fieldjax.adapt._inference import MOST_STEPS, Problem, infer, observe
 from fieldjax.adapt._label_prior import AnyMix, FixedMix, FreeMix, LabelPrior
 from fieldjax.adapt._markov import Chain, Markov
 from fieldjax.adapt._style import StylePrior
 from fieldjax.adapt._views import Views
+from fieldjax.core._arrays import xp
 from fieldjax.core._pytree import Leaf, pytree, static
 from fieldjax.core._status import Info
 
@@ -31,10 +31,12 @@ class Adapter:
     usual_size: Leaf  # independent rows in a smallish training field
     copy_distance: Leaf
     chain: Chain | None  # None where rows have no order
-    smooth: bool = static(default=True)  # as in `Problem`
+    smooth: bool = static(default=True)  # as in `Problem`, like the next
+    most_steps: int = static(default=MOST_STEPS)
 
     def prior(self, view: int | Array = 0) -> StylePrior:
-        return jax.tree.map(lambda a: jnp.asarray(a)[view], self.priors)
+        axis = self.priors.log_det.ndim - 1
+        return jax.tree.map(lambda a: xp.take(a, view, axis, mode="clip"), self.priors)
 
 
 class Rows(NamedTuple):
@@ -61,20 +63,23 @@ def run_all(
 ) -> Runs:
     """With the mix free, and then fixed in each of the first `views` views."""
 
-    def run(settings: tuple[Array, Array, Array]) -> Runs:
-        view, style_weight, slack = settings
-        style, x, evidence = adapter.prior(view), rows.views.rows[:, view], rows.evidence[:, view]
-        before = earlier[0], earlier[1][view]
+    def pose(number: Array) -> Problem:
+        view, slack = xp.maximum(number - 1, 0), xp.where(number > 0, adapter.slack, xp.inf)
+        style, style_weight = adapter.prior(view), xp.asarray(adapter.style_weights)[..., number]
+        x, evidence = rows.views.rows[..., view, :], rows.evidence[..., view, :]
+        before = earlier[0], earlier[1][..., view, :, :]
         field = observe(style, x, evidence, weights, rows.views.independence, rows.known, before)
         labels: LabelPrior
         labels = AnyMix(FreeMix(style.mix, style.concentration), FixedMix(adapter.mix, slack))
         if adapter.chain:
             labels = Markov(labels, adapter.chain, rows.links)
-        state, info = infer(Problem(field, style, style_weight, labels, adapter.smooth))
+        return Problem(field, style, style_weight, labels, adapter.smooth, adapter.most_steps)
+
+    def solve(problem: Problem) -> Runs:
+        state, info = infer(problem)
         found = state.found
         messages = state.prior_state.log_messages if adapter.chain else 0
         by_class = found.log_posterior, found.log_likelihood, found.log_mix - messages
         return Runs(*by_class, state.misfit, info)
 
-    slacks = jnp.array([jnp.inf, *[adapter.slack] * views], weights.dtype)
-    return lax.map(run, (jnp.array([0, *range(views)]), adapter.style_weights[: 1 + views], slacks))
+    return xp.solve_each(pose, solve, 1 + views)

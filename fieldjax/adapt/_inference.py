@@ -1,6 +1,5 @@
 """Soft labels and style of one field, each inferred from the other: an `init` and a `step`."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import chex
@@ -19,14 +18,16 @@ from fieldjax.adapt._style import (
     posterior,
     student,
 )
+from fieldjax.core._arrays import WithDerivative, xp
 from fieldjax.core._numerics import argmax, as_float, full_precision
 from fieldjax.core._pytree import pytree
 from fieldjax.core._status import Info, Status
 from fieldjax.field._snt import row_weights
 
 CERTAIN = 1e4  # the margin of a known label, in nats
+_NEGLIGIBLE = -40.0  # a log probability. Products of smaller ones would be subnormal, and slow.
 _RAMP = 6  # steps until guessed labels have their full weight
-_MOST_STEPS = 24
+MOST_STEPS = 24
 _SETTLED = 3e-3  # the share of labels that may still move in a step
 _SMALL = 256  # rows. In fewer, one that drifts can yet tip the others, so they must settle further.
 _STRAY, _STRAY_SHARPNESS = 6.0, 1.0  # the misfit for each feature at which a row counts for half
@@ -51,6 +52,7 @@ class Problem(NamedTuple):
     style_weight: Array
     label_prior: LabelPrior
     smooth: ArrayLike = True  # in the rows, at some cost. Models from version 1 files are not.
+    most_steps: ArrayLike = MOST_STEPS  # or fewer
 
 
 class State(NamedTuple):
@@ -64,71 +66,72 @@ class State(NamedTuple):
 
 def init(problem: Problem) -> State:
     """No style, and no labels but the known ones."""
-    field = problem.field
-    given = field.among.narrow(jax.nn.one_hot(field.known, len(problem.style.mix)))
-    given, misfit = given.astype(field.z.dtype), jnp.full_like(field.votes, field.z.shape[1])
+    field, (classes, features) = problem.field, problem.style.means.shape[-2:]
+    given = field.among.narrow(xp.one_hot(field.known, classes, dtype=field.z.dtype))
+    misfit, moved = xp.full_like(field.votes, features), xp.ones_like(field.size)
     nothing = Adaptation(given, given, given, field.earlier_sums)
-    prior_state = problem.label_prior.init(field)
-    return State(jnp.int32(0), given, misfit, prior_state, jnp.ones_like(field.size), nothing)
+    steps = xp.zeros_like(moved, "int32")
+    return State(steps, given, misfit, problem.label_prior.init(field), moved, nothing)
 
 
 def step(problem: Problem, state: State) -> State:
     """The style given the labels, and then the labels given the style."""
-    field, labels = problem.field, state.labels
+    field, labels, features = problem.field, state.labels, problem.field.z.shape[-1]
     offsets, squares, log_det = _style_step(problem, state)
-    likelihood = student(squares, log_det, field.z.shape[1])
-    logits = field.evidence + problem.style_weight * likelihood
+    likelihood = student(squares, log_det, features)
+    logits = field.evidence + problem.style_weight[..., None, None] * likelihood
     # A row far from every class may be of a new one, which is no part of the field's mix.
-    belongs = jax.nn.sigmoid(_STRAY_SHARPNESS * (_STRAY - state.misfit / field.z.shape[1]))
-    belongs = jnp.where(problem.smooth, belongs, 1)
+    belongs = xp.sigmoid(_STRAY_SHARPNESS * (_STRAY - state.misfit / features))
+    belongs = xp.where(problem.smooth, belongs, 1)
     members = field._replace(weights=field.weights * belongs, votes=field.votes * belongs)
     prior_state, log_prior = problem.label_prior.step(state.prior_state, members, logits, labels)
-    log_prior = jnp.broadcast_to(log_prior, logits.shape)
-    log_posterior = jax.nn.log_softmax(logits + log_prior)
-    new = jnp.exp(log_posterior)
-    moved = field.weights @ jnp.abs(new - labels).sum(1) / (2 * field.weights.sum() + 1e-12)
-    labels = new + _DAMPING * (state.steps > _RAMP) * (labels - new)
+    log_prior = xp.broadcast_to(log_prior, logits.shape)
+    log_posterior = xp.log_softmax(logits + log_prior)
+    new = xp.exp(xp.maximum(log_posterior, _NEGLIGIBLE))
+    change = labels - new
+    moved = xp.vecmat(field.weights, abs(change)).sum(-1) / (2 * field.weights.sum(-1) + 1e-12)
+    labels = new + _DAMPING * (state.steps > _RAMP).astype(new.dtype)[..., None, None] * change
     found = Adaptation(log_posterior, likelihood, log_prior, offsets)
-    misfit = jnp.einsum("nc,nc->n", new, squares)
-    return State(state.steps + 1, labels, misfit, prior_state, moved, found)
+    return State(state.steps + 1, labels, (new * squares).sum(-1), prior_state, moved, found)
 
 
 def _style_step(problem: Problem, state: State) -> tuple[Array, Array, Array]:
     """δ, and each row's `distances` to the classes that it moves."""
     field, style, labels = problem.field, problem.style, state.labels
-    z, among = field.z, field.among
+    z, among, (classes, features) = field.z, field.among, style.means.shape[-2:]
     # Guessed labels count for little at first, so that the classes do not chase early errors.
-    ramp = (field.size / len(style.mix) + 1) ** (jnp.minimum(state.steps / _RAMP, 1) - 1)
-    typical = (TAILS + z.shape[1]) / (TAILS + state.misfit)  # Student's weights
-    say = typical * jnp.where(field.known < 0, ramp, 1)
+    ramp = (field.size / classes + 1) ** xp.minimum(state.steps.astype(z.dtype) / _RAMP - 1, 0)
+    typical = (TAILS + features) / (TAILS + state.misfit)  # Student's weights
+    say = typical * xp.where(field.known < 0, ramp[..., None], 1)
     counts = among.counts(field.votes * say, labels) + field.earlier_counts
-    sums = among.sums(labels * (field.votes * say)[:, None], z) + field.earlier_sums
-    residuals = sums - counts[:, None] * style.means
+    sums = among.sums(labels * (field.votes * say)[..., None], z) + field.earlier_sums
+    residuals = sums - counts[..., None] * style.means
     offsets, variances = posterior(style.factors, style.spread, counts, residuals)
     centres = style.means + offsets
     squares, log_det = distances(among, z, centres, variances)
 
     # No row may vouch for itself: take each out of its own class again, as far as that class leads.
     place = argmax(labels)
-    best, is_best = among.classes(place), jnp.arange(labels.shape[1]) == place[:, None]
-    lead = labels.max(1) - problem.smooth * jnp.where(is_best, 0, labels).max(1)
-    share = jnp.minimum(lead * say, counts[best])
-    rest = jnp.maximum(1 - variances[best] * share[:, None], 1e-3)
-    without = variances[best] / rest
-    apart = (((z - centres[best]) / rest) ** 2 / (1 + without)).sum(1, keepdims=True)
-    log_det = jnp.where(is_best, jnp.log1p(without).sum(1, keepdims=True), log_det)
-    return offsets, jnp.where(is_best, apart, squares), log_det
+    is_best, best = xp.one_hot(place, labels.shape[-1], dtype=z.dtype), among.classes(place)
+    others = 1 - is_best
+    count, centre, variance = (xp.own_at(a, best) for a in (counts, centres, variances))
+    lead = labels.max(-1) - problem.smooth * (others * labels).max(-1)
+    rest = xp.maximum(1 - variance * xp.minimum(lead * say, count)[..., None], 1e-3)
+    widened = 1 + variance / rest
+    apart = xp.row_sums(((z - centre) / rest) ** 2 / widened)
+    log_det = is_best * xp.row_sums(xp.log(widened)) + others * log_det
+    return offsets, is_best * apart + others * squares, log_det
 
 
 def _unsettled(problem: Problem, state: State) -> Array:
-    smallness = jnp.minimum(problem.field.weights.sum() / _SMALL, 1)
-    moving = state.moved > _SETTLED * jnp.where(problem.smooth, smallness**2, 1)
-    return (state.steps <= _RAMP) | (moving & (state.steps < _MOST_STEPS))
+    smallness = xp.minimum(problem.field.weights.sum(-1) / _SMALL, 1)
+    moving = state.moved > _SETTLED * xp.where(problem.smooth, smallness**2, 1)
+    return (state.steps <= _RAMP) | (moving & (state.steps < problem.most_steps))
 
 
-@jax.custom_jvp
+@WithDerivative
 def _settle(problem: Problem) -> State:
-    return lax.while_loop(partial(_unsettled, problem), partial(step, problem), init(problem))
+    return xp.while_loop(_unsettled, step, problem, init(problem))
 
 
 @_settle.defjvp
@@ -141,7 +144,7 @@ def _settle_jvp(primals: tuple, tangents: tuple) -> tuple:
         def once(_: Array, state: State) -> State:
             return lax.cond(_unsettled(problem, state), step, lambda _, same: same, problem, state)
 
-        return lax.fori_loop(0, _MOST_STEPS, once, init(problem))
+        return lax.fori_loop(0, MOST_STEPS, once, init(problem))
 
     return jax.jvp(unrolled, primals, tangents)
 
@@ -150,11 +153,11 @@ def infer(problem: Problem) -> tuple[State, Info]:
     """Steps until the labels settle. The last state's `found` covers all classes."""
     field, state = problem.field, _settle(problem)
     found, widen = state.found, field.among.widen
-    surplus = field.evidence + problem.style_weight * found.log_likelihood - found.log_posterior
-    bound = field.weights @ (jnp.exp(found.log_posterior) * surplus).sum(1)
-    bound /= field.weights.sum() + 1e-12
-    status = jnp.where(state.moved > _SETTLED, Status.STEP_LIMIT, Status.OK)
-    status = jnp.where(jnp.isfinite(bound), status, Status.NOT_FINITE).astype(jnp.int32)
+    logits = field.evidence + problem.style_weight[..., None, None] * found.log_likelihood
+    surplus = (xp.exp(found.log_posterior) * (logits - found.log_posterior)).sum(-1)
+    bound = xp.vecdot(field.weights, surplus) / (field.weights.sum(-1) + 1e-12)
+    status = xp.where(state.moved > _SETTLED, Status.STEP_LIMIT, Status.OK)
+    status = xp.where(xp.isfinite(bound), status, Status.NOT_FINITE).astype("int32")
     by_row = widen(found.log_posterior, 25), widen(found.log_likelihood, 250)
     found = Adaptation(*by_row, widen(found.log_mix, 0), found.offsets)
     return state._replace(found=found), Info(state.steps, bound, status)
@@ -171,16 +174,18 @@ def observe(
     shortlists: bool = True,
 ) -> Field:
     """A field in the basis of `style`, with shortlists where the classes are many."""
-    z, classes = jnp.where(weights[:, None] > 0, x, 0) @ style.basis, len(style.mix)
-    given = CERTAIN * jax.nn.one_hot(known, classes, dtype=x.dtype)
+    z, classes = xp.where(weights[..., None] > 0, x, 0) @ style.basis, style.mix.shape[-1]
+    given = CERTAIN * xp.one_hot(known, classes, dtype=x.dtype)
     among: AllClasses | Shortlist = AllClasses()
     if shortlists and classes >= MANY_CLASSES:
         ranking = marginal_log_likelihood(style, z) if evidence is None else evidence
         among = Shortlist.of(lax.stop_gradient(ranking) + given)
     evidence = jnp.log(style.mix) if evidence is None else evidence
-    evidence = among.narrow(jnp.where(known[:, None] < 0, evidence, given - CERTAIN))
+    evidence = among.narrow(xp.where(known[..., None] < 0, evidence, given - CERTAIN))
     votes, (counts, sums) = weights * independence, earlier
-    return Field(z, evidence, weights, votes, known, counts, sums @ style.basis, among)
+    return Field(
+        z, xp.along_rows(evidence), weights, votes, known, counts, sums @ style.basis, among
+    )
 
 
 @jax.jit
@@ -222,6 +227,6 @@ def adapt_field(
     earlier = earlier or (jnp.zeros_like(prior.mix), jnp.zeros_like(prior.means))
     evidence = None if anchor is None else jnp.asarray(anchor)
     field = observe(prior, x, evidence, row_weights(x, weights), independence, known, earlier)
-    mix = AnyMix(FreeMix(prior.mix, prior.concentration), FixedMix(prior.mix, slack))
+    mix = AnyMix(FreeMix(prior.mix, prior.concentration), FixedMix(prior.mix, jnp.asarray(slack)))
     state, info = infer(Problem(field, prior, jnp.asarray(temper), mix))
     return state.found, info

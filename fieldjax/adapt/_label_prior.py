@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple, Protocol
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from fieldjax.adapt._candidates import Candidates
+from fieldjax.core._arrays import xp
 from fieldjax.core._pytree import Leaf, pytree
 
 _SINKHORN_STEPS = 12  # in each step of inference, which starts from the last one's biases
@@ -29,7 +28,7 @@ class Field(NamedTuple):
     @property
     def size(self) -> Array:
         """How many independent rows there are."""
-        return self.votes.sum() + self.earlier_counts.sum()
+        return self.votes.sum(-1) + self.earlier_counts.sum(-1)
 
 
 class LabelPrior(Protocol):
@@ -44,7 +43,7 @@ class LabelPrior(Protocol):
 
 def classes_in(mix: Array) -> Array:
     """How many classes have a share. A declared mix may leave some out."""
-    return (mix > 1e-8).sum().astype(mix.dtype)
+    return (mix > 1e-8).sum(-1).astype(mix.dtype)
 
 
 @pytree
@@ -60,8 +59,9 @@ class FreeMix:
     def step(self, state: Any, field: Field, logits: Array, labels: Array) -> tuple[Any, Array]:
         # Known rows were picked for their class, so they say nothing about the others' mix.
         counts = field.among.counts(field.votes * (field.known < 0), labels)
-        others = jnp.maximum(field.among.lookup(counts + field.earlier_counts) - labels, 0)
-        return state, jnp.log(others / field.among.lookup(self.mix) + self.concentration)
+        others = xp.maximum(field.among.lookup(counts + field.earlier_counts) - labels, 0)
+        imagined = self.concentration[..., None, None]
+        return state, xp.log(others / field.among.lookup(self.mix) + imagined)
 
 
 @pytree
@@ -72,23 +72,23 @@ class FixedMix:
     slack: Leaf
 
     def init(self, field: Field) -> Array:
-        return jnp.zeros_like(field.earlier_counts)
+        return xp.zeros_like(field.earlier_counts)
 
     def step(self, bias: Array, field: Field, logits: Array, labels: Array) -> tuple[Array, Array]:
         among, weights, earlier = field.among, field.weights, field.earlier_counts
-        wanted = (weights.sum() + earlier.sum()) * self.mix + 1e-12
-        shortfall = jnp.maximum(1 - field.size / classes_in(self.mix), 0)
-        slack = self.slack + _TINY_FIELD_SLACK * shortfall**2
-        p = jnp.maximum(jax.nn.softmax(logits + among.lookup(bias)), 1e-20)
+        wanted = xp.log((weights.sum(-1) + earlier.sum(-1))[..., None] * self.mix + 1e-12)
+        shortfall = xp.maximum(1 - field.size / classes_in(self.mix), 0)
+        stiffness = 1 / (1 + self.slack + _TINY_FIELD_SLACK * shortfall**2)[..., None]
+        p, earlier = xp.maximum(xp.softmax(logits + among.lookup(bias)), 1e-20), earlier + 1e-12
 
-        def balance(_: int, change: Array) -> Array:
-            scale = jnp.exp(change)
-            counts = scale * among.counts(weights / among.mix(p, scale), p) + earlier + 1e-12
-            new = (bias + change + jnp.log(wanted) - jnp.log(counts)) / (1 + slack)
-            return jnp.clip(new, -_LARGEST_BIAS, _LARGEST_BIAS) - bias
+        def balance(_: int, new: Array) -> Array:
+            scale = xp.exp(new - bias)
+            counts = scale * among.counts(weights / among.mix(p, scale), p) + earlier
+            new = stiffness * (new + wanted - xp.log(counts))
+            return xp.minimum(xp.maximum(new, -_LARGEST_BIAS), _LARGEST_BIAS)
 
-        bias = bias + lax.fori_loop(0, _SINKHORN_STEPS, balance, jnp.zeros_like(bias))
-        return bias, jnp.broadcast_to(among.lookup(bias), logits.shape)
+        found = xp.fori_loop(0, _SINKHORN_STEPS, balance, bias)
+        return found, xp.broadcast_to(among.lookup(found), logits.shape)
 
 
 @pytree
@@ -102,8 +102,8 @@ class AnyMix:
         return self.fixed.init(field)
 
     def step(self, bias: Array, field: Field, logits: Array, labels: Array) -> tuple[Array, Array]:
-        return lax.cond(
-            jnp.isfinite(self.fixed.slack),
+        return xp.cond(
+            xp.isfinite(self.fixed.slack),
             lambda: self.fixed.step(bias, field, logits, labels),
             lambda: self.free.step(bias, field, logits, labels),
         )

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from scipy import sparse
 
 from fieldjax.adapt._candidates import MANY_CLASSES
 from fieldjax.adapt._evidence import KernelRidge, Linear, Quadratic, compiled_score, matern
+from fieldjax.core._arrays import in_numpy, numpy_if, xp
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._sizes import padded_size
@@ -19,6 +19,7 @@ from fieldjax.field._mqdf import Mqdf
 # The ridge is the noise of the class indicators, which shows in how often neighbours disagree.
 _LEAST_RIDGE, _RIDGE_FOR_DISAGREEMENT, _PROBES = 0.02, 2.0, 512
 _CENTRES = 2048  # in a fold's kernel. The final one has twice as many, and its raw view four times.
+_FEW_CENTRES = 1024  # up to here, no fit of a kernel is worth compiling
 _MOST_ROWS = 32_768  # that a metric or a linear model is fitted to
 # Whitening fully would magnify directions in which only new fields vary.
 _KERNEL_FLOOR, _MQDF_FLOOR = 1.5, 0.02
@@ -41,7 +42,9 @@ class Sample(NamedTuple):
 
     def padded(self, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """x, y and weights of the first rows, with weight 0 for padding."""
-        size = min(padded_size(self.table_rows, self.table_rows), most)
+        size = min(
+            len(self.y) if in_numpy() else padded_size(self.table_rows, self.table_rows), most
+        )
         index = np.arange(size) % len(self.y)
         return self.x[index], self.y[index], self.weights[index] * (np.arange(size) < len(self.y))
 
@@ -79,15 +82,14 @@ def _ridge(z: np.ndarray, y: np.ndarray) -> np.float32:
     )
 
 
-@lean_jit(small=2**14)
+@lean_jit
 @full_precision
 def kernel_coefficients(z: Array, targets: Array, weights: Array, ridge: Array) -> Array:
     """Weighted kernel ridge. A row of weight 0 gets no coefficient."""
-    root = jnp.sqrt(weights)[:, None]
+    root = xp.sqrt(weights)[:, None]
     targets = root * (targets - weights @ targets / weights.sum())
-    gram = root * matern(z, z) * root.T + ridge * jnp.eye(len(z), dtype=z.dtype)
-    lower = lax.linalg.cholesky(gram, symmetrize_input=False)
-    return root * jax.scipy.linalg.cho_solve((lower, True), targets)
+    gram = root * matern(z, z) * root.T + ridge * xp.eye(len(z), dtype=z.dtype)
+    return root * xp.solve_positive(gram, targets)
 
 
 def _kernel_ridge(
@@ -110,9 +112,12 @@ def kernel_evidence(sample: Sample) -> KernelRidge | Quadratic:
         model = _fit_mqdf(x @ metric, y, sample.classes, axes, 0.0, weights, _MQDF_SMOOTHING)
         return Quadratic(metric, jax.device_get(model))
     metric = _metric(sample.x, sample.y, _KERNEL_FLOOR)
-    x, y, weights = sample.padded(_CENTRES * (1 if not sample.final else 2 if sample.view else 4))
     ridge = _ridge(sample.x[:_CENTRES] @ metric, sample.y)
-    return _kernel_ridge(metric, x, np.eye(sample.classes, dtype="f4")[y], weights, ridge)
+    with numpy_if(sample.table_rows <= _FEW_CENTRES):
+        x, y, weights = sample.padded(
+            _CENTRES * (1 if not sample.final else 2 if sample.view else 4)
+        )
+        return _kernel_ridge(metric, x, np.eye(sample.classes, dtype="f4")[y], weights, ridge)
 
 
 def marginal_kernel(kernel: KernelRidge, absent: np.ndarray) -> KernelRidge:
@@ -132,13 +137,16 @@ def marginal_kernel(kernel: KernelRidge, absent: np.ndarray) -> KernelRidge:
 def _logistic(x: Array, targets: Array, weights: Array, penalty: Array, inverse: Array) -> Array:
     """Nesterov's steps under Böhning's bound on the curvature, whose `inverse` is given."""
 
+    weighted = weights * x.T
+    wanted = weighted @ targets
+
     def step(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         ahead = state[0] + k / (k + 3) * (state[0] - state[1])
-        slope = (weights * x.T) @ (jax.nn.softmax(x @ ahead) - targets) + penalty[:, None] * ahead
+        slope = weighted @ xp.softmax((ahead.T @ x.T).T) - wanted + penalty[:, None] * ahead
         return ahead - inverse @ slope, state[0]
 
-    zeros = jnp.zeros((x.shape[1], targets.shape[1]), x.dtype)
-    return lax.fori_loop(0, _LINEAR_STEPS, step, (zeros, zeros))[0]
+    zeros = xp.zeros((x.shape[1], targets.shape[1]), x.dtype)
+    return xp.fori_loop(0, _LINEAR_STEPS, step, (zeros, zeros))[0]
 
 
 def linear_evidence(sample: Sample) -> Linear | None:

@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from fieldjax.adapt._label_prior import Field, LabelPrior
+from fieldjax.adapt._neighbours import shares_of
+from fieldjax.core._arrays import xp
 from fieldjax.core._pytree import Leaf, pytree
 
 _BLOCK = 64  # rows that one scan walks. All blocks go at once.
@@ -43,14 +43,14 @@ def autocorrelation(p: Leaf, weights: Leaf, links: Leaf) -> Leaf:
 
     It takes arrays of NumPy or of JAX.
     """
-    p = p - weights @ p / (weights.sum() + 1e-12)
-    alike, spread, count, linked = 0, 1e-9, 1, 1 + 0 * links
-    for lag in range(1, min(_LAGS, len(p) - 1) + 1):
-        linked = linked[1:] * links[1 : len(p) - lag + 1]
-        pairs = linked * weights[lag:]
-        alike += pairs @ (p[lag:] * p[:-lag]).sum(1)
-        spread += pairs @ (p[lag:] ** 2 + p[:-lag] ** 2).sum(1) / 2
-        count += pairs.sum()
+    p, rows = p - shares_of(weights)[..., None, :] @ p, p.shape[-2]
+    alike, spread, count, linked = 0, 1e-9, 1 + 0 * weights[..., 0], 1 + 0 * links
+    for lag in range(1, min(_LAGS, rows - 1) + 1):
+        linked = linked[..., 1:] * links[..., 1 : rows - lag + 1]
+        pairs, later, sooner = linked * weights[..., lag:], p[..., lag:, :], p[..., :-lag, :]
+        alike += (pairs * (later * sooner).sum(-1)).sum(-1)
+        spread += (pairs * (later**2 + sooner**2).sum(-1)).sum(-1) / 2
+        count += pairs.sum(-1)
     return alike / spread - count**-0.5
 
 
@@ -66,50 +66,50 @@ def forward_backward(
     Returns:
       The ratios [rows, classes], and the next `edges` [2, blocks, classes].
     """
-    (rows, classes), blocks = emissions.shape, edges.shape[1]
-    size = -(-rows // blocks)
-    emissions = jnp.pad(emissions, [(0, blocks * size - rows), (0, 0)], constant_values=1)
-    links = jnp.pad(links, (0, blocks * size - rows + 1))
+    (*fields, rows, classes), blocks = emissions.shape, edges.shape[-2]
+    padding = -rows % (blocks * min(rows, _BLOCK))
+    after = [(0, 0)] * len(fields) + [(0, padding), (0, 0)]
+    emissions = xp.pad(emissions, after, constant_values=1)
+    links = xp.pad(links[..., None], after)
     # Divided by the mix, the forward message obeys the same recursion as the backward one.
-    matrices = jnp.stack([mix[:, None] * transitions / mix, transitions.T])
+    matrices = xp.stack([mix[..., None] * transitions / mix[..., None, :], transitions.mT], -3)
 
     def by_step(forward: Array, backward: Array) -> Array:
-        both = jnp.stack([forward, backward[::-1]])
-        return both.reshape(2, blocks, size, -1).transpose(2, 0, 1, 3)
+        both = xp.stack([forward, backward[..., ::-1, :]], -3)
+        return xp.moveaxis(both.reshape(*fields, 2, blocks, -1, both.shape[-1]), -2, 0)
 
     def send(message: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         emission, link = row
         belief = message * emission
-        belief /= (belief * mix).sum(-1, keepdims=True)
-        return link * (belief @ matrices) + 1 - link, message
+        return link / (belief @ mix[..., None, :, None]) * (belief @ matrices) + (1 - link), message
 
-    steps = by_step(emissions, emissions), by_step(links[1:], links[:-1])
-    last, messages = lax.scan(send, edges, steps)
-    forward, backward = messages.transpose(1, 2, 0, 3).reshape(2, -1, classes)
-    edges = jnp.concatenate([jnp.ones_like(last[:, :1]), last[:, :-1]], 1)
-    return (forward * backward[::-1])[:rows], edges
+    onward = xp.concat([links[..., 1:, :], 0 * links[..., :1, :]], axis=-2)
+    last, messages = xp.scan(send, edges, (by_step(emissions, emissions), by_step(onward, links)))
+    both = xp.moveaxis(messages, 0, -2).reshape(*fields, 2, -1, classes)
+    edges = xp.concat([xp.ones_like(last[..., :1, :]), last[..., :-1, :]], axis=-2)
+    return (both[..., 0, :, :] * both[..., 1, ::-1, :])[..., :rows, :], edges
 
 
 def trusted_links(chain: Chain, evidence: Array, weights: Array, links: Array) -> Array:
     """`links`, weakened where this field shows less order than the training fields did."""
-    shown = autocorrelation(jnp.exp(evidence), weights, links)
-    return links * jnp.clip(shown / chain.autocorrelation, 0, 1)
+    shown = autocorrelation(xp.exp(evidence), weights, links)
+    return links * xp.clip(shown / chain.autocorrelation, 0, 1)[..., None]
 
 
 def _no_messages(like: Array) -> Array:
-    return jnp.ones((2, -(-len(like) // _BLOCK), like.shape[1]), like.dtype)
+    *fields, rows, classes = like.shape
+    return xp.ones((*fields, 2, -(-rows // _BLOCK), classes), like.dtype)
 
 
 def _messages(
     chain: Chain, log_p: Array, counts: Array, links: Array, edges: Array
 ) -> tuple[Array, Array]:
     """`forward_backward` in logs, for a chain within the field's own mix of class `counts`."""
-    mix = (counts + 1) / (counts + 1).sum()
-    transitions = chain.affinity * mix
-    transitions /= transitions.sum(1, keepdims=True)
-    emissions = jax.nn.softmax((log_p - jnp.log(mix)) / chain.temperature) + 1e-9
-    ratios, edges = forward_backward(transitions, mix, emissions, links, edges)
-    return jnp.log(ratios + 1e-20), edges
+    mix = shares_of(counts + 1)
+    transitions = shares_of(chain.affinity * mix[..., None, :])
+    tempered = (log_p - xp.log(mix)[..., None, :]) / chain.temperature[..., None, None]
+    ratios, edges = forward_backward(transitions, mix, xp.softmax(tempered) + 1e-9, links, edges)
+    return xp.log(ratios + 1e-20), edges
 
 
 def final_messages(chain: Chain, log_p: Array, counts: Array, links: Array) -> Array:
@@ -118,7 +118,7 @@ def final_messages(chain: Chain, log_p: Array, counts: Array, links: Array) -> A
     def once(_: int, last: tuple[Array, Array]) -> tuple[Array, Array]:
         return _messages(chain, log_p, counts, links, last[1])
 
-    return lax.fori_loop(0, _FINAL_PASSES, once, (log_p, _no_messages(log_p)))[0]
+    return xp.fori_loop(0, _FINAL_PASSES, once, (log_p, _no_messages(log_p)))[0]
 
 
 class MarkovState(NamedTuple):
@@ -136,7 +136,7 @@ class Markov:
     links: Leaf  # [rows]: the probability that a row continues the chain of the one before
 
     def init(self, field: Field) -> MarkovState:
-        nothing = jnp.zeros_like(field.evidence, field.z.dtype)
+        nothing = xp.zeros_like(field.evidence, field.z.dtype)
         return MarkovState(self.mix_prior.init(field), _no_messages(nothing), nothing)
 
     def step(
@@ -144,8 +144,8 @@ class Markov:
     ) -> tuple[MarkovState, Array]:
         smoothed = logits + state.log_messages
         of_mix, log_mix = self.mix_prior.step(state.of_mix, field, smoothed, labels)
-        log_p = jax.nn.log_softmax(logits + log_mix)
-        counts = field.weights @ jnp.exp(log_p) + field.earlier_counts
+        log_p = xp.log_softmax(logits + log_mix)
+        counts = xp.vecmat(field.weights, xp.exp(log_p)) + field.earlier_counts
         messages, edges = _messages(self.chain, log_p, counts, self.links, state.edges)
-        messages *= self.chain.inner_weight
+        messages *= self.chain.inner_weight[..., None, None]
         return MarkovState(of_mix, edges, messages), log_mix + messages

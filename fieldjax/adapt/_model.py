@@ -6,7 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from fieldjax.adapt._absent import without_columns
@@ -21,9 +21,10 @@ from fieldjax.adapt._label_prior import LabelPrior
 from fieldjax.adapt._markov import Chain, final_messages
 from fieldjax.adapt._trust import Trust
 from fieldjax.adapt._views import Earlier, Reference, context, in_views
+from fieldjax.core._arrays import xp
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._numerics import argmax, as_float, full_precision
-from fieldjax.core._pytree import Leaf, pytree, static
+from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._status import Info
 from fieldjax.field._snt import row_weights
 
@@ -43,7 +44,6 @@ class FieldModel:
     class_means: Leaf  # of the embedding's scores
     trust: Trust | None  # None if no field was held out, or the model is from a version 1 file
     validation: dict[str, dict[str, float]]  # errors by regime, adapted and as single rows
-    episode_rows: int = static()  # the padded size of the longest validation episodes
 
 
 class Classification(NamedTuple):
@@ -58,7 +58,7 @@ class Classification(NamedTuple):
 def classify_rows(blend: Blend, adapter: Adapter, rows: tuple[Array, Array]) -> Array:
     """Log probabilities [rows, classes] of embedded rows, with their evidence, without a field."""
     terms = normalised(single_row_terms(adapter.prior(), *rows), SINGLE_ROW_TERMS)
-    return jax.nn.log_softmax(single_row_logits(blend, terms))
+    return xp.log_softmax(single_row_logits(blend, terms))
 
 
 @full_precision
@@ -75,17 +75,17 @@ def conclude(
     `labelled` has the rows in the prior's basis and their known labels. With None in its place,
     the work on known labels is left out of the program.
     """
-    plain = jax.nn.log_softmax(single_row_logits(blend, explanation.terms))
-    adapts |= labelled is not None and (labelled[1] >= 0).any()
-    found, messages = jnp.where(adapts, blended(blend, explanation), plain), None
+    plain = xp.log_softmax(single_row_logits(blend, explanation.terms))
+    adapts = adapts | (labelled is not None and (labelled[1] >= 0).any())
+    found, messages = xp.where(adapts, blended(blend, explanation), plain), None
     if labelled is not None:
         z, known = labelled
-        found = lax.cond((known >= 0).any(), corrected, lambda p, *_: p, found, z, known, weights)
-        given = CERTAIN * (jax.nn.one_hot(known, found.shape[1], dtype=found.dtype) - 1)
-        found = jnp.where(known[:, None] < 0, found, given)
+        found = xp.cond((known >= 0).any(), corrected, lambda p, *_: p, found, z, known, weights)
+        given = CERTAIN * (xp.one_hot(known, found.shape[1], dtype=found.dtype) - 1)
+        found = xp.where(known[:, None] < 0, found, given)
     if chain and explanation.links is not None:
-        messages = final_messages(chain, found, weights @ jnp.exp(found), explanation.links)
-        found = jax.nn.log_softmax(found + chain.final_weight * messages)
+        messages = final_messages(chain, found, weights @ xp.exp(found), explanation.links)
+        found = xp.log_softmax(found + chain.final_weight * messages)
     answer = Classification(found, argmax(found) != argmax(plain), messages)
     return answer, adapts * shares(blend, explanation)[0]
 
@@ -95,13 +95,13 @@ def evidence_in_views(
 ) -> Array:
     """Logits [rows, views, classes] of `rows` in their views, or of the `given` evidence."""
     if given is not None:
-        floored = jnp.maximum(given, LEAST_EVIDENCE)
+        floored = xp.maximum(given, LEAST_EVIDENCE)
         logits = model.calibration.pool([floored]) if model.calibration else floored
-        return jnp.stack([logits] * model.reference.views, 1)
+        return xp.stack([logits] * model.reference.views, 1)
     if not model.evidence:
         raise ValueError("This model was fitted to your own evidence, so it needs `evidence`.")
     pools = [(pool, (rows[:, view], context(rows))) for view, pool in enumerate(model.evidence)]
-    return jnp.stack([p.pool([scorer(c, seen) for c in p.classifiers]) for p, seen in pools], 1)
+    return xp.stack([p.pool([scorer(c, seen) for c in p.classifiers]) for p, seen in pools], 1)
 
 
 @full_precision
@@ -118,7 +118,7 @@ def classify_embedded(
     views, sums = in_views(model.reference, x, weights, earlier)
     labels = jnp.full(len(x), -1) if known is None else known
     rows = Rows(views, evidence_in_views(model, views.rows, given), labels, links)
-    found = explain(model.adapter, model.blend.names, rows, weights, (earlier.counts, sums))
+    found = explain(model.blend.names, model.adapter, rows, weights, (earlier.counts, sums))
     labelled = None if known is None else (x @ model.adapter.prior().basis, known)
     answer, _ = conclude(model.blend, model.adapts, model.adapter.chain, found, labelled, weights)
     return answer.log_probabilities, views.independence, found.info

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from fieldjax.adapt._explanation import Explanation
 from fieldjax.adapt._model import Classification, FieldModel
 from fieldjax.adapt._style import StylePrior, log_likelihood, posterior
+from fieldjax.core._arrays import xp
 from fieldjax.core._numerics import argmax
 
 
@@ -24,7 +23,7 @@ class Classified(NamedTuple):
 
     @property
     def members(self) -> Array:
-        return jnp.exp(self.answer.log_probabilities) * self.votes[:, None]
+        return xp.exp(self.answer.log_probabilities) * self.votes[:, None]
 
 
 def labels(model: FieldModel, field: Classified) -> Array:
@@ -38,7 +37,7 @@ def log_probabilities(model: FieldModel, field: Classified) -> Array:
 
 def doubts(model: FieldModel, field: Classified) -> tuple[Array, Array]:
     """The probability of each row's likeliest class, and the row's strangeness."""
-    return jnp.exp(field.answer.log_probabilities.max(1)), field.explanation.strangeness
+    return xp.exp(field.answer.log_probabilities.max(1)), field.explanation.strangeness
 
 
 def _offsets(prior: StylePrior, field: Classified) -> tuple[Array, Array]:
@@ -53,10 +52,10 @@ def diagnostics(model: FieldModel, field: Classified) -> dict[str, Array]:
     prior, counts, info = model.adapter.prior(), field.members.sum(0), field.explanation.info
     offsets, variances = _offsets(prior, field)
     expected = counts @ (prior.factors**2).sum(1) * prior.spread.sum()
-    size = jnp.sqrt(counts @ (offsets**2 + variances).sum(1) / (expected + 1e-12))
+    size = xp.sqrt(counts @ (offsets**2 + variances).sum(1) / (expected + 1e-12))
     about = {"steps": info.steps, "status": info.status, "style_size": size}
     about |= {"changed": field.answer.changed, "training_mix": field.fixed_mix}
-    return {name: jnp.broadcast_to(value, len(field.x)) for name, value in about.items()}
+    return {name: xp.broadcast_to(value, len(field.x)) for name, value in about.items()}
 
 
 def cleaned(model: FieldModel, field: Classified) -> Array:
@@ -71,4 +70,4 @@ def cleaned(model: FieldModel, field: Classified) -> Array:
     nearness = log_likelihood(field.x @ prior.basis, prior.means + offsets, variances)
     residuals = field.members.T @ field.columns - counts[:, None] * model.class_means
     moves, _ = posterior(prior.factors, prior.spread.mean(keepdims=True), counts, residuals)
-    return field.columns - jax.nn.softmax(nearness + jnp.log(counts + 1e-3)) @ moves
+    return field.columns - xp.softmax(nearness + xp.log(counts + 1e-3)) @ moves

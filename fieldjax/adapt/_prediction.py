@@ -12,22 +12,27 @@ import numpy as np
 from jax import Array, lax
 
 from fieldjax.adapt._absent import without_columns
-from fieldjax.adapt._evidence import KernelRidge, score
-from fieldjax.adapt._explanation import Explanation
+from fieldjax.adapt._evidence import KernelRidge, score, suits_numpy
+from fieldjax.adapt._explanation import Explanation, explain
 from fieldjax.adapt._hypotheses import Rows
 from fieldjax.adapt._markov import links_of
 from fieldjax.adapt._model import FieldModel, classify_rows, conclude, evidence_in_views
+from fieldjax.adapt._neighbours import BLOCK
 from fieldjax.adapt._outputs import Classified
-from fieldjax.adapt._stages import explain_batch, view_batch, width
+from fieldjax.adapt._stages import view_batch, width
 from fieldjax.adapt._table import row_hashes
+from fieldjax.core._arrays import USED_ONCE, in_numpy, numpy_if, xp
 from fieldjax.core._batches import Fields, map_fields, map_rows, place
-from fieldjax.core._compile import lean_jit, over_batch
+from fieldjax.core._compile import lean_jit
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._sizes import chunk_rows, power_of_two
 from fieldjax.core._status import Status
 
 _LONGEST = 2**15  # rows that show a style as well as any more would. A longer field goes in parts.
 _SHARED_KNOWN = 256  # known rows that every part of a long field sees
+# NumPy takes a job of so many features and scores in about a tenth of a second. Where no later call
+# would repay a compilation, it takes so many rows in the time of one.
+_SMALL, _ROWS_USED_ONCE = 2**15, 2**13
 
 Output = Callable[[FieldModel, Classified], Any]
 
@@ -53,13 +58,12 @@ class _Batch(NamedTuple):
     columns: Any
 
 
-@lean_jit
 def _evidence_batch(model: FieldModel, views: Array, given: Array | None, weights: Array) -> Array:
     """Of all the batch's rows as one table. Kernels are dear, so they skip its padded end."""
-    count = jnp.where(weights.ravel() > 0, jnp.arange(weights.size) + 1, 0).max()
+    count = xp.where(weights.ravel() > 0, xp.arange(weights.size) + 1, 0).max()
 
     def score_real(classifier: Any, rows: tuple[Array, Array]) -> Array:
-        if not isinstance(classifier, KernelRidge):
+        if in_numpy() or not isinstance(classifier, KernelRidge):
             return score(classifier, rows)
         size = min(power_of_two(chunk_rows(2 * len(classifier.centres), least=64)), weights.size)
 
@@ -77,7 +81,7 @@ def _evidence_batch(model: FieldModel, views: Array, given: Array | None, weight
 
 @lean_jit(static_argnums=0)
 @full_precision
-def _output_batch(output: Output, model: FieldModel, *batch: Any) -> tuple:
+def _classify_batch(output: Output, model: FieldModel, batch: _Batch, weights: Array) -> tuple:
     def one_field(found: Explanation, rows: _Batch, independence: Array, weights: Array) -> tuple:
         chain, basis = model.adapter.chain, model.adapter.prior().basis
         labelled = None if rows.known is None else (rows.x @ basis, rows.known)
@@ -85,25 +89,20 @@ def _output_batch(output: Output, model: FieldModel, *batch: Any) -> tuple:
         parts = rows.x, rows.columns, weights * independence, answer, found, fixed_mix
         return output(model, Classified(*parts)), found.info.status
 
-    return over_batch(one_field)(*batch)
-
-
-def _in_stages(output: Output, model: FieldModel, batch: _Batch, weights: Array) -> tuple:
     views, _ = view_batch(model.reference, batch.x, weights)
     evidence = _evidence_batch(model, views.rows, batch.evidence, weights)
-    known = np.full(weights.shape, -1, np.int32) if batch.known is None else batch.known
-    rows = Rows(views, evidence, known, batch.links)
-    found = explain_batch(model.adapter, model.blend.names, rows, weights)
-    return _output_batch(output, model, found, batch, views.independence, weights)
+    known = xp.full(weights.shape, -1, "int32") if batch.known is None else batch.known
+    explain_all = xp.over_fields(functools.partial(explain, model.blend.names), model.adapter)
+    found = explain_all(Rows(views, evidence, known, batch.links), weights)
+    return xp.vmap(one_field)(found, batch, views.independence, weights)
 
 
-_at_once = lean_jit(_in_stages, static_argnums=0)
-
-
-def _classify_batch(output: Output, model: FieldModel, batch: _Batch, weights: Array) -> tuple:
-    """As one program, but for fields of the size whose longest stages `fit` has compiled."""
-    staged = weights.shape[1] == model.episode_rows and not model.adapter.chain
-    return (_in_stages if staged else _at_once)(output, model, batch, weights)
+def _is_small(model: FieldModel, rows: int, longest: int = 1) -> bool:
+    """Whether the job suits NumPy, which takes up to four times as long as a compiled program."""
+    classes, features = model.adapter.priors.means.shape[1:]
+    classifiers = (type(c) for pool in model.evidence for c in pool.classifiers)
+    is_quick = rows <= _ROWS_USED_ONCE if USED_ONCE.get() else rows * (classes + features) <= _SMALL
+    return is_quick and longest <= BLOCK and suits_numpy(classes, classifiers)
 
 
 def _parts(table: NewRows, fields: Fields, ordered: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -157,9 +156,13 @@ def classify_fields(
     result, statuses = None, np.zeros(len(rows), int)
     lacking = model.embedding.absent(table.x, fields.of_row)
     for absent, some in _by_absence(lacking, fields.of_row[rows]):
-        run = functools.partial(_classify_batch, output, _on_device(without_columns(model, absent)))
         parts, chosen = Fields(*np.unique(part[some], return_inverse=True)), itemgetter(some)
-        found, status = map_fields(run, parts, jax.tree.map(chosen, batch), width(model.adapter))
+        with numpy_if(_is_small(model, len(parts.of_row), parts.sizes.max())):
+            reduced = _on_device(without_columns(model, absent))
+            run = functools.partial(_classify_batch, output, reduced)
+            found, status = map_fields(
+                run, parts, jax.tree.map(chosen, batch), width(model.adapter)
+            )
         result = place(result, len(rows), chosen(np.arange(len(rows))), found)
         statuses[some] = status[parts.of_row]
 
@@ -173,7 +176,7 @@ def classify_fields(
 def _on_device(model: FieldModel) -> FieldModel:
     """Without the parts that only the host uses."""
     unused: dict[str, Any] = dict.fromkeys(["embedding", "trust", "validation"])
-    return jax.device_put(dataclasses.replace(model, **unused))
+    return xp.device_put(dataclasses.replace(model, **unused))
 
 
 @lean_jit
@@ -187,6 +190,7 @@ def classify_single_rows(
     model: FieldModel, table: NewRows, then: Callable[[np.ndarray], Any]
 ) -> Any:
     """What `then` makes of the log probabilities of rows that go one by one."""
-    classify = functools.partial(_single_rows, _on_device(model))
     rows = model.embedding(table.x), table.evidence
-    return map_rows(classify, rows, width(model.adapter), then)
+    with numpy_if(_is_small(model, len(table.x))):
+        classify = functools.partial(_single_rows, _on_device(model))
+        return map_rows(classify, rows, width(model.adapter), then)

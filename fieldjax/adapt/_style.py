@@ -8,12 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fieldjax.adapt._candidates import AllClasses, Candidates
-from fieldjax.core._numerics import full_precision, one_by_one_on_cpu
+from fieldjax.core._arrays import WithDerivative, xp
+from fieldjax.core._numerics import full_precision
 from fieldjax.core._pytree import pytree
 
 TAILS = 20.0  # degrees of freedom of the noise, so that stray rows move no class
-
-eigh = one_by_one_on_cpu(lambda matrix: tuple(jnp.linalg.eigh(matrix, symmetrize_input=False)))
 
 
 @pytree
@@ -32,15 +31,15 @@ class StylePrior:
 
 def posterior_axes(factors: Array, spread: Array, counts: Array) -> tuple[Array, Array]:
     """W = LU and g = 1 / (e + 1 / λ), where Lᵀ diag(counts) L = U diag(e) Uᵀ."""
-    values, vectors = eigh(lax.stop_gradient((factors.T * counts) @ factors))
-    return factors @ vectors, 1 / (jnp.maximum(values, 0)[:, None] + 1 / spread)
+    values, vectors = xp.eigh(xp.stop_gradient(factors.mT @ (counts[..., None] * factors)))
+    return factors @ vectors, 1 / (xp.maximum(values, 0)[..., None] + 1 / spread[..., None, :])
 
 
-@jax.custom_jvp
+@WithDerivative
 def posterior(factors: Array, spread: Array, counts: Array, sums: Array) -> tuple[Array, Array]:
     """The mean and variance of δ, given each class's count and its summed residuals."""
     w, g = posterior_axes(factors, spread, counts)
-    return w @ (g * (w.T @ sums)), w**2 @ g
+    return w @ (g * (w.mT @ sums)), w**2 @ g
 
 
 @posterior.defjvp
@@ -61,20 +60,21 @@ def _posterior_jvp(primals: tuple, tangents: tuple) -> tuple:
 
 def distances(among: Candidates, z: Array, centres: Array, variances: Array) -> tuple[Array, Array]:
     """Squared distances to centres that are uncertain by `variances`, and log determinants."""
-    log_det = among.lookup(jnp.log1p(variances).sum(1))
+    log_det = among.lookup(xp.row_sums(xp.log1p(variances))[..., 0])
     return among.squares(z, centres, 1 / (1 + variances)), log_det
 
 
 def student(squares: Array, log_det: Array, features: int) -> Array:
     """Student's log density, less its constant."""
-    return -(log_det + (TAILS + features) * jnp.log(1 + squares / TAILS)) / 2
+    return -(log_det + (TAILS + features) * xp.log(1 + squares / TAILS)) / 2
 
 
 def log_likelihood(z: Array, centres: Array, variances: Array) -> Array:
     """Of each row under each class, as [rows, classes]."""
-    return student(*distances(AllClasses(), z, centres, variances), z.shape[1])
+    return student(*distances(AllClasses(), z, centres, variances), z.shape[-1])
 
 
 def marginal_log_likelihood(prior: StylePrior, z: Array) -> Array:
     """`log_likelihood` where nothing is known of the style."""
-    return log_likelihood(z, prior.means, jnp.outer((prior.factors**2).sum(1), prior.spread))
+    variances = (prior.factors**2).sum(-1, keepdims=True) * prior.spread[..., None, :]
+    return log_likelihood(z, prior.means, variances)

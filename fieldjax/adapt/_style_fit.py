@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax.adapt._style import StylePrior, eigh, posterior_axes
-from fieldjax.core._numerics import as_float, full_precision, inverse_root
+from fieldjax.adapt._style import StylePrior, posterior_axes
+from fieldjax.core._arrays import xp
+from fieldjax.core._numerics import as_float, full_precision
 from fieldjax.field._snt import row_weights
 
 LANDMARKS = 96  # EM sees this many classes at most. With more, K is of low rank.
@@ -44,7 +44,7 @@ class _Cells(NamedTuple):
 
     @property
     def fields(self) -> Array:
-        return (self.counts.sum(1) > 0).sum()
+        return (self.counts.sum(1) > 0).sum(dtype=self.counts.dtype)
 
 
 class _Estimate(NamedTuple):
@@ -59,22 +59,21 @@ def _stride(classes: int) -> int:
 
 def _summarise(x: Array, y: Array, field: Array, weights: Array, sizes: Array) -> _Cells:
     (n_fields, n_classes), features = sizes.shape, x.shape[1]
+    listed, field = field < n_fields, xp.minimum(field, n_fields - 1)
     # A large cell says little more about μ than a small one.
-    typical = sizes.sum() / (sizes > 0).sum()
-    votes = weights / (1 + jnp.where(field < n_fields, sizes[field, y], typical))
-    means = jax.ops.segment_sum(votes[:, None] * x, y, n_classes)
-    means /= jax.ops.segment_sum(votes, y, n_classes)[:, None] + 1e-12
+    typical = sizes.sum() / (sizes > 0).sum(dtype=x.dtype)
+    votes = weights / (1 + xp.where(listed, sizes[field, y], typical))
+    means = xp.segment_sum(votes[:, None] * x, y, n_classes)
+    means /= xp.segment_sum(votes, y, n_classes)[:, None] + 1e-12
 
     stride = _stride(n_classes)
-    counts, place = sizes[:, ::stride], y // stride
-    seen = (weights * (field < n_fields) * (y % stride == 0))[:, None]
-    residuals = x - means[y]
-    offsets = jnp.zeros((*counts.shape, features), x.dtype).at[field, place].add(seen * residuals)
-    offsets /= counts[..., None] + 1e-12
-    within = residuals - offsets[field, place]
+    counts, seen = sizes[:, ::stride], (weights * listed * (y % stride == 0))[:, None]
+    cell, residuals = field * counts.shape[1] + y // stride, x - means[y]
+    offsets = xp.segment_sum(seen * residuals, cell, counts.size) / (counts.reshape(-1, 1) + 1e-12)
+    within, offsets = residuals - offsets[cell], offsets.reshape(*counts.shape, features)
     total = (seen * residuals).T @ residuals / (counts.sum() + 1e-6)
-    jitter = (1e-4 * jnp.trace(total) + 1e-6 * (means**2).sum(1).mean() + 1e-12) / features
-    total += jitter * jnp.eye(features, dtype=x.dtype)
+    jitter = (1e-4 * xp.trace(total) + 1e-6 * (means**2).sum(1).mean() + 1e-12) / features
+    total += jitter * xp.eye(features, dtype=x.dtype)
     return _Cells(means, counts, offsets, (seen * within).T @ within, total)
 
 
@@ -83,67 +82,69 @@ def _diagonalise(cells: _Cells, estimate: _Estimate) -> tuple[Array, Array, Arra
     features = len(cells.total)
     unfilled = features / (features + cells.rows + _IMAGINED_ROWS)
     shrink = _NOISE_SHRINKAGE + (1 - _NOISE_SHRINKAGE) * unfilled
-    sphere = (shrink * jnp.trace(estimate.noise) + 1e-3 * jnp.trace(cells.total)) / features
-    noise = (1 - shrink) * estimate.noise + sphere * jnp.eye(features, dtype=sphere.dtype)
-    white = inverse_root(noise)
-    spread, vectors = eigh(white.T @ estimate.style @ white)
-    spread = (1 - _STYLE_SHRINKAGE) * jnp.maximum(spread, 1e-4) + _STYLE_SHRINKAGE * spread.mean()
+    sphere = (shrink * xp.trace(estimate.noise) + 1e-3 * xp.trace(cells.total)) / features
+    noise = (1 - shrink) * estimate.noise + sphere * xp.eye(features, dtype=sphere.dtype)
+    white = xp.inverse_root(noise)
+    spread, vectors = xp.eigh(white.T @ estimate.style @ white)
+    spread = (1 - _STYLE_SHRINKAGE) * xp.maximum(spread, 1e-4) + _STYLE_SHRINKAGE * spread.mean()
     return white @ vectors, (white @ vectors).T @ noise, spread
 
 
 def _positions(means: Array, spread: Array) -> Array:
     """Where the classes lie, in units of their scatter over all fields."""
-    centred = (means - means.mean(0)) / jnp.sqrt(1 + spread)
-    return centred * lax.rsqrt((centred**2).sum(1).mean() + 1e-12)
+    centred = (means - means.mean(0)) / xp.sqrt(1 + spread)
+    return centred * xp.rsqrt((centred**2).sum(1).mean() + 1e-12)
 
 
 def _smooth_kernels(at: Array, others: Array) -> Array:
     """Shift, linear map and warp, between two sets of positions."""
     linear = at @ others.T
     squares = (at**2).sum(1)[:, None] + (others**2).sum(1) - 2 * linear
-    return jnp.stack([jnp.ones_like(linear), linear, jnp.exp(-squares / _WARP_WIDTH)])
+    return xp.stack([xp.ones_like(linear), linear, xp.exp(-squares / _WARP_WIDTH)])
 
 
 def _kernels(at: Array) -> Array:
     """The four parts of K."""
-    return jnp.concatenate([_smooth_kernels(at, at), jnp.eye(len(at), dtype=at.dtype)[None]])
+    return xp.concatenate([_smooth_kernels(at, at), xp.eye(len(at), dtype=at.dtype)[None]])
 
 
 def _root(matrix: Array) -> Array:
-    values, vectors = eigh(matrix)
-    return vectors * jnp.sqrt(jnp.maximum(values, 0))
+    values, vectors = xp.eigh(matrix)
+    return vectors * xp.sqrt(xp.maximum(values, 0))
 
 
 def _expectations(factors: Array, spread: Array, counts: Array, offsets: Array) -> tuple:
-    """The E step for one field: what it adds to Σ, to S, and to the updates of the blend."""
+    """The E step: what all fields add to Σ, to S, and to the updates of the blend."""
+
+    def products(a: Array, b: Array) -> Array:  # the sum over fields of aᵀb
+        return xp.tensordot(a, b, ((0, 1), (0, 1)))
+
     w, g = posterior_axes(factors, spread, counts)
-    latent = g * (w.T @ (counts[:, None] * offsets))
-    left, weighted = offsets - w @ latent, counts[:, None] * w
-    pull = counts[:, None] * left
-    noise = pull.T @ left + jnp.diag((counts @ w**2) @ g)
-    expected = jnp.diag(counts) * spread.sum() - weighted * (g @ spread) @ weighted.T
-    return noise, latent.T @ latent, (1 - g / spread).sum(0), pull * spread @ pull.T, expected
+    weighted = counts[..., None] * w
+    latent = g * (weighted.mT @ offsets)
+    left = offsets - w @ latent
+    pull = counts[..., None] * left
+    noise = products(pull, left) + xp.diag(products((weighted * w).sum(1), g))
+    explained = products(weighted.mT * (g @ spread)[..., None], weighted.mT)
+    expected = xp.diag(counts.sum(0)) * spread.sum() - explained
+    found = products((pull * spread).mT, pull.mT)
+    return noise, products(latent, latent), (1 - g / spread).sum((0, 1)), found, expected
 
 
 def _em_step(cells: _Cells, estimate: _Estimate) -> _Estimate:
     """One step, with MacKay's updates of S and the blend, which need far fewer than plain EM."""
     basis, back, spread = _diagonalise(cells, estimate)
     kernels = _kernels(_positions(cells.means @ basis, spread)[:: _stride(len(cells.means))])
-    factors = _root(jnp.tensordot(estimate.blend, kernels, 1))
-
-    def add(sums: tuple, field: tuple[Array, Array]) -> tuple[tuple, None]:
-        return jax.tree.map(jnp.add, sums, _expectations(factors, spread, *field)), None
-
-    zeros = tuple(map(jnp.zeros_like, (basis, basis, spread, factors, factors)))
-    sums, _ = lax.scan(add, zeros, (cells.counts, cells.offsets @ basis))
+    factors = _root(xp.tensordot(estimate.blend, kernels, 1))
+    sums = _expectations(factors, spread, cells.counts, cells.offsets @ basis)
     noise, style, determined, found, expected = sums
-    freedom = jnp.maximum(cells.fields - 1, 0.5) / cells.fields  # the means took one field's worth
+    freedom = xp.maximum(cells.fields - 1, 0.5) / cells.fields  # the means took one field's worth
     # S starts from two imagined offsets of modest size, so that one field gives a finite answer.
-    scale = lax.rsqrt(freedom * determined + 2)
-    style = jnp.outer(scale, scale) * (style + 0.5 * jnp.eye(len(style), dtype=style.dtype))
-    ratio = jnp.tensordot(kernels, found) + 1e-6
-    ratio /= freedom * jnp.tensordot(kernels, expected) + 1e-6
-    blend = estimate.blend * jnp.clip(ratio, 1 / _LARGEST_UPDATE, _LARGEST_UPDATE)
+    scale = xp.rsqrt(freedom * determined + 2)
+    style = xp.outer(scale, scale) * (style + 0.5 * xp.eye(len(style), dtype=style.dtype))
+    ratio = xp.tensordot(kernels, found) + 1e-6
+    ratio /= freedom * xp.tensordot(kernels, expected) + 1e-6
+    blend = estimate.blend * xp.clip(ratio, 1 / _LARGEST_UPDATE, _LARGEST_UPDATE)
     noise = (cells.scatter + back.T @ noise @ back) / cells.rows
     return _Estimate(noise, back.T @ style @ back, blend / blend.sum())
 
@@ -151,28 +152,27 @@ def _em_step(cells: _Cells, estimate: _Estimate) -> _Estimate:
 def _low_rank(at: Array, blend: Array) -> Array:
     """Nyström factors of K, without the single moves."""
     some = np.unique(np.linspace(0, len(at) - 1, 2 * _RANK).astype(int))
-    columns = jnp.tensordot(blend, _smooth_kernels(at, at[some]), 1)
-    values, vectors = eigh(columns[some])
-    scale = lax.rsqrt(jnp.maximum(values[-_RANK:], 1e-4 * values[-1]))
+    columns = xp.tensordot(blend, _smooth_kernels(at, at[some]), 1)
+    values, vectors = xp.eigh(columns[some])
+    scale = xp.rsqrt(xp.maximum(values[-_RANK:], 1e-4 * values[-1]))
     return columns @ vectors[:, -_RANK:] * scale
 
 
 def dispersion(sizes: Array | np.ndarray, mix: Array | np.ndarray) -> Array | np.ndarray:
     """How far the fields' class counts stray from `mix`: 0 if exact, and 1 for random draws."""
     expected = sizes.sum(1, keepdims=True) * mix
-    fields = (sizes.sum(1) > 0).sum()
+    fields = (sizes.sum(1) > 0).sum(dtype=sizes.dtype)
     return ((sizes - expected) ** 2 / (expected + 1e-9)).sum() / (fields * (len(mix) - 1))
 
 
 def _concentration(sizes: Array, mix: Array) -> Array:
     """Jeffreys's, or less where the training fields' own mixes vary more than that allows."""
     size = (sizes.sum(1) ** 2).sum() / sizes.sum()
-    estimate = (size - 1) / jnp.maximum(dispersion(sizes, mix) - 1, 1e-6) - 1
-    return jnp.clip(jnp.where(size > 1.5, estimate, jnp.inf), _LEAST_CONCENTRATION, len(mix) / 2)
+    estimate = (size - 1) / xp.maximum(dispersion(sizes, mix) - 1, 1e-6) - 1
+    return xp.clip(xp.where(size > 1.5, estimate, xp.inf), _LEAST_CONCENTRATION, len(mix) / 2)
 
 
 @functools.partial(jax.jit, static_argnames=("n_classes", "n_fields"))
-@full_precision
 def fit_style_prior(
     x: ArrayLike,
     y: ArrayLike,
@@ -190,25 +190,32 @@ def fit_style_prior(
       n_classes, n_fields: the sizes.
       weights: [rows]. Weight 0 is padding.
     """
-    x, y, field = as_float(x), jnp.asarray(y), jnp.asarray(field)
+    x, y, field = as_float(x), xp.asarray(y, int), xp.asarray(field, int)
     chex.assert_rank([x, y, field], [2, 1, 1])
-    weights = row_weights(x, weights)
-    sizes = jnp.zeros((n_fields, n_classes), x.dtype).at[field, y].add(weights, mode="drop")
-    mix = jax.ops.segment_sum(weights, y, n_classes) / weights.sum() + 1e-9
+    return style_prior(x, y, field, n_classes, n_fields, row_weights(x, weights))
+
+
+@full_precision
+def style_prior(
+    x: Array, y: Array, field: Array, n_classes: int, n_fields: int, weights: Array
+) -> StylePrior:
+    cell = xp.minimum(field, n_fields) * n_classes + y
+    sizes = xp.segment_sum(weights, cell, n_fields * n_classes).reshape(n_fields, n_classes)
+    mix = xp.segment_sum(weights, y, n_classes) / weights.sum() + 1e-9
     cells = _summarise(x, y, field, weights, sizes)
 
-    start = _Estimate(cells.total / 2, cells.total / 2, jnp.full(4, 0.25, x.dtype))
-    estimate = lax.fori_loop(0, _EM_STEPS, lambda _, estimate: _em_step(cells, estimate), start)
+    start = _Estimate(cells.total / 2, cells.total / 2, xp.full(4, 0.25, x.dtype))
+    estimate = xp.fori_loop(0, _EM_STEPS, lambda _, estimate: _em_step(cells, estimate), start)
     basis, _, spread = _diagonalise(cells, estimate)
     blend = (1 - _BLEND_SHRINKAGE) * estimate.blend + _BLEND_SHRINKAGE / 4
     spread *= 1 + 1 / cells.fields  # a new field differs from means that are uncertain themselves
     at = _positions(cells.means @ basis, spread)
     if n_classes <= LANDMARKS:
-        factors = _root(jnp.tensordot(blend, _kernels(at), 1))
+        factors = _root(xp.tensordot(blend, _kernels(at), 1))
     else:
         factors = _low_rank(at, blend[:3])
         louder = 1 + blend[3] * spread  # single moves have no low rank, so they count as noise
-        basis, spread = basis * lax.rsqrt(louder), spread / louder
-    log_det, concentration = jnp.linalg.slogdet(basis)[1], _concentration(sizes, mix)
+        basis, spread = basis * xp.rsqrt(louder), spread / louder
+    log_det, concentration = xp.linalg.slogdet(basis)[1], _concentration(sizes, mix)
     means = cells.means @ basis
     return StylePrior(basis, log_det, means, spread, factors, blend, mix, concentration)

@@ -13,18 +13,18 @@ from fieldjax.adapt._candidates import MANY_CLASSES
 from fieldjax.adapt._chain_fit import fit_chain, untried_chain
 from fieldjax.adapt._config import FieldConfig
 from fieldjax.adapt._episodes import REGIMES, Episodes, draw_episodes, ordered_episodes
+from fieldjax.adapt._evidence import suits_numpy
 from fieldjax.adapt._evidence_fit import EvidenceFitter
 from fieldjax.adapt._explanation import Explanation
 from fieldjax.adapt._folds import FoldFitter, with_style_weights
 from fieldjax.adapt._hypotheses import VIEWS, Adapter
 from fieldjax.adapt._markov import Chain
 from fieldjax.adapt._model import FieldModel
-from fieldjax.adapt._stages import compile_explain
 from fieldjax.adapt._table import TrainingTable, checked, training_table
 from fieldjax.adapt._trust import Trust, fit_trust
 from fieldjax.adapt._validation import Validator
-from fieldjax.core._batches import in_threads, meanwhile
-from fieldjax.core._sizes import power_of_two
+from fieldjax.core._arrays import numpy_if
+from fieldjax.core._batches import in_threads
 
 _BLEND_ROWS = 768  # of each regime, about, and three times as many of whole fields
 _LEAST_GAIN = 0.02  # of the log loss of single rows
@@ -82,19 +82,22 @@ def fit_field_model(
         table, list(REGIMES) if table.has_fields and not declared else ["whole"]
     )
 
+    # Validation takes a bounded sample, on which compiling would cost more than it saves.
+    is_bounded = suits_numpy(classes, config.learners)
     # NumPy's products are small here, and its idle threads would spin against XLA's.
-    with threadpool_limits(1, "blas"):
-        with meanwhile(compile_explain, table, views, start.names, episodes):
-            fitter = FoldFitter(table, views)
-            *adapters, adapter = in_threads(fitter.adapter, [*range(table.folds), None])
-            sources = EvidenceFitter(fitter, config.learners)
-            validator = episodes and Validator(episodes, sources)
-        if validator:
-            chosen = _choose(validator, sources, adapters, start, config.style_weights)
+    with threadpool_limits(1, "blas"), numpy_if(is_bounded):
+        fitter = FoldFitter(table, views)
+        *adapters, adapter = in_threads(fitter.adapter, [*range(table.folds), None])
+        sources = EvidenceFitter(fitter, config.learners)
+        if episodes:
+            chosen = _choose(
+                Validator(episodes, sources), sources, adapters, start, config.style_weights
+            )
         else:
             chain = None if table.links is None else untried_chain(table)
             chosen = _Choices(_UNVALIDATED_STYLE_WEIGHT, start, chain, False, {}, None)
-    pools = sources.final()
+    with numpy_if(is_bounded):
+        pools = sources.final()
 
     # The declared mix enters only now, because the validation episodes have the training mix.
     fixed = adapter.mix if mix is None else np.maximum(mix, 1e-9).astype(np.float32)
@@ -102,8 +105,7 @@ def fit_field_model(
     adapter = dataclasses.replace(adapter, mix=fixed, chain=chosen.chain)
     adapts = np.array(mix is not None or chosen.helps)  # the training fields need not confirm a mix
     parts = embedding, fitter.reference, pools, sources.calibration, adapter, chosen.blend, adapts
-    rest = chosen.trust, chosen.errors, power_of_two(episodes.longest) if episodes else 0
-    return FieldModel(*parts, log_class_weights, class_means, *rest)
+    return FieldModel(*parts, log_class_weights, class_means, chosen.trust, chosen.errors)
 
 
 def _choose(

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from fieldjax.adapt._episodes import Episodes
 from fieldjax.adapt._evidence_fit import EvidenceFitter
-from fieldjax.adapt._explanation import Explanation
+from fieldjax.adapt._explanation import Explanation, explain
 from fieldjax.adapt._folds import with_style_weights
 from fieldjax.adapt._hypotheses import VIEWS, Adapter, Rows
-from fieldjax.adapt._stages import explain_batch, views_of, width
-from fieldjax.core._batches import Fields, in_threads, map_fields, place
+from fieldjax.adapt._stages import views_of, width
+from fieldjax.core._arrays import xp
+from fieldjax.core._batches import Fields, map_fields
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._progress import progress
 
@@ -53,24 +53,16 @@ class Validator:
     def run(self, stage: Callable, adapters: list[Adapter], chosen: Any = True) -> tuple[Any, Any]:
         """A `stage` on the `chosen` rows, each episode under the adapter of its own fold.
 
-        It maps an adapter, a batch of `Rows` with labels, and weights, to results by row and by
-        field. Both kinds come back by row.
+        It maps a batch of adapters, `Rows`, labels and weights to results by row and by field.
+        Both kinds come back by row.
         """
         kept = np.flatnonzero(np.broadcast_to(chosen, self.y.shape))
-
-        def one_fold(fold: int) -> tuple[np.ndarray, Any]:
-            places = np.flatnonzero(self.folds[kept] == fold)
-            rows, adapter = kept[places], adapters[fold]
-            fields = Fields(*np.unique(self.episodes.fields.of_row[rows], return_inverse=True))
-            some = jax.tree.map(lambda a: a[rows], (self.rows, self.y))
-            run = functools.partial(stage, adapter)
-            by_row, by_field = map_fields(run, fields, some, width(adapter), self.episodes.longest)
-            return places, (by_row, jax.tree.map(lambda a: a[fields.of_row], by_field))
-
-        found = None
-        for part in in_threads(one_fold, np.unique(self.folds[kept])):
-            found = place(found, len(kept), *part)
-        return found  # type: ignore[return-value]
+        fields = Fields(*np.unique(self.episodes.fields.of_row[kept], return_inverse=True))
+        some = jax.tree.map(lambda a: a[kept], (self.folds, self.rows, self.y))
+        stacked = xp.device_put(jax.tree.map(lambda *a: np.stack(a), *adapters))
+        run = functools.partial(_in_folds, stage, stacked)
+        by_row, by_field = map_fields(run, fields, some, width(adapters[0]), self.episodes.longest)
+        return by_row, jax.tree.map(lambda a: a[fields.of_row], by_field)
 
     def explain(self, adapters: list[Adapter], names: Any, chosen: Any = True) -> Explanation:
         """With the true class first, and statistics and sizes for each row."""
@@ -93,16 +85,25 @@ class Validator:
         return np.exp(np.log(grid) @ say_of(np.array(errors)))
 
 
-@lean_jit(small=2**15)
+_of_folds = lean_jit(lambda adapters, folds: jax.tree.map(lambda a: a[folds[:, 0]], adapters))
+
+
+def _in_folds(stage: Callable, adapters: Adapter, batch: tuple, weights: Array) -> tuple:
+    """So that one batch can hold episodes of all folds."""
+    folds, rows, y = batch
+    return stage(_of_folds(adapters, folds), rows, y, weights)
+
+
 def _truth_first(terms: Array, y: Array) -> Array:
     """Terms [batch, rows, terms, classes] of each row's true class, and its strongest rivals."""
     classes = terms.shape[-1]
-    strength = jnp.where(jax.nn.one_hot(y, classes, dtype=bool), jnp.inf, terms.sum(1))
-    kept = jax.lax.top_k(strength, min(1 + _RIVALS, classes))[1]
-    return jnp.take_along_axis(terms, kept[:, None], 3).swapaxes(1, 2)
+    strength = xp.where(xp.one_hot(y, classes, dtype=bool), xp.inf, terms.sum(1))
+    kept = xp.top_k(strength, min(1 + _RIVALS, classes))[1]
+    return xp.take_along_axis(terms, kept[:, None], 3).swapaxes(1, 2)
 
 
-def _explained(names: Any, adapter: Adapter, batch: tuple[Rows, Array], weights: Array) -> tuple:
-    found: Any = explain_batch(adapter, names, batch[0], weights)
-    by_row = _truth_first(found.terms, batch[1]), found.strangeness
+@lean_jit(static_argnums=0)
+def _explained(names: Any, adapters: Adapter, rows: Rows, y: Array, weights: Array) -> tuple:
+    found = xp.over_fields(functools.partial(explain, names))(adapters, rows, weights)
+    by_row = _truth_first(found.terms, y), found.strangeness
     return by_row, found._replace(terms=None, strangeness=None)

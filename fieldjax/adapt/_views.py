@@ -7,12 +7,11 @@ only for a field that has the training mix of classes.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from fieldjax.adapt._neighbours import independence
-from fieldjax.adapt._style import eigh
+from fieldjax.adapt._neighbours import independence, shares_of
+from fieldjax.core._arrays import WithDerivative, xp
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._pytree import Leaf, pytree, static
 
@@ -32,7 +31,7 @@ class Earlier:
     @classmethod
     def none(cls, classes: int, like: Array) -> "Earlier":
         shapes = (classes,), (classes, like.shape[-1]), (like.shape[-1],) * 2
-        return cls(*(jnp.zeros(shape, like.dtype) for shape in shapes))
+        return cls(*(xp.zeros(shape, like.dtype) for shape in shapes))
 
 
 @pytree
@@ -61,29 +60,30 @@ def context(rows: Leaf) -> Leaf:
 
 def medians(x: Array, weights: Array, earlier: Earlier) -> Array:
     """By Weiszfeld's steps. Where one class fills most of every field, they ignore the others."""
-    old, total = earlier.counts.sum(), weights.sum() + earlier.counts.sum() + 1e-12
 
     def step(_: int, centre: Array) -> Array:
-        pull = weights[:, None] * lax.rsqrt((x - centre) ** 2 + _MEDIAN_SOFTNESS**2)
-        return (pull * x).sum(0) / (pull.sum(0) + 1e-12)
+        pull = xp.rsqrt((x - centre[..., None, :]) ** 2 + _MEDIAN_SOFTNESS**2)
+        return xp.vecmat(weights, pull * x) / (xp.vecmat(weights, pull) + 1e-12)
 
-    own = lax.fori_loop(0, _MEDIAN_STEPS, step, weights @ x / (weights.sum() + 1e-12))
+    own = xp.fori_loop(0, _MEDIAN_STEPS, step, xp.vecmat(shares_of(weights), x))
     # Earlier rows have left only their mean, which takes up to half of the say.
+    old = earlier.counts.sum()
+    total = weights.sum(-1, keepdims=True) + old + 1e-12
     return own + (earlier.sums.sum(0) - old * own) / total / 2
 
 
-@jax.custom_jvp
+@WithDerivative
 def _whitening(covariance: Array) -> tuple[Array, Array]:
     """The inverse square root, and its log determinant."""
-    values, vectors = eigh(covariance)
-    return vectors * values**-0.5 @ vectors.T, -jnp.log(values).sum() / 2
+    values, vectors = xp.eigh(covariance)
+    return vectors * xp.rsqrt(values)[..., None, :] @ vectors.mT, -xp.log(values).sum(-1) / 2
 
 
 @_whitening.defjvp
 @full_precision
 def _whitening_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple:
     """By divided differences, which stay finite where two eigenvalues are equal."""
-    values, vectors = eigh(primals[0])
+    values, vectors = xp.eigh(primals[0])
     root, change = jnp.sqrt(values), vectors.T @ tangents[0] @ vectors
     slopes = -1 / (jnp.outer(root, root) * (root[:, None] + root))
     of_log_det = -(jnp.diagonal(change) / values).sum() / 2
@@ -97,24 +97,25 @@ def view_maps(
 
     A field's moments are shrunk toward the reference as far as its effective `size` asks.
     """
-    features = x.shape[1]
-    identity, zero = jnp.eye(features, dtype=x.dtype), jnp.zeros((), x.dtype)
+    features, size = x.shape[-1], size[..., None, None]
     old, old_sum = earlier.counts.sum(), earlier.sums.sum(0)
-    total = weights.sum() + old + 1e-12
-    mean = (weights @ x + old_sum) / total
-    moved = jnp.outer(old_sum - old * mean / 2, mean)
-    covariance = (weights * (x - mean).T @ (x - mean) + earlier.products - moved - moved.T) / total
+    weights, identity = weights[..., None, :], xp.eye(features, dtype=x.dtype)
+    total = weights.sum(-1, keepdims=True) + old + 1e-12
+    mean = (weights @ x + old_sum) / total  # a row vector, like the shifts and gains
+    moved = (old_sum - old * mean / 2).mT * mean
+    covariance = (
+        weights * (x - mean).mT @ (x - mean) + earlier.products - moved - moved.mT
+    ) / total
 
-    usual = jnp.diagonal(reference.covariance)
+    usual, own = xp.diagonal(reference.covariance), (identity * covariance).sum(-2, keepdims=True)
     floor = (FLOOR * usual.mean() + 1e-12) * identity
-    usual += 1e-3 * usual.mean() + 1e-12
-    variances = (size * jnp.diagonal(covariance) + _IMAGINED_ROWS * usual) / (size + _IMAGINED_ROWS)
-    gains = jnp.sqrt(usual / variances)
+    usual = usual + 1e-3 * usual.mean() + 1e-12
+    gains = xp.sqrt(usual * (size + _IMAGINED_ROWS) / (size * own + _IMAGINED_ROWS * usual))
     shrunk = (size * covariance + features * reference.covariance) / (size + features)
     white, log_det = _whitening(shrunk + floor)
-    matrices = jnp.stack([identity, jnp.diag(gains), white @ reference.colour])
-    shifts = jnp.stack([0 * mean, -mean * gains, -mean @ matrices[2]])
-    log_dets = jnp.stack([zero, jnp.log(gains).sum(), log_det + reference.log_det])
+    matrices = xp.stack([identity + 0 * gains, identity * gains, white @ reference.colour])
+    shifts = xp.stack([0 * mean, -mean * gains, -mean @ matrices[2]])
+    log_dets = xp.stack([0 * log_det, xp.log(gains).sum((-2, -1)), log_det + reference.log_det])
     return matrices[: reference.views], shifts[: reference.views], log_dets[: reference.views]
 
 
@@ -124,9 +125,9 @@ def in_views(
 ) -> tuple[Views, Array]:
     """The rows in each view, and the `earlier` sums in each: [views, classes, features]."""
     own = independence(x, weights, reference.copy_distance)
-    size = weights @ own + earlier.counts.sum()
+    size = xp.vecdot(weights, own) + earlier.counts.sum()
     matrices, shifts, log_dets = view_maps(reference, x, weights, size, earlier)
     mapped = (x @ matrices[v] + shifts[v] for v in range(1, len(shifts)))
-    rows = jnp.stack([x, *mapped, x - medians(x, weights, earlier)], 1)
-    sums = earlier.sums @ matrices + earlier.counts[:, None] * shifts[:, None]
-    return Views(rows, own, jnp.broadcast_to(log_dets, (len(x), len(log_dets)))), sums
+    rows = xp.stack([x, *mapped, x - medians(x, weights, earlier)[..., None, :]], -2)
+    log_dets = xp.stack([log_det[..., None] + 0 * weights for log_det in log_dets], -1)
+    return Views(rows, own, log_dets), earlier.sums @ matrices + earlier.counts[:, None] * shifts

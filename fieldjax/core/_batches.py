@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from fieldjax.core._arrays import in_numpy, numpy_if
 from fieldjax.core._devices import devices_in_use, own_devices, split_among, use_devices
 from fieldjax.core._progress import progress
 from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
@@ -20,6 +21,7 @@ _LONG_JOB = 2**16  # rows of one size, from which less padding and larger batche
 _SHORT_JOB_WIDTH = 2**13  # any shorter job has batches of one size: 128 rows on a CPU
 # In a series of calls, fields take the size of the longest or, where that is dear, a smaller one.
 _DEAR, _SMALL = 2**17, 8
+_NUMPY_SLACK = 2**14  # numbers of padding that cost less than another batch
 _WORKER = "fieldjax"
 
 
@@ -48,12 +50,12 @@ class Fields:
         return size_buckets(self.sizes)
 
 
-def size_buckets(sizes: np.ndarray) -> Iterator[np.ndarray]:
+def size_buckets(sizes: np.ndarray, slack: int = 4096) -> Iterator[np.ndarray]:
     """Field numbers in as few groups as keep the padding of each to about a half."""
     fields = np.argsort(-sizes, kind="stable")
     while len(fields):
         padded = sizes[fields[0]] * np.arange(1, len(fields) + 1)
-        count = np.flatnonzero(padded <= 1.5 * np.cumsum(sizes[fields]) + 4096)[-1] + 1
+        count = np.flatnonzero(padded <= 1.5 * np.cumsum(sizes[fields]) + slack)[-1] + 1
         yield fields[:count]
         fields = fields[count:]
 
@@ -62,6 +64,12 @@ def batch_shapes(
     sizes: np.ndarray, width: int, least: int
 ) -> Iterator[tuple[np.ndarray, int, int]]:
     """Field numbers, with the rows that they are padded to and how many go in a batch."""
+    if in_numpy():  # where any shape will do
+        for members in size_buckets(sizes, _NUMPY_SLACK // width):
+            size = int(sizes[members[0]])
+            count = -(-len(members) // chunk_rows(size * width / 2))
+            yield from ((some, size, len(some)) for some in np.array_split(members, count))
+        return
     octaves = 2 ** np.ceil(np.log2(np.maximum(sizes, 8))).astype(int)
     largest, top = chunk_rows(8 * power_of_two(width)), power_of_two(least)
     short = power_of_two(chunk_rows(_SHORT_JOB_WIDTH))
@@ -154,10 +162,11 @@ def place(whole: Any, length: int, index: np.ndarray, part: Any) -> Any:
 def _as_caller(function: Callable[..., Any]) -> Callable[..., Any]:
     """For another thread: JAX's settings and the devices in use are each thread's own."""
     x64, device, devices = jax.enable_x64.value, jax.default_device.value, devices_in_use()
+    is_small = in_numpy()
 
     def run(*args: Any) -> Any:
         chosen = use_devices(devices) if devices else contextlib.nullcontext()
-        with jax.enable_x64(x64), jax.default_device(device), chosen:
+        with jax.enable_x64(x64), jax.default_device(device), chosen, numpy_if(is_small):
             return function(*args)
 
     return run
@@ -176,12 +185,3 @@ def in_threads(run: Callable[[Any], Any], jobs: Any) -> Iterator[Any]:
             if len(running) > 3:
                 yield running.popleft().result()
         yield from (future.result() for future in running)
-
-
-@contextlib.contextmanager
-def meanwhile(function: Callable[..., Any], *args: Any) -> Iterator[None]:
-    """Calls `function` on another thread during the block, which then waits for it."""
-    with ThreadPoolExecutor(1, _WORKER) as pool:
-        future = pool.submit(_as_caller(function), *args)
-        yield
-        future.result()

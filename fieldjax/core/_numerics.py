@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fieldjax.core._arrays import in_numpy, xp
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -28,8 +30,8 @@ def full_precision(function: Callable[P, R]) -> Callable[P, R]:
 
 def as_float(x: ArrayLike) -> Array:
     """`x` as float32, or as float64 where it has that type and the user has enabled it."""
-    x = jnp.asarray(x)
-    return x if x.dtype == jnp.float64 else x.astype(jnp.float32)
+    array = xp.asarray(x)
+    return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
 
 
 def map_chunks(function: Callable[[Any], R], rows: Any, size: int) -> R:
@@ -45,10 +47,10 @@ def map_chunks(function: Callable[[Any], R], rows: Any, size: int) -> R:
     size = -(-n // count)
 
     def split(a: Array) -> Array:
-        filled = jnp.pad(a, [(0, count * size - n)] + [(0, 0)] * (a.ndim - 1))
+        filled = xp.pad(a, [(0, count * size - n)] + [(0, 0)] * (a.ndim - 1))
         return filled.reshape(count, size, *a.shape[1:])
 
-    chunks = lax.map(function, jax.tree.map(split, rows))
+    chunks = xp.map_axis(function, jax.tree.map(split, rows))
     return jax.tree.map(lambda a: a.reshape(count * size, *a.shape[2:])[:n], chunks)
 
 
@@ -87,12 +89,12 @@ def sum_chunks(function: Callable[..., R], rows: Any, weights: Array, size: int)
 
 
 def argmax(scores: Array) -> Array:
-    """`jnp.argmax` over the last axis, as two plain reductions, which XLA vectorises on CPU."""
-    if scores.shape[-1] < 64:  # too short for vectors to pay
+    """`jnp.argmax` over the last axis, as two plain reductions, which are vectorised on a CPU."""
+    if scores.shape[-1] < 64 and not in_numpy():  # too short for XLA's vectors to pay
         return scores.argmax(-1).astype(jnp.int32)
-    index = jnp.arange(scores.shape[-1], dtype=jnp.float32)
+    last = scores.shape[-1] - 1
     is_best = scores >= scores.max(-1, keepdims=True)
-    return jnp.where(is_best, index, index[-1]).min(-1).astype(jnp.int32)
+    return last - (is_best * xp.arange(last, -1, -1, jnp.float32)).max(-1).astype(jnp.int32)
 
 
 def top_k(scores: Array, k: int) -> tuple[Array, Array]:
@@ -111,21 +113,3 @@ def top_k(scores: Array, k: int) -> tuple[Array, Array]:
     # Selection keeps a heap, which is fastest when the best come first and few others can enter.
     best, places = lax.top_k(jnp.where(scores < maxima.min(1, keepdims=True), -jnp.inf, scores), k)
     return best, jnp.take_along_axis(members, places, 1).astype(jnp.int32)
-
-
-def one_by_one_on_cpu(function: Callable[..., R]) -> Callable[..., R]:
-    """Makes `vmap` loop over a function that calls LAPACK, where it runs on a CPU.
-
-    A batched LAPACK call blocks one of XLA's threads while it waits for the others, so two such
-    calls at once can hang a machine with two cores for ever.
-    """
-    looped = jax.custom_batching.sequential_vmap(function)
-    return lambda *args: lax.platform_dependent(*args, cpu=looped, default=function)
-
-
-@one_by_one_on_cpu
-def inverse_root(matrix: Array) -> Array:
-    """The upper triangular t for which t @ t.T inverts `matrix`. NaN if it is not positive."""
-    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True).T

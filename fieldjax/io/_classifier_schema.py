@@ -40,8 +40,9 @@ SCHEMA = {
         FieldModel,
         fields(
             "embedding reference evidence calibration adapter blend adapts log_class_weights "
-            "class_means trust validation episode_rows"
+            "class_means trust validation"
         ),
+        unused=("episode_rows",),
     ),
     # Columns and views
     "embedding": Entry(Embedding, fields("width columns mean scale axes tails imputer")),
@@ -56,7 +57,8 @@ SCHEMA = {
     "forest": Entry(Forest, fields("roots columns thresholds children leaves shares")),
     # Inference
     "adapter": Entry(
-        Adapter, fields("priors style_weights mix slack usual_size copy_distance chain smooth")
+        Adapter,
+        fields("priors style_weights mix slack usual_size copy_distance chain smooth most_steps"),
     ),
     "style_prior": Entry(
         StylePrior, fields("basis log_det means spread factors blend mix concentration")

@@ -68,7 +68,6 @@ def _model(old: dict[str, Any], estimator: dict[str, Any]) -> Record:
             "class_means": estimator["_class_means"],
             "trust": None,
             "validation": estimator["validation_"],
-            "episode_rows": 0,
         },
     )
 

@@ -145,6 +145,6 @@ def test_the_fixed_mix_is_the_nearest_labelling_with_that_mix():
 
 def test_the_free_mix_is_the_dirichlet_prediction_from_the_other_rows():
     y, mix = np.array([0, 0, 0, 1, 0]), np.array([0.5, 0.3, 0.2])
-    _, bias = FreeMix(mix, 2.0).step((), plain_field(5, 3), None, np.eye(3)[y])
+    _, bias = FreeMix(mix, np.float32(2)).step((), plain_field(5, 3), None, np.eye(3)[y])
     expected = [(np.bincount(np.delete(y, i), minlength=3) + 2 * mix) / 6 for i in range(5)]
     np.testing.assert_allclose(softmax(np.log(mix) + bias, 1), expected, atol=1e-5)
