@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.linalg
 
 from fieldjax.adapt._evidence import KernelRidge
 from fieldjax.adapt._learners import marginal_kernel
@@ -18,6 +17,8 @@ _UNKNOWN = 1e4  # the noise variance of an absent column, in standard scores
 
 
 def _marginal_prior(prior: StylePrior, absent: np.ndarray) -> StylePrior:
+    import scipy.linalg  # slow to import, and seldom needed
+
     back = np.linalg.inv(prior.basis.astype(float))
     noise, style = back.T @ back + np.diag(_UNKNOWN * absent), back.T * prior.spread @ back
     spread, basis = scipy.linalg.eigh(style, noise)

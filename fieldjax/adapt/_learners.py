@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
-from scipy import sparse
 
 from fieldjax.adapt._candidates import MANY_CLASSES
 from fieldjax.adapt._evidence import KernelRidge, Linear, Quadratic, compiled_score, matern
@@ -54,6 +53,8 @@ Learner = Callable[[Sample], Any]
 
 def group_means(x: np.ndarray, group: np.ndarray, count: int) -> np.ndarray:
     """The mean row of each group, or zeros for one without rows."""
+    from scipy import sparse  # slow to import, and prediction seldom needs it
+
     members = sparse.csr_array(
         (np.ones(len(x), x.dtype), (group, np.arange(len(x)))), (count, len(x))
     )

@@ -1,7 +1,6 @@
 """The rows of a field that are most worth labelling."""
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from fieldjax.adapt._model import FieldModel
 from fieldjax.adapt._prediction import NewRows
@@ -30,7 +29,7 @@ def worth_labelling(z: np.ndarray, doubt: np.ndarray, n: int) -> np.ndarray:
     some = np.argsort(scramble(row_hashes(z)))[: max(_CANDIDATES, n)]
     if n >= len(some):
         return some
-    squares = cdist(z[some], z[some], "sqeuclidean")
+    squares = np.array([((z[some] - row) ** 2).sum(1) for row in z[some]])
     near = np.exp(-squares / (np.quantile(squares, _REACH) + 1e-9))
     left = np.sqrt(doubt[some]) + 1e-9  # the root, since a new style also makes sure rows wrong
     chosen: list[int] = []

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fieldjax import sklearn as estimators
 from fieldjax._saving import load_with_source, save_with_source
 from fieldjax.cli._demo import demo
 from fieldjax.cli._flags import COVERAGE, FLAGS
@@ -19,10 +20,12 @@ from fieldjax.io._atomic import replacing
 from fieldjax.io._images import printable
 from fieldjax.io._output import write_table
 from fieldjax.io._table import listed
-from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF, KernelCSC, SpinGlassMRF
+from fieldjax.sklearn._fitted_classifier import FittedClassifier
 
 __all__ = ["demo", "diagnose", "evaluate", "fit", "predict", "score", "suggest", "transform"]
-_MODELS = {"ncm": FieldNCM, "qdf": FieldQDF, "csc": KernelCSC, "sgmrf": SpinGlassMRF}
+_MODELS = {"ncm": "FieldNCM", "qdf": "FieldQDF", "csc": "KernelCSC", "sgmrf": "SpinGlassMRF"}
+# Loading scikit-learn would take half the time of a prediction.
+_BARE = {"FieldClassifier": FittedClassifier}
 
 
 def fit(path: str) -> None:
@@ -133,16 +136,18 @@ def _estimator(data: Training) -> tuple[Any, np.ndarray]:
     cues = data.source.get("cues")
     name = FLAGS.model or ("csc" if cues else "field")
     if name != "field":
-        return KernelCSC(cues=cues) if cues and name == "csc" else _MODELS[name](), data.y
+        settings = {"cues": cues} if cues and name == "csc" else {}
+        return getattr(estimators, _MODELS[name])(**settings), data.y
     # Its random draws follow the order of the classes, and 10 sorts before 2 only as text. With
     # text for labels, a Parquet file gives the very model that the same table does as CSV.
     y = pd.Series(data.y).astype(str).to_numpy(object)
-    return FieldClassifier(read_class_mix(y), ordered=FLAGS.ordered, time_column=data.time), y
+    order = {"ordered": FLAGS.ordered, "time_column": data.time}
+    return estimators.FieldClassifier(read_class_mix(y), **order), y
 
 
 def _restore_types(model: Any, text: np.ndarray, labels: np.ndarray) -> None:
     """Gives a model that was trained on `text` the `labels` that it stands for."""
-    if isinstance(model, FieldClassifier):
+    if isinstance(model, estimators.FieldClassifier):
         first = pd.Series(text).drop_duplicates()
         typed = pd.Series(labels[first.index], first)
         model.classes_ = typed[model.classes_].to_numpy(labels.dtype)
@@ -171,9 +176,9 @@ def _check_output(path: str | None, *inputs: str) -> None:
         raise ValueError(f"Writing to {path} would overwrite an input.")
 
 
-def _load(path: str) -> tuple[Any, dict[str, Any]]:
-    model, source = load_with_source(path)
-    if not hasattr(model, "fit"):
+def _load(path: str, bare: bool = False) -> tuple[Any, dict[str, Any]]:
+    model, source = load_with_source(path, _BARE if bare else None)
+    if not hasattr(model, "classes_"):
         raise ValueError(f"{path} holds a stream or a bare pytree, which only Python can use.")
     return model, source
 
@@ -183,7 +188,7 @@ def _open(
 ) -> tuple[Any, NewRows]:
     """The model and its input. It must have the `methods`, which the user asked for by name."""
     _check_output(FLAGS.out, model_path, path)
-    model, source = _load(model_path)
+    model, source = _load(model_path, bare=all(hasattr(FittedClassifier, m) for m in methods))
     for method, asked in methods.items():
         if not hasattr(model, method):
             kind = "a model of --model=field" if hasattr(model, "field_column") else "a field model"

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from fieldjax.core._progress import progress
-from fieldjax.sklearn import FieldClassifier, FieldNCM
 
 
 def demo() -> None:
+    from fieldjax.sklearn import FieldClassifier, FieldNCM  # which other commands do without
+
     with (resources.files("fieldjax") / "data" / "vowel.csv").open() as file:
         table = pd.read_csv(file)
     x, y, speaker = table.filter(regex=r"f\d"), table.vowel, table.speaker

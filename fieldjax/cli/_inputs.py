@@ -18,7 +18,7 @@ from fieldjax.io._images import find_images, find_labelled_images, printable, re
 from fieldjax.io._records import ROW_NAMES
 from fieldjax.io._table import Table, as_text, listed, read_table
 from fieldjax.io._times import as_times
-from fieldjax.sklearn import FieldClassifier
+from fieldjax.sklearn._fitted_classifier import FittedClassifier
 
 _FOR_TABLES = "label field ignore categorical time known keep encoding sheet missing"
 _FOR_THE_DEFAULT_MODEL = "class_mix categorical time ordered"
@@ -100,7 +100,7 @@ def read_new(
         raise ValueError(f"Name the column of classes with --label: {listed(table.names)}.")
 
     kinds = {name: _kind(name, model, source) for name in names if name not in inside + time}
-    x = _features(table, kinds, time, training=False, raw=isinstance(model, FieldClassifier))
+    x = _features(table, kinds, time, training=False, raw=isinstance(model, FittedClassifier))
     field, groups = _new_fields(table, field)
     known = _classes(table, FLAGS.known, model.classes_, complete=False)
     y = _classes(table, label if labelled else None, model.classes_, complete=True)
@@ -207,7 +207,7 @@ def _named_by(model: Any, argument: str) -> list[str]:
 
 
 def _kind(name: str, model: Any, source: dict[str, Any]) -> Kind:
-    if not source and isinstance(model, FieldClassifier):  # fitted in Python, so only it knows
+    if not source and isinstance(model, FittedClassifier):  # fitted in Python, so only it knows
         return Kind.ANY
     return Kind.CATEGORY if name in source.get("categorical", ()) else Kind.NUMBER
 

@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import Sequence
 
-import jax
 import platformdirs
 from absl import flags
 
@@ -28,9 +27,10 @@ def run(argv: Sequence[str]) -> int:
         return 0
     try:
         command, arguments = parse(argv)
-        from fieldjax.cli import _commands  # after the flags, because scikit-learn loads slowly
+        from fieldjax.cli import _commands  # after the flags, because JAX loads slowly
+        from fieldjax.core._arrays import used_once
 
-        with notices(), showing_progress():
+        with notices(), showing_progress(), used_once():
             getattr(_commands, command)(*arguments)
     except flags.Error as error:
         tell(f"{str(error).rstrip('.')}. See fieldjax --help.")
@@ -55,8 +55,8 @@ def _cache_compilations() -> None:
         with contextlib.suppress(OSError):
             folder = platformdirs.user_cache_dir("fieldjax", ensure_exists=True)
             tempfile.TemporaryFile(dir=folder).close()
-            jax.config.update("jax_compilation_cache_dir", folder)
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = folder  # JAX is not imported yet
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from sklearn.model_selection import GroupKFold, StratifiedKFold
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
+from fieldjax.core._arrays import used_once
 from fieldjax.core._progress import progress
 from fieldjax.evaluation import _rivals
 from fieldjax.evaluation._evaluation import Evaluation, conclude
@@ -84,7 +85,7 @@ def evaluate(
     if thorough and rows.fields:
         z = _rivals.z_scored(rows.features, rows.fields.of_row)
     threads = 1 if rows.table.size < _CELLS_FOR_THREADS else None
-    with warnings.catch_warnings(), threadpool_limits(threads):
+    with warnings.catch_warnings(), threadpool_limits(threads), used_once():
         warnings.filterwarnings("ignore", r".* cells are missing")  # told once, below
         answers = [
             _one_fold(model, rows, train, test, coverage, thorough, z)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from fieldjax.core._limits import MOST_FEATURES, MOST_ROWS, check_count, check_memory
 from fieldjax.core._wording import first_few
@@ -33,7 +32,7 @@ def check_shape(shape: tuple[int, ...]) -> None:
 def as_dense(X: Any) -> Any:
     """`X`, or the array that it stands for if it is sparse."""
     check_shape(getattr(X, "shape", ()))  # before any copy is made
-    if not sparse.issparse(X):
+    if not (hasattr(X, "toarray") and hasattr(X, "nnz")):  # SciPy is slow to import
         return X
     cells, advice = math.prod(X.shape), "Reduce the features first, as by TruncatedSVD."
     check_count("cells in this sparse matrix, zeros included", cells, MOST_SPARSE_CELLS, advice)

@@ -1,19 +1,6 @@
 """The scikit-learn estimators."""
 
-from fieldjax.sklearn._baselines import BilinearModel, Fisherface, StyleMixture
-from fieldjax.sklearn._classifier import FieldClassifier
-from fieldjax.sklearn._kernel import KernelCSC, SpinGlassMRF
-from fieldjax.sklearn._paper import FieldNCM, FieldQDF
-from fieldjax.sklearn._stream import FieldStream
+import lazy_loader
 
-__all__ = [
-    "BilinearModel",
-    "FieldClassifier",
-    "FieldNCM",
-    "FieldQDF",
-    "FieldStream",
-    "Fisherface",
-    "KernelCSC",
-    "SpinGlassMRF",
-    "StyleMixture",
-]
+# The public names are in __init__.pyi. Each is imported on first use, so a job loads only its own.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

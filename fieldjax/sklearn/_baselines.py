@@ -11,7 +11,9 @@ from fieldjax.baselines._fisherface import fit_fisherface
 from fieldjax.baselines._prediction import apply_bilinear, apply_mixture, apply_nearest_mean
 from fieldjax.baselines._style_mixture import fit_mixture
 from fieldjax.core._status import Status
-from fieldjax.sklearn._base import FieldEstimator, Inputs, Output, report_statuses
+from fieldjax.sklearn._base import FieldEstimator
+from fieldjax.sklearn._predicting import Output, report_statuses
+from fieldjax.sklearn._reading import Inputs
 from fieldjax.sklearn._validation import warn
 
 _MOST_CELL_NUMBERS = 10**8

@@ -14,7 +14,7 @@ from fieldjax.adapt._forest import Forest, as_forest
 from fieldjax.adapt._learners import Sample
 from fieldjax.core._progress import progress
 from fieldjax.io._classifier_schema import PLAIN_BASES
-from fieldjax.sklearn._base import Inputs
+from fieldjax.sklearn._reading import Inputs
 
 _TREES = 80  # and half as many in a fold
 _MOST_ROWS = 32_768

@@ -14,7 +14,9 @@ from fieldjax.field._method import Method, Settings
 from fieldjax.field._mqdf import Mqdf
 from fieldjax.field._predictor import RULES, Predictor, needs_styles
 from fieldjax.field._training import fit_method
-from fieldjax.sklearn._base import FieldEstimator, Inputs, Output, report_statuses
+from fieldjax.sklearn._base import FieldEstimator
+from fieldjax.sklearn._predicting import Output, report_statuses
+from fieldjax.sklearn._reading import Inputs
 from fieldjax.sklearn._validation import check_number, warn
 
 SNTS = {"projection": Mqdf, "mahalanobis": MahalanobisMqdf}

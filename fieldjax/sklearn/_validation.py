@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_array, column_or_1d
 
 from fieldjax.core._devices import from_each_host, spans_hosts
 from fieldjax.core._limits import MOST_CLASSES, check_count, check_memory
@@ -17,6 +16,7 @@ from fieldjax.io._columns import as_dense, as_numbers, check_shape, row_name
 from fieldjax.io._ids import as_array, check_length, factorize
 
 LARGEST = 1e15  # sums of squares of larger values overflow float32
+_FLOATS = np.float64, np.float32
 
 
 def warn(message: str) -> None:
@@ -33,7 +33,11 @@ def as_features(estimator: Any, X: Any, largest: float = LARGEST, gaps: bool = F
     if isinstance(X, pd.DataFrame):
         remedy = "Drop or encode it, or name it as field_column if it says who made each row."
         X, _ = as_numbers(X, {}, remedy)
-    x = check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False, estimator=estimator)
+    x: np.ndarray = X.to_numpy() if isinstance(X, pd.DataFrame) else np.empty(0)
+    if not (x.size and x.dtype in _FLOATS):  # the command line's tables do without this import
+        from sklearn.utils import check_array
+
+        x = check_array(X, dtype=_FLOATS, ensure_all_finite=False, estimator=estimator)
     check_shape(x.shape)
     if -largest <= float(x.min()) <= float(x.max()) <= largest:
         return x
@@ -53,6 +57,8 @@ def as_column(values: Any, rows: int, name: str) -> np.ndarray:
     """One value for each row, with every value's type kept."""
     column = as_array(values)
     if column.ndim != 1:
+        from sklearn.utils import column_or_1d
+
         column = column_or_1d(column, warn=True)
     check_length(name, len(column), rows)
     return column

@@ -59,7 +59,9 @@ def test_views_match_the_moments_of_all_rows_so_far():
     reference, old = Reference(target, colour, np.linalg.slogdet(colour)[1], 1.0, 3), x[1000:]
     rows = x[:1000].astype("f4")
     earlier = Earlier(np.array([3000.0]), old.sum(0, keepdims=True), old.T @ old)
-    matrices, shifts, log_dets = view_maps(reference, rows, np.ones(1000), np.float32(4000), earlier)
+    matrices, shifts, log_dets = view_maps(
+        reference, rows, np.ones(1000), np.float32(4000), earlier
+    )
     raw, scaled, aligned = x @ np.asarray(matrices) + np.asarray(shifts)
     np.testing.assert_allclose(raw, x, atol=1e-5)
     np.testing.assert_allclose([scaled.mean(0), aligned.mean(0)], 0, atol=1e-3)

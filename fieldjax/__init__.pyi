@@ -1,0 +1,35 @@
+from ._saving import load as load
+from ._saving import save as save
+from .adapt._config import FieldConfig as FieldConfig
+from .adapt._inference import adapt_field as adapt_field
+from .adapt._model import FieldModel as FieldModel
+from .adapt._model import classify_field as classify_field
+from .adapt._stream import open_stream as open_stream
+from .adapt._stream import stream_step as stream_step
+from .adapt._style_fit import fit_style_prior as fit_style_prior
+from .adapt._training import fit_field_model as fit_field_model
+from .core._devices import use_devices as use_devices
+from .core._status import Info as Info
+from .core._status import Status as Status
+from .features._histograms import colour_histogram as colour_histogram
+from .features._histograms import derivative_histogram as derivative_histogram
+from .features._histograms import image_features as image_features
+from .features._strokes import stroke_features as stroke_features
+from .features._subspace import fit_fda as fit_fda
+from .features._subspace import fit_pca as fit_pca
+from .field._class_model import ClassModel as ClassModel
+from .field._class_model import NearestMean as NearestMean
+from .field._fbm import fit_fbm as fit_fbm
+from .field._mqdf import Mqdf as Mqdf
+from .field._rules import bdr as bdr
+from .field._rules import tbr as tbr
+from .field._rules import vdr as vdr
+from .field._snt import Style as Style
+from .field._snt import solve_snt as solve_snt
+from .io._pot import read_pot as read_pot
+from .kernel._kernel import Kernel as Kernel
+from .kernel._kernel import kernel_sum as kernel_sum
+from .kernel._learning import learn_kernels as learn_kernels
+from .kernel._rules import csc_scores as csc_scores
+
+__version__: str

@@ -1,0 +1,9 @@
+from ._baselines import BilinearModel as BilinearModel
+from ._baselines import Fisherface as Fisherface
+from ._baselines import StyleMixture as StyleMixture
+from ._classifier import FieldClassifier as FieldClassifier
+from ._kernel import KernelCSC as KernelCSC
+from ._kernel import SpinGlassMRF as SpinGlassMRF
+from ._paper import FieldNCM as FieldNCM
+from ._paper import FieldQDF as FieldQDF
+from ._stream import FieldStream as FieldStream

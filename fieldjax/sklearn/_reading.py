@@ -1,0 +1,173 @@
+"""Reads X and its fields, as every field estimator takes them."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fieldjax.checks._faults import Faults, filled, find_faults, repair
+from fieldjax.checks._findings import describe, tabulate
+from fieldjax.checks._profile import Profile
+from fieldjax.core._batches import Fields
+from fieldjax.core._wording import first_few
+from fieldjax.io._columns import (
+    Categories,
+    as_dense,
+    as_indicators,
+    as_numbers,
+    describe_gaps,
+    fill_in,
+    find_categories,
+    find_column,
+    sources,
+    with_measurements,
+)
+from fieldjax.io._ids import as_fields, same_grouping
+from fieldjax.io._times import as_times
+from fieldjax.sklearn._validation import (
+    LARGEST,
+    as_features,
+    warn,
+)
+
+_STRAY_WORD = (
+    "Replace a word that means a gap with NaN, make the column a pandas categorical if it holds "
+    "categories, or name it as field_column or time_column if it says who made each row or when."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """A user's X, groups and weights, once they are checked."""
+
+    x: np.ndarray  # [rows, features], with NaN and indicator columns if `_takes_raw_tables`
+    fields: Fields | None
+    columns: Any = None  # the feature columns as the user gave them
+    time: np.ndarray | None = None  # [rows] in float64, if there is a time column
+    weights: np.ndarray | None = None  # [rows], all above 0
+    faults: Faults | None = None  # if the check of new fields found any
+    unrepaired: np.ndarray | None = None  # `x` as it came, if those were repaired
+
+    @property
+    def training_fields(self) -> Fields:
+        """Rows without groups train as one field."""
+        return self.fields or Fields(np.zeros(1), np.zeros(len(self.x), np.int32))
+
+
+class Reader:
+    """Learns the columns of a training table, and reads later tables by them."""
+
+    field_column: str | int | None
+    n_features_in_: int
+    _largest_value = LARGEST
+    _takes_raw_tables = False  # whether X may have gaps and categories, and faults are repaired
+
+    # What `fit` found in X. A model from a version 1 file has only the first.
+    _field_at: int | None
+    _time_at: int | None = None
+    _categories: Categories = {}  # noqa: RUF012
+    _profile: Profile | None = None
+
+    def _check_columns(self, X: Any, training: bool) -> None:
+        """For a subclass whose callers have not matched the columns already."""
+
+    def _uses_fields(self, training: bool) -> bool:
+        return True
+
+    @property
+    def _no_features(self) -> list[int]:
+        return [at for at in (self._field_at, self._time_at) if at is not None]
+
+    def _as_table(self, X: Any) -> Any:
+        """`X` with a shape, and with its cells' own types wherever some may be text."""
+        X = as_dense(X)
+        named = self.field_column is not None or getattr(self, "time_column", None) is not None
+        if hasattr(X, "shape") or not (named or self._takes_raw_tables):
+            return X
+        return np.array(X, dtype=object) if np.asarray(X).dtype.kind in "OU" else np.asarray(X)
+
+    def _read(self, X: Any, groups: Any, training: bool) -> Inputs:
+        """The feature columns, and the fields and times if any were given."""
+        X, time = self._as_table(X), None
+        if training:
+            self._field_at = find_column(X, self.field_column, "field_column")
+            self._time_at = find_column(X, getattr(self, "time_column", None), "time_column")
+            self._categories = {}
+            if self._field_at == self._time_at is not None:
+                raise ValueError("field_column and time_column name the same column.")
+        is_text = isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "OU"
+        mixed = self._no_features or self._categories or (is_text and self._takes_raw_tables)
+        if isinstance(X, pd.DataFrame) or (mixed and X.ndim == 2):
+            self._check_columns(X, training)
+            table = pd.DataFrame(X)
+            features = table.iloc[:, np.delete(np.arange(X.shape[1]), self._no_features)]
+            x = self._encode(features, training)
+            columns = features if isinstance(X, pd.DataFrame) else features.to_numpy()
+        else:  # the errors of `_encode` say more than those of `_check_columns`
+            x = columns = self._encode(X, training)
+            self._check_columns(x, training)
+        if self._time_at is not None:
+            time = as_times(table.iloc[:, self._time_at])
+        fields = None if groups is None else as_fields(groups, len(x))
+        if self._field_at is not None:
+            given, fields = fields, as_fields(table.iloc[:, self._field_at], len(x))
+            if given and not same_grouping(given, fields):
+                warn("groups and field_column group the rows differently. field_column is used.")
+        if fields is None and self._uses_fields(training):
+            warn(
+                f"{type(self).__name__} got no groups, so it treats rows one by one and "
+                f"{'learns no styles' if training else 'does not adapt'}. Pass groups=, or set "
+                "field_column: scikit-learn's scorers and searches do not pass groups to predict."
+            )
+        rows = Inputs(x, fields, columns, time)
+        return rows if training or self._profile is None else self._checked(rows, self._profile)
+
+    def _checked(self, rows: Inputs, profile: Profile) -> Inputs:
+        """Warns of fields unlike the training ones, and repairs them if gaps are allowed."""
+        faults = find_faults(profile, rows.x, rows.training_fields)
+        if not faults.found.any():
+            return rows
+        repairs = self._takes_raw_tables and rows.fields is not None
+        ids = rows.fields.ids if rows.fields else None
+        warn(describe(profile, faults, rows.x, ids, self._encoded_names(), repairs))
+        if not repairs:
+            return dataclasses.replace(rows, faults=faults)
+        x = repair(profile, faults, rows.x, rows.training_fields)
+        # A classifier that is handed `columns` may not take gaps that the user did not make.
+        columns = with_measurements(rows.columns, filled(profile, x, rows.x), self._categories)
+        return dataclasses.replace(rows, x=x, columns=columns, faults=faults, unrepaired=rows.x)
+
+    def _fault_table(self, rows: Inputs) -> dict[str, Any]:
+        """What the check found, as columns with a line for each field."""
+        count = len(rows.training_fields.ids)
+        return tabulate(self._profile, rows.faults, count, self._encoded_names())
+
+    def _encoded_names(self) -> list[Any]:
+        """The name or position in X of each column of `Inputs.x`."""
+        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
+        names = np.delete(names, self._no_features)
+        return names[sources(len(names), self._categories)].tolist()
+
+    def _read_piece(self, X: Any) -> Inputs:
+        """Rows of one field, which may lack the field column and the time column."""
+        names = getattr(self, "feature_names_in_", None)
+        X, absent = fill_in(self._as_table(X), self._no_features, self.n_features_in_, names)
+        rows = self._read(X, 0 if self._field_at is None else None, training=False)
+        if (count := len(rows.training_fields.ids)) > 1:
+            raise ValueError(f"A stream is one field, but these rows come from {count}.")
+        return dataclasses.replace(rows, time=None) if self._time_at in absent else rows
+
+    def _encode(self, features: Any, training: bool) -> np.ndarray:
+        if not self._takes_raw_tables:
+            return as_features(self, features, self._largest_value)
+        if isinstance(features, pd.DataFrame):
+            if training:
+                self._categories = find_categories(features)
+            features, unseen = as_numbers(features, self._categories, _STRAY_WORD)
+            if unseen:
+                warn(f"Categories that training never saw count as missing: {first_few(unseen)}.")
+        x = as_features(self, features, self._largest_value, gaps=True)
+        if training and (gaps := describe_gaps(x, getattr(features, "columns", range(x.shape[1])))):
+            warn(f"{gaps} They count as unknown.")
+        return as_indicators(x, self._categories)
