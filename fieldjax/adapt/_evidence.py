@@ -16,10 +16,11 @@ from fieldjax.core._arrays import WithDerivative, xp
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._numerics import full_precision, map_chunks
 from fieldjax.core._pytree import Leaf, pytree
-from fieldjax.core._sizes import chunk_rows
+from fieldjax.core._sizes import chunk_rows, power_of_two
 from fieldjax.field._mqdf import Mqdf
 
 LEAST_EVIDENCE = -8.0  # of a log probability that the user brings: log 0 would defy all adaptation
+_TILE_CENTRES = 1024  # so that a tile of the kernel stays in cache between its two products
 
 
 @WithDerivative
@@ -46,10 +47,22 @@ class KernelRidge:
     coefficients: Leaf  # [centres, classes]
 
     def __call__(self, x: Array, context: Array) -> Array:
-        size = chunk_rows(len(self.centres), least=64)
-        return map_chunks(
-            lambda z: matern(z, self.centres) @ self.coefficients, x @ self.metric, size
-        )
+        blocks = -(-len(self.centres) // _TILE_CENTRES)
+        padding = [(0, -len(self.centres) % blocks), (0, 0)]
+        parts = (xp.pad(a, padding) for a in (self.centres, self.coefficients))
+        tiles = [a.reshape(blocks, -1, a.shape[1]) for a in parts]
+
+        def scores(z: Array) -> Array:
+            def add(total: Array, tile: list[Array]) -> tuple[Array, None]:
+                return total + tile[1].T @ matern(tile[0], z), None
+
+            return xp.scan(add, xp.zeros((tiles[1].shape[2], len(z)), z.dtype), tiles)[0].T
+
+        return map_chunks(scores, x @ self.metric, self.tile_rows())
+
+    @staticmethod
+    def tile_rows() -> int:
+        return power_of_two(chunk_rows(4 * _TILE_CENTRES, least=128))
 
 
 @pytree

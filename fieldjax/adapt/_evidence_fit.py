@@ -11,8 +11,8 @@ from fieldjax.adapt._folds import FoldFitter
 from fieldjax.adapt._learners import Learner
 from fieldjax.adapt._pool import fit_pool
 from fieldjax.adapt._stages import scores_of
-from fieldjax.core._batches import in_threads
 from fieldjax.core._progress import progress
+from fieldjax.core._threads import in_threads
 
 _LEAST_SAY = 0.5  # of an equal share, below which a kind of evidence is not worth its time
 _POOL_ROWS, _POOL_NUMBERS = 6144, 2**21  # of rows, and of their scores, that weigh the kinds

@@ -87,10 +87,9 @@ def _ridge(z: np.ndarray, y: np.ndarray) -> np.float32:
 @full_precision
 def kernel_coefficients(z: Array, targets: Array, weights: Array, ridge: Array) -> Array:
     """Weighted kernel ridge. A row of weight 0 gets no coefficient."""
-    root = xp.sqrt(weights)[:, None]
-    targets = root * (targets - weights @ targets / weights.sum())
-    gram = root * matern(z, z) * root.T + ridge * xp.eye(len(z), dtype=z.dtype)
-    return root * xp.solve_positive(gram, targets)
+    targets = targets - weights @ targets / weights.sum()
+    noise = ridge / xp.maximum(weights, 1e-12)
+    return (weights > 0)[:, None] * xp.solve_positive(matern(z, z), noise, targets)
 
 
 def _kernel_ridge(

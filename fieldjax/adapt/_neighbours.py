@@ -17,9 +17,9 @@ def of_squares(function: Callable[[Array], Array], a: Array, b: Array) -> Array:
     ones = xp.ones_like(a[..., :1]), xp.ones_like(b[..., :1])
     a = xp.concat([a, (a**2).sum(-1, keepdims=True), ones[0]], axis=-1)
     b = xp.concat([-2 * b, ones[1], (b**2).sum(-1, keepdims=True)], axis=-1)
-    squares = a @ b.mT
+    squares = a @ b.mT  # rounding can take one below 0
     # `lean_jit` vectorises what follows only if it starts from a flat array.
-    return function(xp.maximum(xp.barrier(squares.ravel()), 0)).reshape(squares.shape)
+    return function(abs(xp.barrier(squares.ravel()))).reshape(squares.shape)
 
 
 def shares_of(weights: Array) -> Array:

@@ -25,8 +25,8 @@ from fieldjax.core._arrays import USED_ONCE, in_numpy, numpy_if, xp
 from fieldjax.core._batches import Fields, map_fields, map_rows, place
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._numerics import full_precision
-from fieldjax.core._sizes import chunk_rows, power_of_two
 from fieldjax.core._status import Status
+from fieldjax.core._threads import one_blas_thread
 
 _LONGEST = 2**15  # rows that show a style as well as any more would. A longer field goes in parts.
 _SHARED_KNOWN = 256  # known rows that every part of a long field sees
@@ -65,7 +65,7 @@ def _evidence_batch(model: FieldModel, views: Array, given: Array | None, weight
     def score_real(classifier: Any, rows: tuple[Array, Array]) -> Array:
         if in_numpy() or not isinstance(classifier, KernelRidge):
             return score(classifier, rows)
-        size = min(power_of_two(chunk_rows(2 * len(classifier.centres), least=64)), weights.size)
+        size = min(classifier.tile_rows(), weights.size)
 
         def add(k: Array, scores: Array) -> Array:
             chunk = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, k * size, size), rows)
@@ -136,6 +136,7 @@ def _by_absence(absent: np.ndarray, field: np.ndarray) -> list[tuple[np.ndarray,
     return list(zip(sets, np.split(rows, ends[:-1]), strict=True))
 
 
+@one_blas_thread()
 def classify_fields(
     model: FieldModel, table: NewRows, output: Output, with_columns: bool = False
 ) -> tuple[Any, np.ndarray]:
@@ -186,6 +187,7 @@ def _single_rows(model: FieldModel, rows: tuple[Array, Array | None]) -> Array:
     return classify_rows(model.blend, model.adapter, (x, evidence[:, 0]))
 
 
+@one_blas_thread()
 def classify_single_rows(
     model: FieldModel, table: NewRows, then: Callable[[np.ndarray], Any]
 ) -> Any:

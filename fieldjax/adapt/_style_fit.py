@@ -117,14 +117,16 @@ def _expectations(factors: Array, spread: Array, counts: Array, offsets: Array) 
     """The E step: what all fields add to Σ, to S, and to the updates of the blend."""
 
     def products(a: Array, b: Array) -> Array:  # the sum over fields of aᵀb
-        return xp.tensordot(a, b, ((0, 1), (0, 1)))
+        return a.reshape(-1, a.shape[-1]).T @ b.reshape(-1, b.shape[-1])
 
     w, g = posterior_axes(factors, spread, counts)
     weighted = counts[..., None] * w
     latent = g * (weighted.mT @ offsets)
     left = offsets - w @ latent
     pull = counts[..., None] * left
-    noise = products(pull, left) + xp.diag(products((weighted * w).sum(1), g))
+    noise = products(pull, left) + xp.diag(
+        (weighted * w).sum(1).ravel() @ g.reshape(-1, len(spread))
+    )
     explained = products(weighted.mT * (g @ spread)[..., None], weighted.mT)
     expected = xp.diag(counts.sum(0)) * spread.sum() - explained
     found = products((pull * spread).mT, pull.mT)

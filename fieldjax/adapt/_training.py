@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from fieldjax.adapt._blend import Blend, starting_blend
 from fieldjax.adapt._blend_fit import FLOOR, Objective, ValidationRows, fit_blend, fit_single
@@ -24,7 +23,7 @@ from fieldjax.adapt._table import TrainingTable, checked, training_table
 from fieldjax.adapt._trust import Trust, fit_trust
 from fieldjax.adapt._validation import Validator
 from fieldjax.core._arrays import numpy_if
-from fieldjax.core._batches import in_threads
+from fieldjax.core._threads import in_threads, one_blas_thread
 
 _BLEND_ROWS = 768  # of each regime, about, and three times as many of whole fields
 _LEAST_GAIN = 0.02  # of the log loss of single rows
@@ -84,8 +83,7 @@ def fit_field_model(
 
     # Validation takes a bounded sample, on which compiling would cost more than it saves.
     is_bounded = suits_numpy(classes, config.learners)
-    # NumPy's products are small here, and its idle threads would spin against XLA's.
-    with threadpool_limits(1, "blas"), numpy_if(is_bounded):
+    with one_blas_thread(), numpy_if(is_bounded):
         fitter = FoldFitter(table, views)
         *adapters, adapter = in_threads(fitter.adapter, [*range(table.folds), None])
         sources = EvidenceFitter(fitter, config.learners)

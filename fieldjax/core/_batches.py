@@ -1,28 +1,23 @@
 """Ragged fields as padded arrays of a few shapes, so that compilations stay few."""
 
-import contextlib
 import dataclasses
 import functools
-import threading
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 
-from fieldjax.core._arrays import in_numpy, numpy_if
-from fieldjax.core._devices import devices_in_use, own_devices, split_among, use_devices
-from fieldjax.core._progress import progress
+from fieldjax.core._arrays import in_numpy
+from fieldjax.core._devices import own_devices, split_among
 from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
+from fieldjax.core._threads import in_threads
 
 _LONG_JOB = 2**16  # rows of one size, from which less padding and larger batches are worth a shape
 _SHORT_JOB_WIDTH = 2**13  # any shorter job has batches of one size: 128 rows on a CPU
 # In a series of calls, fields take the size of the longest or, where that is dear, a smaller one.
 _DEAR, _SMALL = 2**17, 8
 _NUMPY_SLACK = 2**14  # numbers of padding that cost less than another batch
-_WORKER = "fieldjax"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -157,31 +152,3 @@ def place(whole: Any, length: int, index: np.ndarray, part: Any) -> Any:
     for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
         target[index] = source[: len(index)]
     return whole
-
-
-def _as_caller(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For another thread: JAX's settings and the devices in use are each thread's own."""
-    x64, device, devices = jax.enable_x64.value, jax.default_device.value, devices_in_use()
-    is_small = in_numpy()
-
-    def run(*args: Any) -> Any:
-        chosen = use_devices(devices) if devices else contextlib.nullcontext()
-        with jax.enable_x64(x64), jax.default_device(device), chosen, numpy_if(is_small):
-            return function(*args)
-
-    return run
-
-
-def in_threads(run: Callable[[Any], Any], jobs: Any) -> Iterator[Any]:
-    """Yields each run(job). XLA gives a small batch one core, so a second thread helps."""
-    if len(jobs) == 1 or threading.current_thread().name.startswith(_WORKER):
-        yield from map(run, jobs)
-        return
-    run = _as_caller(run)
-    with ThreadPoolExecutor(2, _WORKER) as pool:
-        running: deque[Future[Any]] = deque()
-        for job in progress(jobs, "Batches"):
-            running.append(pool.submit(run, job))
-            if len(running) > 3:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)

@@ -39,8 +39,9 @@ def inverse_root(matrix: Array) -> Array:
     return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True).T
 
 
-def solve_positive(matrix: Array, targets: Array) -> Array:
-    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
+def solve_positive(matrix: Array, diagonal: Array, targets: Array) -> Array:
+    """(matrix + diag(diagonal))⁻¹ targets. The matrix may be overwritten."""
+    lower = lax.linalg.cholesky(matrix + jnp.diag(diagonal), symmetrize_input=False)
     return jax.scipy.linalg.cho_solve((lower, True), targets)
 
 

@@ -67,10 +67,11 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
         return matrix * np.nan
 
 
-def solve_positive(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def solve_positive(matrix: np.ndarray, diagonal: np.ndarray, targets: np.ndarray) -> np.ndarray:
     from scipy.linalg.lapack import get_lapack_funcs  # slow to import
 
-    _, solution, failed = get_lapack_funcs("posv", [matrix])(matrix.T, targets)
+    matrix[np.diag_indices(len(matrix))] += diagonal
+    _, solution, failed = get_lapack_funcs("posv", [matrix])(matrix.T, targets, True, True)
     return solution * np.nan if failed else solution
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from fieldjax.core._arrays import used_once
 from fieldjax.core._progress import progress
+from fieldjax.core._threads import in_threads
 from fieldjax.evaluation import _rivals
 from fieldjax.evaluation._evaluation import Evaluation, conclude
 from fieldjax.evaluation._rows import Rows, read_rows
@@ -29,9 +30,10 @@ from fieldjax.evaluation._study import (
 )
 from fieldjax.io._columns import describe_gaps
 from fieldjax.sklearn import FieldClassifier
-from fieldjax.sklearn._validation import warn
+from fieldjax.sklearn._validation import check_coverage, warn
 
 _CELLS_FOR_THREADS = 2**20  # below this, BLAS's and OpenMP's threads mostly wait for each other
+_CELLS_FOR_ONE_CORE = 2**15  # below this a fit hardly fills two cores, so two folds go at once
 
 
 @dataclasses.dataclass
@@ -67,7 +69,7 @@ def evaluate(
       thorough: also tries z-scoring each field, and keeps what the report's pictures show of
         `transform` and of a kernel model. It takes about twice as long.
     """
-    _check_coverage(coverage)
+    check_coverage(coverage)
     rows = read_rows(model, X, y, groups)
     if _adapts(model):
         if rows.fields is None:
@@ -87,8 +89,9 @@ def evaluate(
     threads = 1 if rows.table.size < _CELLS_FOR_THREADS else None
     with warnings.catch_warnings(), threadpool_limits(threads), used_once():
         warnings.filterwarnings("ignore", r".* cells are missing")  # told once, below
+        fitted = _fit_folds(model, rows, [train for train, _ in splits])
         answers = [
-            _one_fold(model, rows, train, test, coverage, thorough, z)
+            _one_fold(next(fitted), rows, train, test, coverage, thorough, z)
             for train, test in progress(splits, "Folds", delay=0)
         ]
     if gaps := describe_gaps(np.where(rows.features.isna(), np.nan, 0), rows.features):
@@ -115,7 +118,7 @@ def score(
     `field_column` always reads its fields, and has none.
     """
     check_is_fitted(model)
-    _check_coverage(coverage)
+    check_coverage(coverage)
     rows = read_rows(model, X, y, groups, model.classes_)
     if strangers := np.setdiff1d(rows.labels.of_row, rows.labels.numbers(model.classes_)).tolist():
         warn(
@@ -130,11 +133,6 @@ def score(
     if hasattr(model, "describe"):
         study = dataclasses.replace(study, kernels=_kernels(model, rows))
     return conclude(study, rows.labels.values)
-
-
-def _check_coverage(coverage: float) -> None:
-    if not 0 < coverage < 1:
-        raise ValueError(f"coverage must lie between 0 and 1, not {coverage!r}.")
 
 
 def _adapts(model: Any) -> bool:
@@ -174,6 +172,22 @@ def _for_fold(model: Any, absent: set[Any]) -> Any:
     return model
 
 
+def _fit_folds(model: Any, rows: Rows, folds: list[np.ndarray]) -> Iterator[Any]:
+    """A fitted model for each fold's training rows."""
+
+    def fit(train: np.ndarray) -> Any:
+        y, groups = rows.labels[train], rows.fields[train] if rows.fields else None
+        fresh = _for_fold(model, set(rows.labels.values.tolist()) - set(y.tolist()))
+        fresh.fit(rows.without(rows.field_column).iloc[train], y, *[groups] * _adapts(model))
+        return fresh
+
+    is_ours = type(model) is FieldClassifier and model.base is None
+    if is_ours and rows.table.size < _CELLS_FOR_ONE_CORE:
+        # All at once: the caller changes the filters of warnings, which all threads share.
+        return iter(list(in_threads(fit, folds)))
+    return map(fit, folds)
+
+
 def _one_fold(
     model: Any,
     rows: Rows,
@@ -185,8 +199,6 @@ def _one_fold(
 ) -> _Answers:
     table, x, y = rows.without(rows.field_column), rows.features, rows.labels[train]
     groups = rows.fields[train] if rows.fields else None
-    model = _for_fold(model, set(rows.labels.values.tolist()) - set(y.tolist()))
-    model.fit(table.iloc[train], y, *[groups] * _adapts(model))
     answers = _answer(model, rows, table, test, coverage, thorough)
     rival = model if rows.time is None else _rivals.without_order(model)
 

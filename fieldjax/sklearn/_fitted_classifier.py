@@ -18,7 +18,7 @@ from fieldjax.core._progress import verbosely
 from fieldjax.core._status import Status
 from fieldjax.sklearn._predicting import FieldPredictor, Output, report_statuses
 from fieldjax.sklearn._reading import Inputs
-from fieldjax.sklearn._validation import check_probabilities_fit, encode_known
+from fieldjax.sklearn._validation import check_coverage, check_probabilities_fit, encode_known
 
 _FEW_CLASSES = 32  # up to here, labels share the program of probabilities, and hold them all
 
@@ -37,8 +37,7 @@ class FittedClassifier(FieldPredictor):
 
         On held-out training fields, such sets held the true class in `coverage` of the rows.
         """
-        if not (isinstance(coverage, numbers.Real) and 0 < float(coverage) < 1):
-            raise ValueError(f"coverage must lie between 0 and 1, not {coverage!r}.")
+        check_coverage(coverage)
         trust, (_, new) = self._trust("predict_set"), self._new(X, groups, known)
         check_probabilities_fit(len(new.x), len(self.classes_))
         return self._classify(new, functools.partial(trust.sets, coverage, self._adapts_to(new)))

@@ -10,6 +10,7 @@ from fieldjax.checks._faults import Faults, filled, find_faults, repair
 from fieldjax.checks._findings import describe, tabulate
 from fieldjax.checks._profile import Profile
 from fieldjax.core._batches import Fields
+from fieldjax.core._threads import one_blas_thread
 from fieldjax.core._wording import first_few
 from fieldjax.io._columns import (
     Categories,
@@ -123,6 +124,7 @@ class Reader:
         rows = Inputs(x, fields, columns, time)
         return rows if training or self._profile is None else self._checked(rows, self._profile)
 
+    @one_blas_thread()
     def _checked(self, rows: Inputs, profile: Profile) -> Inputs:
         """Warns of fields unlike the training ones, and repairs them if gaps are allowed."""
         faults = find_faults(profile, rows.x, rows.training_fields)

@@ -117,6 +117,11 @@ def check_probabilities_fit(rows: int, classes: int) -> None:
     )
 
 
+def check_coverage(coverage: Any) -> None:
+    if not (isinstance(coverage, numbers.Real) and 0 < float(coverage) < 1):
+        raise ValueError(f"coverage must lie between 0 and 1, not {coverage!r}.")
+
+
 def check_number(name: str, value: Any, kind: type = numbers.Real) -> None:
     """A hyperparameter is None, for "choose it", or a number that is not negative."""
     if value is not None and not (
