@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,14 @@ _POOL_ROWS, _POOL_NUMBERS = 6144, 2**21  # of rows, and of their scores, that we
 _UNVALIDATED_SHARPNESS = 5.0  # of kernel ridge's scores, where no row can be held out
 
 
+class _View(NamedTuple):
+    """The kinds of evidence that earn their time in one view."""
+
+    pool: Evidence  # without classifiers
+    by_fold: dict[Learner, dict[int, Any]]
+    say: np.ndarray  # of each kind
+
+
 class EvidenceFitter:
     """The evidence of every view, out of fold and then from all rows."""
 
@@ -28,18 +36,18 @@ class EvidenceFitter:
         self.sample = held_out[np.argsort(self.table.uniform(held_out, 1))[:most]]
         self.folds = np.unique(self.table.fold[held_out])
         self.calibration: Evidence | None = None
-        self.views: list[tuple[Evidence, dict[Learner, dict[int, Any]]]] = []
+        self.views: list[_View] = []
         if self.table.evidence is None:
             views = progress(range(fitter.reference.views), "Evidence")
             self.views = [self._choose(learners, view) for view in views]
         elif len(self.sample):
             self.calibration, _ = self._pool([(self.table.evidence[self.sample], 1)])
 
-    def _choose(self, learners: tuple[Learner, ...], view: int) -> tuple[Evidence, dict]:
-        """The pool of the learners that earn their time, and their classifiers for each fold."""
+    def _choose(self, learners: tuple[Learner, ...], view: int) -> _View:
         if not len(self.sample):
             weights = np.array([_UNVALIDATED_SHARPNESS], "f4")
-            return Evidence((), weights, np.zeros_like(self.table.mix)), {learners[0]: {}}
+            pool = Evidence((), weights, np.zeros_like(self.table.mix))
+            return _View(pool, {learners[0]: {}}, np.ones(1))
         fitted, scores = {}, {}
         for learner in learners:
             fit = functools.partial(self.fitter.classifier, learner, view)
@@ -53,8 +61,8 @@ class EvidenceFitter:
         pool, say = self._pool(list(scores.values()))
         kept = [k for k, share in zip(fitted, say, strict=True) if share >= _LEAST_SAY / len(say)]
         if len(kept) < len(fitted):
-            pool, _ = self._pool([scores[learner] for learner in kept])
-        return pool, {learner: fitted[learner] for learner in kept}
+            pool, say = self._pool([scores[learner] for learner in kept])
+        return _View(pool, {learner: fitted[learner] for learner in kept}, say)
 
     def _scores(self, by_fold: dict, view: int, views: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Each row's, from the classifier of its own fold."""
@@ -81,7 +89,7 @@ class EvidenceFitter:
             logits = self.calibration.pool([self.table.evidence[rows]])
             return np.stack([logits] * self.fitter.reference.views, 1)
         found = []
-        for view, (pool, fitted) in enumerate(self.views):
+        for view, (pool, fitted, _) in enumerate(self.views):
             # In the raw view, a row is the same in every episode.
             _, first, back = np.unique(np.arange(len(rows)) if view else rows, True, True)
             scores = [self._scores(by, view, views[first], rows[first]) for by in fitted.values()]
@@ -90,9 +98,13 @@ class EvidenceFitter:
 
     def final(self) -> tuple[Evidence, ...]:
         """The pools, with classifiers of all rows."""
-        jobs = [(learner, v, None) for v, (_, kept) in enumerate(self.views) for learner in kept]
+        jobs = [
+            (learner, v, None, say)
+            for v, view in enumerate(self.views)
+            for learner, say in zip(view.by_fold, view.say, strict=True)
+        ]
         fitted = in_threads(lambda job: self.fitter.classifier(*job), jobs)
         return tuple(
             dataclasses.replace(pool, classifiers=tuple(next(fitted) for _ in kept))
-            for pool, kept in self.views
+            for pool, kept, _ in self.views
         )

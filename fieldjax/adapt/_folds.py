@@ -75,11 +75,12 @@ class FoldFitter:
             most_steps=_STEPS if fold is None else _VALIDATION_STEPS,
         )
 
-    def classifier(self, learner: Learner, view: int, fold: int | None) -> Any:
+    def classifier(self, learner: Learner, view: int, fold: int | None, say: float = 0.0) -> Any:
         table = self.table
         rows = self.order[table.fold[self.order] != fold]
         data = self.rows[rows, view], context(self.rows[rows]), table.y[rows], table.weights[rows]
-        return learner(Sample(*data, table.classes, view, len(table.y), fold is None, table.seed))
+        about = table.classes, view, len(table.y), fold is None, table.seed, say
+        return learner(Sample(*data, *about))
 
 
 def with_style_weights(adapter: Adapter, weights: np.ndarray | float) -> Adapter:

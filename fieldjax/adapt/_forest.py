@@ -14,7 +14,7 @@ from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
 
 _FLOOR = 0.02  # shared among the classes, since no vote at all is no proof
-_WALKER = 512  # numbers of cache for each row in each tree. Few rows walk several trees at once.
+_WALKER = 128  # numbers of cache for each row in each tree. Few rows walk several trees at once.
 
 
 @pytree

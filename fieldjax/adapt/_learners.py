@@ -38,6 +38,7 @@ class Sample(NamedTuple):
     table_rows: int  # in all folds together. Pad to this, and the folds share a compilation.
     final: bool  # or for a fold of validation
     seed: int
+    say: float = 0.0  # the share of the pool that this kind earned in validation, if `final`
 
     def padded(self, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """x, y and weights of the first rows, with weight 0 for padding."""

@@ -159,7 +159,7 @@ def classify_fields(
     for absent, some in _by_absence(lacking, fields.of_row[rows]):
         parts, chosen = Fields(*np.unique(part[some], return_inverse=True)), itemgetter(some)
         with numpy_if(_is_small(model, len(parts.of_row), parts.sizes.max())):
-            reduced = _on_device(without_columns(model, absent))
+            reduced = _on_device(without_columns(model, absent), len(parts.ids) > 1)
             run = functools.partial(_classify_batch, output, reduced)
             found, status = map_fields(
                 run, parts, jax.tree.map(chosen, batch), width(model.adapter)
@@ -174,10 +174,11 @@ def classify_fields(
     return jax.tree.map(lambda a: a[back], result), failed * Status.NOT_FINITE
 
 
-def _on_device(model: FieldModel) -> FieldModel:
-    """Without the parts that only the host uses."""
+def _on_device(model: FieldModel, reused: bool = True) -> FieldModel:
+    """Without the parts that only the host uses. A single call copies its arguments quicker."""
     unused: dict[str, Any] = dict.fromkeys(["embedding", "trust", "validation"])
-    return xp.device_put(dataclasses.replace(model, **unused))
+    model = dataclasses.replace(model, **unused)
+    return xp.device_put(model) if reused or in_numpy() else model
 
 
 @lean_jit

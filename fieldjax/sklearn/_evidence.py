@@ -16,7 +16,7 @@ from fieldjax.core._progress import progress
 from fieldjax.io._classifier_schema import PLAIN_BASES
 from fieldjax.sklearn._reading import Inputs
 
-_TREES = 80  # and half as many in a fold
+_TREES = 40  # and twice as many where they outweigh all other kinds, as their noise then shows
 _MOST_ROWS = 32_768
 _MOST_NUMBERS = 2**19  # rows × classes in one tree, beyond which its leaves take several rows
 # On a table under both of these, trees would take longer than all the rest of a fit.
@@ -32,7 +32,7 @@ def forest_evidence(sample: Sample) -> Forest | None:
     from sklearn.ensemble import ExtraTreesClassifier  # slow to import
 
     x, context, y, weights = (a[:_MOST_ROWS] for a in sample[:4])
-    trees, leaf = _TREES if sample.final else _TREES // 2, len(y) * sample.classes // _MOST_NUMBERS
+    trees, leaf = _TREES * (2 if sample.say > 0.5 else 1), len(y) * sample.classes // _MOST_NUMBERS
     forest = ExtraTreesClassifier(trees, min_samples_leaf=leaf + 1, random_state=sample.seed)
     forest.fit(np.hstack([x, context]) if sample.view else x, y, weights)
     return as_forest([tree.tree_ for tree in forest], forest.classes_, sample.classes)
