@@ -6,6 +6,7 @@ fields is a leading axis, over which the functions of inference broadcast.
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,10 +37,17 @@ def in_numpy() -> bool:
     return _LIBRARY.get() is _NUMPY
 
 
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed one large block, it stops mapping new pages for each smaller one."""
+    np.empty(2**24, np.uint8)
+
+
 @contextlib.contextmanager
 def numpy_if(is_small: bool) -> Iterator[None]:
     """Within this block a small job runs in NumPy, unless the user has chosen devices for it."""
     chosen = jax.default_device.value or devices_in_use() or jax.default_backend() != "cpu"
+    _keep_freed_memory()
     token = _LIBRARY.set(_NUMPY if is_small and not chosen else _JAX)
     try:
         yield

@@ -45,12 +45,12 @@ class Fields:
         return size_buckets(self.sizes)
 
 
-def size_buckets(sizes: np.ndarray, slack: int = 4096) -> Iterator[np.ndarray]:
-    """Field numbers in as few groups as keep the padding of each to about a half."""
+def size_buckets(sizes: np.ndarray, share: float = 0.5, slack: int = 4096) -> Iterator[np.ndarray]:
+    """Field numbers in as few groups as keep each one's padding to a `share` and `slack` rows."""
     fields = np.argsort(-sizes, kind="stable")
     while len(fields):
         padded = sizes[fields[0]] * np.arange(1, len(fields) + 1)
-        count = np.flatnonzero(padded <= 1.5 * np.cumsum(sizes[fields]) + slack)[-1] + 1
+        count = np.flatnonzero(padded <= (1 + share) * np.cumsum(sizes[fields]) + slack)[-1] + 1
         yield fields[:count]
         fields = fields[count:]
 
@@ -60,7 +60,7 @@ def batch_shapes(
 ) -> Iterator[tuple[np.ndarray, int, int]]:
     """Field numbers, with the rows that they are padded to and how many go in a batch."""
     if in_numpy():  # where any shape will do
-        for members in size_buckets(sizes, _NUMPY_SLACK // width):
+        for members in size_buckets(sizes, 0.05, _NUMPY_SLACK // width):
             size = int(sizes[members[0]])
             count = -(-len(members) // chunk_rows(size * width / 2))
             yield from ((some, size, len(some)) for some in np.array_split(members, count))
