@@ -15,7 +15,7 @@ from absl import flags
 
 from experiments.benchmarks._timing import Figures
 
-AGAINST = flags.DEFINE_string("against", None, "Another checkout, whose cold times are compared.")
+AGAINST = flags.DEFINE_string("against", None, "Another checkout, whose times are compared.")
 flags.register_validator(
     AGAINST,
     lambda path: path is None or Path(path, "fieldjax", "__init__.py").exists(),
@@ -33,6 +33,10 @@ x, y, g, old = table.filter(regex=r"f\\d"), table.vowel, table.speaker, table.sp
 model = getattr(fieldjax.sklearn, sys.argv[2])().fit(x[old], y[old], g[old])
 assert model.score(x[~old], y[~old], groups=g[~old]) > 0.6
 """
+
+
+def checkouts() -> dict[str, Path]:
+    return {"this": _HERE} | ({"other": Path(AGAINST.value).resolve()} if AGAINST.value else {})
 
 
 def _cold(checkout: Path, *arguments: Any) -> tuple[float, float, int, float]:
@@ -81,16 +85,14 @@ def _rows(job: str, medians: dict[str, np.ndarray]) -> Iterator[dict[str, Any]]:
 
 
 def races(quick: bool, seed: int) -> Iterator[Figures]:
-    checkouts = {"this": _HERE} | (
-        {"other": Path(AGAINST.value).resolve()} if AGAINST.value else {}
-    )
+    sides = checkouts()
     rows: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory() as folder:
-        jobs = {name: _jobs(path, Path(folder, name), quick) for name, path in checkouts.items()}
+        jobs = {name: _jobs(path, Path(folder, name), quick) for name, path in sides.items()}
         for job in jobs["this"]:
             turns = [
-                [_cold(path, *jobs[name][job]) for name, path in checkouts.items()]
+                [_cold(path, *jobs[name][job]) for name, path in sides.items()]
                 for _ in range(1 if quick else TURNS.value)
             ]
-            rows += _rows(job, dict(zip(checkouts, np.median(turns, 0), strict=True)))
+            rows += _rows(job, dict(zip(sides, np.median(turns, 0), strict=True)))
     yield Figures("Cold, on the vowel table", rows)

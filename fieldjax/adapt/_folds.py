@@ -79,8 +79,8 @@ class FoldFitter:
         table = self.table
         rows = self.order[table.fold[self.order] != fold]
         data = self.rows[rows, view], context(self.rows[rows]), table.y[rows], table.weights[rows]
-        about = table.classes, view, len(table.y), fold is None, table.seed, say
-        return learner(Sample(*data, *about))
+        final = fold is None
+        return learner(Sample(*data, table.classes, view, len(table.y), final, table.seed, say))
 
 
 def with_style_weights(adapter: Adapter, weights: np.ndarray | float) -> Adapter:

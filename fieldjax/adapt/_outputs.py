@@ -35,6 +35,11 @@ def log_probabilities(model: FieldModel, field: Classified) -> Array:
     return field.answer.log_probabilities
 
 
+def assessed(model: FieldModel, field: Classified) -> tuple[Array, Array]:
+    """`log_probabilities`, and each row's strangeness."""
+    return field.answer.log_probabilities, field.explanation.strangeness
+
+
 def doubts(model: FieldModel, field: Classified) -> tuple[Array, Array]:
     """The probability of each row's likeliest class, and the row's strangeness."""
     return xp.exp(field.answer.log_probabilities.max(1)), field.explanation.strangeness

@@ -88,13 +88,12 @@ def fit_field_model(
         *adapters, adapter = in_threads(fitter.adapter, [*range(table.folds), None])
         sources = EvidenceFitter(fitter, config.learners)
         if episodes:
-            chosen = _choose(
-                Validator(episodes, sources), sources, adapters, start, config.style_weights
-            )
+            validator = Validator(episodes, sources)
+            chosen = _choose(validator, sources, adapters, start, config.style_weights)
         else:
             chain = None if table.links is None else untried_chain(table)
             chosen = _Choices(_UNVALIDATED_STYLE_WEIGHT, start, chain, False, {}, None)
-    with numpy_if(is_bounded):
+    with numpy_if(is_bounded):  # with all of BLAS's threads, for the largest kernels
         pools = sources.final()
 
     # The declared mix enters only now, because the validation episodes have the training mix.

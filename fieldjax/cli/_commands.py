@@ -83,21 +83,17 @@ def predict(model_path: str, path: str) -> None:
     model, rows = _open(
         model_path, path, asked | ({"novelty": "--novelty"} if FLAGS.novelty else {})
     )
-    shares = pd.DataFrame()
-    if FLAGS.proba:  # which give the labels too, so the rows are classified once
-        names = [f"p_{label}" for label in model.classes_]
-        shares = pd.DataFrame(model.predict_proba(rows.x, **rows.options), columns=names)
-        labels = model.classes_[shares.to_numpy().argmax(1)]
+    p, sets, novelty = _ask(model, rows)
+    labels = model.predict(rows.x, **rows.options) if p is None else model.classes_[p.argmax(1)]
+    results, shares = pd.DataFrame({"prediction": labels}), pd.DataFrame()
+    if FLAGS.proba:
+        shares = pd.DataFrame(p, columns=[f"p_{label}" for label in model.classes_])
         if model.classes_.dtype.kind in "iuf":
             shares = shares.iloc[:, np.argsort(model.classes_)]
-    else:
-        labels = model.predict(rows.x, **rows.options)
-    results = pd.DataFrame({"prediction": labels})
     if FLAGS.coverage:
-        sets = model.predict_set(rows.x, **rows.options, coverage=FLAGS.coverage)
         results["set"] = _as_text(sets, model.classes_)
     if FLAGS.novelty:
-        shares.insert(0, "novelty", model.novelty(rows.x, **rows.options))
+        shares.insert(0, "novelty", novelty)
     write_table(_beside(rows.ids, results.join(shares)), FLAGS.out, rounded=list(shares))
 
 
@@ -129,6 +125,14 @@ def suggest(model_path: str, path: str) -> None:
     cells = (rows.table.cells if FLAGS.keep is None else rows.ids).iloc[at]
     table = _beside(cells, pd.DataFrame({"row": cells.index}))
     write_table(table.iloc[:, np.roll(np.arange(table.shape[1]), 1)], FLAGS.out)
+
+
+def _ask(model: Any, rows: NewRows) -> tuple[Any, Any, Any]:
+    """Probabilities, sets and novelty, or None where the flags need none."""
+    if FLAGS.coverage:
+        return model._assess(rows.x, **rows.options, coverage=FLAGS.coverage, novelty=FLAGS.novelty)
+    p = model.predict_proba(rows.x, **rows.options) if FLAGS.proba else None
+    return p, None, model.novelty(rows.x, **rows.options) if FLAGS.novelty else None
 
 
 def _estimator(data: Training) -> tuple[Any, np.ndarray]:

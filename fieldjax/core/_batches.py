@@ -55,16 +55,20 @@ def size_buckets(sizes: np.ndarray, share: float = 0.5, slack: int = 4096) -> It
         fields = fields[count:]
 
 
+def _numpy_shapes(sizes: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, int, int]]:
+    """As `batch_shapes`, where a new shape costs nothing."""
+    for members in size_buckets(sizes, 0.05, _NUMPY_SLACK // width):
+        size = int(sizes[members[0]])
+        # Beside its rows, a field has square matrices: of its features, and of its rows' distances.
+        most = chunk_rows((size + width / 4) * max(width / 2, size / 16))
+        for some in np.array_split(members, -(-len(members) // most)):
+            yield some, size, len(some)
+
+
 def batch_shapes(
     sizes: np.ndarray, width: int, least: int
 ) -> Iterator[tuple[np.ndarray, int, int]]:
     """Field numbers, with the rows that they are padded to and how many go in a batch."""
-    if in_numpy():  # where any shape will do
-        for members in size_buckets(sizes, 0.05, _NUMPY_SLACK // width):
-            size = int(sizes[members[0]])
-            count = -(-len(members) // chunk_rows(size * width / 2))
-            yield from ((some, size, len(some)) for some in np.array_split(members, count))
-        return
     octaves = 2 ** np.ceil(np.log2(np.maximum(sizes, 8))).astype(int)
     largest, top = chunk_rows(8 * power_of_two(width)), power_of_two(least)
     short = power_of_two(chunk_rows(_SHORT_JOB_WIDTH))
@@ -96,7 +100,8 @@ def map_fields(
     """
     devices, batches = own_devices(), []
     split = functools.cache(lambda count: split_among(devices[:count], function))
-    for members, size, batch in batch_shapes(fields.sizes, width, least):
+    shapes = _numpy_shapes if in_numpy() else functools.partial(batch_shapes, least=least)
+    for members, size, batch in shapes(fields.sizes, width):
         count = min(max(len(devices), 1), len(members))
         if count > 1:  # or the later devices would get only padding
             batch = count * -(-min(batch, power_of_two(len(members))) // count)
@@ -130,7 +135,9 @@ def map_rows(
     n = len(jax.tree.leaves(rows)[0])
     function, count = split_among(own_devices(), function), max(len(own_devices()), 1)
     each = power_of_two(max(-(-n // count), 64))
-    if each in (128, 512):  # small calls are cheap, and not worth a shape for each doubling
+    if in_numpy():  # whole blocks, so that a row's rounding depends on no other row
+        each = -(-n // 64) * 64
+    elif each in (128, 512):  # small calls are cheap, and not worth a shape for each doubling
         each *= 2
     size = count * min(each, chunk_rows(power_of_two(width), least=256))
 

@@ -229,10 +229,13 @@ def _answer(
     if not (_adapts(model) and rows.fields):
         return _Answers(test, {PLAIN: model.predict(new)})
     groups = rows.fields[test]
-    answers = _Answers(test, {ADAPTED: model.predict(new, groups)})
+    labels, sets = _labels_and_sets(model, new, groups, coverage)
+    answers = _Answers(test, {ADAPTED: labels})
     answers.fell_back = not getattr(model, "adapts_", True)
-    if hasattr(model, "predict_set"):
-        answers.sets = _sets(model, new, groups, rows.labels[test], coverage)
+    if sets is not None:
+        true = pd.Index(model.classes_, object).get_indexer(rows.labels[test].astype(object))
+        covered = sets[np.arange(len(test)), true] & (true >= 0)
+        answers.sets = pd.DataFrame({"covered": covered, "size": sets.sum(1)})
     if thorough:
         with warnings.catch_warnings(action="ignore"):  # predict has said it all
             cleaned = pd.DataFrame(model.transform(new, groups))
@@ -240,16 +243,18 @@ def _answer(
     return answers
 
 
-def _sets(model: Any, x: Any, groups: Any, y: np.ndarray, coverage: float) -> pd.DataFrame | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            sets = model.predict_set(x, groups, coverage=coverage)
-    except ValueError as error:  # the rows have passed predict, so it is the model that lacks sets
-        warn(f"Prediction sets are left out: {error}")
-        return None
-    true = pd.Index(model.classes_, object).get_indexer(y.astype(object))
-    covered = sets[np.arange(len(y)), true] & (true >= 0)
-    return pd.DataFrame({"covered": covered, "size": sets.sum(1)})
+def _labels_and_sets(model: Any, x: Any, groups: Any, coverage: float) -> tuple[np.ndarray, Any]:
+    if type(model) is FieldClassifier and model.model_.trust:
+        found = model._assess(x, groups, coverage=coverage)
+        return model.classes_[found.probabilities.argmax(1)], found.sets
+    labels, sets = model.predict(x, groups), None
+    if hasattr(model, "predict_set"):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                sets = model.predict_set(x, groups, coverage=coverage)
+        except ValueError as error:  # the rows have passed predict, so the model lacks sets
+            warn(f"Prediction sets are left out: {error}")
+    return labels, sets
 
 
 def _one_by_one(model: Any, table: pd.DataFrame) -> np.ndarray:

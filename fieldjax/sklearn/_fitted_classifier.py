@@ -3,7 +3,7 @@
 import functools
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,12 @@ from fieldjax.sklearn._reading import Inputs
 from fieldjax.sklearn._validation import check_coverage, check_probabilities_fit, encode_known
 
 _FEW_CLASSES = 32  # up to here, labels share the program of probabilities, and hold them all
+
+
+class Assessment(NamedTuple):
+    probabilities: np.ndarray
+    sets: np.ndarray
+    novelty: np.ndarray | None
 
 
 class FittedClassifier(FieldPredictor):
@@ -76,6 +82,29 @@ class FittedClassifier(FieldPredictor):
             status=[Status(s).name for s in about.status], **self._fault_table(rows)
         )
         return about.set_axis(pd.Index(fields.ids, name="field", tupleize_cols=False))
+
+    def _assess(
+        self,
+        X: Any,
+        groups: Any = None,
+        known: Any = None,
+        *,
+        coverage: float,
+        novelty: bool = False,
+    ) -> Assessment:
+        """The answers of three methods, from one run of inference."""
+        check_coverage(coverage)
+        trust, (_, new) = self._trust("predict_set"), self._new(X, groups, known)
+        check_probabilities_fit(len(new.x), len(self.classes_))
+        adapts, unusual = self._adapts_to(new), None
+        if adapts or novelty:
+            log_p, strangeness = self._by_field(new, _outputs.assessed)
+            unusual = trust.novelty(np.exp(log_p.max(1)), strangeness) if novelty else None
+        if not adapts:
+            log_p = self._classify(new, np.asarray)
+        p = _normalised(log_p + self.model_.log_class_weights)
+        p = self._finish(p, new.x, new.known, "probabilities")
+        return Assessment(p, trust.sets(coverage, adapts, log_p), unusual)
 
     def _numbers_to_adapt(self, features: int) -> int:
         by_class = 10 + 8 * self.model_.reference.views  # each term covers every row and class

@@ -96,7 +96,7 @@ def test_a_new_kind_of_evidence(vowel):
         means: jax.Array
 
         def __call__(self, x, context):
-            return -((x[:, None] - self.means) ** 2).sum(2)
+            return -((x.at[:].get()[:, None] - self.means) ** 2).sum(2)  # only JAX has `at`
 
     def learner(sample):
         return NearestMean(

@@ -260,6 +260,19 @@ def test_a_refusal_is_one_line(output, vowel, capsys, argv, message):
     assert re.search(message, err)
 
 
+def test_predict_loads_no_more_than_it_needs(folder, tmp_path, vowel, output):
+    output("fit", "train.csv", *COLUMNS[:2], f"--out={tmp_path / 'model'}")
+    program = (
+        "import sys; from fieldjax.cli._main import run; assert run(sys.argv[1:]) == 0; "
+        "assert not {'sklearn', 'scipy', 'optax'} & set(sys.modules)"
+    )
+    argv = "predict", tmp_path / "model", "test.csv", "--proba", "--coverage=0.9", "--novelty"
+    found = frame(subprocess.check_output([sys.executable, "-c", program, *argv], text=True))
+    model, x = fieldjax.load(tmp_path / "model"), vowel.test.table.filter(regex=r"f\d")
+    np.testing.assert_array_equal(found.prediction.astype(str), model.predict(x, vowel.test.g))
+    np.testing.assert_allclose(found.novelty, model.novelty(x, vowel.test.g), atol=1e-4)
+
+
 @pytest.mark.parametrize("writable", [True, False])
 def test_the_compilation_cache_is_optional(folder, tmp_path, output, writable):
     if not writable:

@@ -2,6 +2,8 @@
 
 import inspect
 import re
+import warnings
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ import pytest
 
 import fieldjax
 from experiments.benchmarks._core_calls import CALLS, FITTED, inputs
+from fieldjax.adapt import _chain_fit, _folds, _learners, _prediction, _stages, _validation
 
 pytestmark = pytest.mark.usefixtures("few_episodes")
 
@@ -24,9 +27,9 @@ HOST_SIDE = {
 }
 
 
-def faults(function, *arguments):
+def faults(function, *arguments, **options):
     """What the lowered program holds that an accelerator would do slowly or roughly."""
-    lowered = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments)
+    lowered = jax.export.export(jax.jit(function, **options), platforms=["cuda", "tpu"])(*arguments)
     lines = re.sub(r"loc\(.*", "", lowered.mlir_module()).splitlines()
     products = [line for line in lines if re.search(r"stablehlo\.(dot_general|convolution)", line)]
     found = {
@@ -43,6 +46,27 @@ def test_lowers_cleanly(name):
     data = inputs(4, 32, 8, seed=0)
     models = [FITTED[name](data).model_] if name in FITTED else []
     assert not faults(CALLS[name], data, *models)
+
+
+def test_the_programs_of_fit_and_predict_lower_cleanly(monkeypatch):
+    programs = {
+        "_fit_prior": (_folds, [3, 4]),
+        "view_batch": (_stages, []),
+        "compiled_score": (_stages, []),
+        "kernel_coefficients": (_learners, []),
+        "_logistic": (_learners, []),
+        "_explained": (_validation, [0]),
+        "_answers": (_chain_fit, []),
+        "_classify_batch": (_prediction, [0]),
+    }
+    for name, (module, _) in programs.items():
+        monkeypatch.setattr(module, name, mock.Mock(wraps=getattr(module, name)))
+    data = inputs(4, 32, 8, seed=0)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        FITTED["classify_field"](data).predict(data.rows[0], np.asarray(data.groups))
+    for name, (module, static) in programs.items():
+        spy = getattr(module, name)
+        assert not faults(spy._mock_wraps, *spy.call_args.args, static_argnums=static), name
 
 
 def test_every_public_function_has_a_call():

@@ -27,6 +27,15 @@ def test_quick_speed(tmp_path):
     assert sizes[0]["Compilations"] == 2  # it has two programs
 
 
+def test_warm_predictions_beside_another_checkout(tmp_path, vowel):
+    (tmp_path / "suite").mkdir()
+    x, y, field = vowel.train.x[:264], vowel.train.y[:264], vowel.train.g[:264]
+    np.savez(tmp_path / "suite" / "vowel.npz", x=x, y=y, field=field, fold=field)
+    flags = "--only=warm", f"--data_dir={tmp_path}", f"--against={Path(__file__).parents[2]}"
+    ((row,),) = launch("speed", tmp_path, *flags)["tables"].values()
+    assert row["Rows"] == 66 and row["Error, %"] < 60 and row["Over the other's"] > 0
+
+
 def test_quick_device(tmp_path):
     calls = launch("device", tmp_path, "--only=solve_snt")["calls"]
     assert [call["Verdict"] for call in calls] == ["ok"]

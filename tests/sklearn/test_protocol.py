@@ -15,7 +15,7 @@ def test_estimator_checks(estimator, check):
 
 def test_the_core_imports_alone_and_changes_no_setting():
     program = (
-        "import sys, jax; before = dict(jax.config.values); import fieldjax; "
+        "import sys, jax; before = dict(jax.config.values); from fieldjax import *; "
         "assert not {'sklearn', 'pandas'} & set(sys.modules); "
         "assert before.items() <= jax.config.values.items()"
     )
