@@ -72,7 +72,7 @@ class FoldFitter:
             usual_size=np.float32(min(np.quantile(sizes, 0.25), max(_LARGE_FIELD, table.classes))),
             copy_distance=self.reference.copy_distance,
             chain=None,
-            most_steps=_STEPS if fold is None else _VALIDATION_STEPS,
+            most_steps=np.float32(_STEPS if fold is None else _VALIDATION_STEPS),
         )
 
     def classifier(self, learner: Learner, view: int, fold: int | None, say: float = 0.0) -> Any:

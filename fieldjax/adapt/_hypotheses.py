@@ -32,7 +32,7 @@ class Adapter:
     copy_distance: Leaf
     chain: Chain | None  # None where rows have no order
     smooth: bool = static(default=True)  # as in `Problem`, like the next
-    most_steps: int = static(default=MOST_STEPS)
+    most_steps: Leaf = float(MOST_STEPS)
 
     def prior(self, view: int | Array = 0) -> StylePrior:
         axis = self.priors.log_det.ndim - 1

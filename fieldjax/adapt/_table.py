@@ -17,6 +17,7 @@ from fieldjax.adapt._markov import links_of
 from fieldjax.adapt._style_fit import dispersion
 
 _FOLDS = 5
+_ENOUGH_FIELDS, _FEWER_FOLDS = 12, 3  # each fold's model then still learns from eight fields
 _MOST_COUNTED = 512  # fields whose mixes are compared
 _MANY_FIELDS = 40  # from here on, two of the folds hold out fields enough
 
@@ -53,9 +54,13 @@ class TrainingTable:
     def n_fields(self) -> int:
         return int(self.field.max()) + 1
 
-    @staticmethod
-    def fold_of(field: np.ndarray) -> np.ndarray:
-        return field % _FOLDS
+    @property
+    def _splits(self) -> int:
+        is_middling = _ENOUGH_FIELDS <= self.n_fields < _MANY_FIELDS and self.classes < MANY_CLASSES
+        return _FEWER_FOLDS if is_middling else _FOLDS
+
+    def fold_of(self, field: np.ndarray) -> np.ndarray:
+        return field % self._splits
 
     @functools.cached_property
     def fold(self) -> np.ndarray:
@@ -66,7 +71,7 @@ class TrainingTable:
         """How many of the folds are validated."""
         if self.classes >= MANY_CLASSES:
             return 1
-        return min(self.n_fields, _FOLDS) if self.n_fields < _MANY_FIELDS else 2
+        return min(self.n_fields, self._splits) if self.n_fields < _MANY_FIELDS else 2
 
     @functools.cached_property
     def means(self) -> np.ndarray:

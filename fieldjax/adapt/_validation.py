@@ -1,5 +1,6 @@
 """Classifies validation episodes as new fields will be classified, to choose the settings."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -76,6 +77,8 @@ class Validator:
     def style_weights(self, adapters: list[Adapter], names: Any, grid: tuple) -> np.ndarray:
         """For each run, the geometric mean of `grid`, weighted by how it does on whole fields."""
         whole, errors = self.episodes.of("whole"), []
+        # The steps of the ramp, which inference always takes, are enough to rank the weights.
+        adapters = [dataclasses.replace(a, most_steps=np.float32(0)) for a in adapters]
         for weight in progress(grid, "Style weights"):
             tried = [with_style_weights(adapter, weight) for adapter in adapters]
             terms = dict(zip(names[0], self.explain(tried, names, whole).terms, strict=True))

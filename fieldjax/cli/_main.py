@@ -65,7 +65,7 @@ def main() -> None:
     _cache_compilations()
     # Imports and tracing make a million objects that all stay alive. Searching them for cycles,
     # on the way and again at exit, would take a fifth of a short command's time.
-    gc.set_threshold(50_000)
+    gc.set_threshold(1_000_000)
     code = run(sys.argv[1:])
     gc.freeze()
     sys.exit(code)
