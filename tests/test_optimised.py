@@ -10,7 +10,7 @@ AGAIN = [
     "field/test_shortlist.py::test_the_likeliest_classes_are_the_nearest[1031-1031]",
     "kernel/test_kernel.py::test_matches_float64[False-0.5-1.3-2]",
     "kernel/test_kernel.py::test_a_common_offset_does_not_cancel_in_the_matrix_product",
-    "sklearn/test_classifier.py::test_it_beats_the_papers_best_vowel_error",
+    "adapt/test_small_jobs.py::test_predictions_are_those_of_the_compiled_program[unordered]",
     "sklearn/test_paper.py::test_vowel_counts[tbr-0.03-5-143]",
 ]
 

@@ -28,7 +28,9 @@ def test_nothing_is_compiled(vowel, ordered):
         assert seconds
 
 
-@pytest.mark.parametrize("name", ["v2-FieldClassifier", "v2-FieldClassifier-ordered-base"])
+@pytest.mark.parametrize(
+    "name", ["v2-FieldClassifier", "v2-FieldClassifier-ordered-base"], ids=["unordered", "ordered"]
+)
 def test_predictions_are_those_of_the_compiled_program(vowel, name):
     model = fieldjax.load(next(path for path in RELEASED if path.stem == name))
     rows = np.r_[0:66, 66:116, 132:198]  # of several lengths, which share a batch

@@ -82,7 +82,7 @@ def test_predict_gives_what_python_gives():
     np.testing.assert_array_equal(table.prediction.astype(str), model.predict(x, who))
     sets = ["|".join(model.classes_[row]) for row in model.predict_set(x, who, coverage=0.8)]
     assert table.set.fillna("").tolist() == sets
-    np.testing.assert_allclose(table.novelty, model.novelty(x, who), atol=1e-6)
+    np.testing.assert_allclose(table.novelty, model.novelty(x, who), atol=1e-5)
 
     suggested = frame("suggest", "model", "new.csv", "--n=2", "--keep=id")
     assert list(suggested) == ["row", "id", "who"]

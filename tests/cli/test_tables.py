@@ -279,7 +279,7 @@ def test_the_compilation_cache_is_optional(folder, tmp_path, output, writable):
         (tmp_path / "cache").touch()
     argv = "predict", str(folder / "model"), str(folder / "test.csv")
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    environment = {k: v for k, v in environment.items() if not re.match("JAX_.*CACHE", k)}
     done = subprocess.run(
         [sys.executable, "-m", "fieldjax", *argv], env=environment, capture_output=True, text=True
     )

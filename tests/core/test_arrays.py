@@ -19,7 +19,7 @@ CALLS = {
     "sigmoid": lambda: xp.sigmoid(100 * X),
     "one_hot": lambda: xp.one_hot(PLACES - 1, 5, dtype="f4"),
     "segment_sum": lambda: xp.segment_sum(X, np.array([0, 2, 2, 9, 0]), 4),
-    "top_k": lambda: tuple(xp.top_k(X.round(), 2)),
+    "top_k": lambda: tuple(xp.top_k(abs(X).round(), 2)),
     "eigh": lambda: xp.eigh(X.mT @ X)[0],
     "inverse_root": lambda: xp.inverse_root(POSITIVE),
     "solve_positive": lambda: xp.solve_positive(POSITIVE.copy(), abs(X[0, 0]), X[1].T),

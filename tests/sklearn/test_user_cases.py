@@ -2,6 +2,7 @@
 
 import pickle
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -205,7 +206,7 @@ def test_transform_in_a_pipeline(model, vowel):
 def test_the_sizes_of_one_bucket_share_a_compilation(model, vowel):
     """`test_batches.py` shows that a thousand sizes fall into eight buckets."""
     x = np.tile(vowel.test.x, (3, 1))
-    with compilations() as events:
+    with compilations() as events, jax.default_device(jax.devices()[0]):  # which NumPy is not
         for size in range(513, 1025, 73):
             model.predict(x[:size], 0)
     assert len(events) == 1
