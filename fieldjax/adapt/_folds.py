@@ -44,9 +44,8 @@ class FoldFitter:
         fields = Fields(np.arange(table.n_fields), table.field)
         self.rows, self.independence, _ = views_of(self.reference, table.x, fields)
         most = min(_MOST_CELLS // min(table.classes, LANDMARKS), _MOST_FIELDS)
-        self.n_fields = min(
-            table.n_fields if in_numpy() else padded_size(max(table.n_fields, 16)), most
-        )
+        padded = table.n_fields if in_numpy() else padded_size(max(table.n_fields, 16))
+        self.n_fields = min(padded, most)
 
         # Rows are drawn by their independence, after one row of each class.
         keys = -np.log(table.uniform(slice(None), 0)) / self.independence

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from fieldjax.core._arrays import in_numpy, xp
+from fieldjax.core._arrays import in_numpy, numpy_if, xp
 from fieldjax.core._batches import map_rows
 from fieldjax.core._compile import lean_jit
 from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
 
 _FLOOR = 0.02  # shared among the classes, since no vote at all is no proof
-_WALKER = 128  # numbers of cache for each row in each tree. Few rows walk several trees at once.
+# Numbers of cache for each row in each tree. Few rows walk several trees at once.
+_WALKER, _NUMPY_WALKER = 128, 4
+_FEW_ROWS = 2048  # NumPy walks these in less time than a compilation takes
 
 
 @pytree
@@ -32,23 +34,21 @@ class Forest:
         """The mean over trees of the class shares in each row's leaf."""
         cells, starts = xp.stop_gradient(x).ravel(), x.shape[1] * xp.arange(len(x), dtype="int32")
 
+        def moves(_: None, state: tuple[Array, Array]) -> Array:
+            return (state[0] != state[1]).any()
+
         def descend(_: None, state: tuple[Array, Array]) -> tuple[Array, Array]:
             nodes = state[0]
-            above = xp.at(cells, starts + xp.at(self.columns, nodes)) > xp.at(
-                self.thresholds, nodes
-            )
-            return xp.at(self.children, nodes) + above, nodes
+            values = xp.at(cells, starts + xp.at(self.columns, nodes))
+            return xp.at(self.children, nodes) + (values > xp.at(self.thresholds, nodes)), nodes
 
         def add_trees(total: Array, roots: Array) -> tuple[Array, None]:
             start = xp.broadcast_to(roots[:, None], (len(roots), len(x)))
-            nodes, _ = xp.while_loop(
-                lambda _, s: (s[0] != s[1]).any(), descend, None, (start, start - 1)
-            )
-            return total + xp.at(self.shares, xp.at(self.leaves, nodes)).astype(x.dtype).sum(
-                0
-            ), None
+            nodes, _ = xp.while_loop(moves, descend, None, (start, start - 1))
+            shares = xp.at(self.shares, xp.at(self.leaves, nodes))
+            return total + shares.astype(x.dtype).sum(0), None
 
-        walkers = chunk_rows((4 if in_numpy() else _WALKER) * len(x))
+        walkers = chunk_rows((_NUMPY_WALKER if in_numpy() else _WALKER) * len(x))
         together = math.gcd(len(self.roots), power_of_two(walkers))
         zeros = xp.zeros((len(x), self.shares.shape[1]), x.dtype)
         return xp.scan(add_trees, zeros, self.roots.reshape(-1, together))[0] / len(self.roots)
@@ -61,7 +61,9 @@ class Forest:
     def predict(self, x: np.ndarray) -> np.ndarray:
         """`probabilities` of any number of rows, for a forest that was made `with_gaps`."""
         x = np.hstack([np.nan_to_num(x, nan=-np.inf), np.nan_to_num(x, nan=np.inf)])
-        return map_rows(functools.partial(_probabilities, xp.device_put(self)), x, 8 * x.shape[1])
+        with numpy_if(len(x) <= _FEW_ROWS):
+            walk = functools.partial(_probabilities, xp.device_put(self))
+            return map_rows(walk, x, 8 * x.shape[1])
 
 
 _probabilities = lean_jit(Forest.probabilities)

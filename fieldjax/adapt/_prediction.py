@@ -59,7 +59,7 @@ class _Batch(NamedTuple):
 
 
 def _evidence_batch(model: FieldModel, views: Array, given: Array | None, weights: Array) -> Array:
-    """Of all the batch's rows as one table. Kernels are dear, so they skip its padded end."""
+    """Of all the batch's rows as one table. Compiled kernels, being dear, skip its padded end."""
     count = xp.where(weights.ravel() > 0, xp.arange(weights.size) + 1, 0).max()
 
     def score_real(classifier: Any, rows: tuple[Array, Array]) -> Array:

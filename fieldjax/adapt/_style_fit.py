@@ -201,6 +201,7 @@ def fit_style_prior(
 def style_prior(
     x: Array, y: Array, field: Array, n_classes: int, n_fields: int, weights: Array
 ) -> StylePrior:
+    """`fit_style_prior`, of arrays that have been checked."""
     cell = xp.minimum(field, n_fields) * n_classes + y
     sizes = xp.segment_sum(weights, cell, n_fields * n_classes).reshape(n_fields, n_classes)
     mix = xp.segment_sum(weights, y, n_classes) / weights.sum() + 1e-9

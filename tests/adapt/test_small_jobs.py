@@ -17,14 +17,14 @@ def compiled():
 @pytest.mark.usefixtures("few_episodes_once")
 @pytest.mark.parametrize("ordered", [False, True])
 def test_nothing_is_compiled(vowel, ordered):
-    jax.clear_caches()
+    old, new = vowel.train.x[:, :7], vowel.test.x[:, :7]  # a width that no other test compiles
     with compilations() as seconds:
-        model = FieldClassifier(ordered=ordered).fit(vowel.train.x, vowel.train.y, vowel.train.g)
+        model = FieldClassifier(ordered=ordered).fit(old, vowel.train.y, vowel.train.g)
         for method in model.predict, model.transform, model.novelty, model.diagnose:
-            method(vowel.test.x, vowel.test.g)
+            method(new, vowel.test.g)
         assert not seconds
         with compiled(), pytest.warns(UserWarning, match="no groups"):
-            model.predict(vowel.test.x)
+            model.predict(new[: 64 + 64 * ordered])
         assert seconds
 
 

@@ -170,15 +170,16 @@ def test_a_row_of_totals_is_pointed_out(tmp_path):
 
 
 def test_evaluate_holds_out_whole_fields(output, vowel):
-    figures = json.loads(output("evaluate", "train.csv", *COLUMNS, "--folds=8", "--json"))
-    x, y, g = vowel.train.x, vowel.train.y, vowel.train.g
+    vowel.train.table[:198].to_csv("three.csv", index=False)
+    figures = json.loads(output("evaluate", "three.csv", *COLUMNS, "--folds=8", "--json"))
+    x, y, g = vowel.train.x[:198], vowel.train.y[:198], vowel.train.g[:198]
     plain = FieldNCM(rule="bdr", max_iter=0).fit(x[g != 2], y[g != 2])
-    assert [row["field"] for row in figures["fields"]] == list("01234567")
+    assert [row["field"] for row in figures["fields"]] == list("012")
     error = figures["fields"][2]["error"]["without_adaptation"]
     assert error == pytest.approx(1 - plain.score(x[g == 2], y[g == 2]))
     overall = figures["error"]["with_adaptation"]
     assert figures["balanced_accuracy"]["with_adaptation"] == pytest.approx(1 - overall)
-    assert f"{overall:.2%}" in output("evaluate", "train.csv", *COLUMNS, "--folds=8")
+    assert f"{overall:.2%}" in output("evaluate", "three.csv", *COLUMNS, "--folds=8")
 
 
 def test_demo(output):

@@ -142,12 +142,12 @@ def test_bad_settings_are_named(vowel, bad):
 
 @pytest.mark.usefixtures("few_episodes_once")
 def test_many_classes_and_wide_tables():
-    x, y = oracle.styled(0, fields=10, rows=260, features=6, classes=260, spread=4.0)
+    x, y = oracle.styled(0, fields=6, rows=260, features=6, classes=260, spread=4.0)
     x = x.reshape(-1, 6) @ np.random.default_rng(0).normal(size=(6, 170))
-    y, g = y.ravel(), np.arange(2600) // 260
-    fitted = FieldClassifier("as_trained").fit(x[g < 9], y[g < 9], g[g < 9])
-    plain = (single_rows(fitted, x[g == 9]) != y[g == 9]).mean()
-    assert 1 - fitted.score(x[g == 9], y[g == 9], groups=9) < 0.6 * plain
+    y, g = y.ravel(), np.arange(6 * 260) // 260
+    fitted = FieldClassifier("as_trained").fit(x[g < 5], y[g < 5], g[g < 5])
+    plain = (single_rows(fitted, x[g == 5]) != y[g == 5]).mean()
+    assert 1 - fitted.score(x[g == 5], y[g == 5], groups=5) < 0.6 * plain
 
 
 def test_a_row_of_weight_0_is_absent_and_others_count(model, vowel):

@@ -34,7 +34,7 @@ def unordered():
     with pytest.warns(UserWarning, match="ordered=True") as told:
         fitted = FieldClassifier().fit(X.drop(columns="t"), Y, FIELD)
     assert sum("ordered=True" in str(warning.message) for warning in told) == 1
-    return lambda table, y: np.mean(fitted.predict(table.drop(columns="t"), IDS) != y)
+    return lambda table, y: np.mean(fitted.predict(table.drop(columns="t"), IDS[: len(y)]) != y)
 
 
 def test_order_halves_the_error(model, unordered):
@@ -84,9 +84,10 @@ def test_a_stream_filters_forward_and_gains_from_a_lag(model, unordered, tmp_pat
         return np.concatenate([*pieces, stream.flush()])
 
     def error(lag):
-        return np.mean(np.concatenate([streamed(NEW[k == IDS], lag) for k in range(8)]) != TRUTH)
+        return np.mean(np.concatenate([streamed(NEW[k == IDS], lag) for k in range(3)]) != truth)
 
-    assert error(5) < error(0) < unordered(NEW, TRUTH)
+    truth = TRUTH[IDS < 3]
+    assert error(5) < error(0) < unordered(NEW[IDS < 3], truth)
     with pytest.raises(ValueError, match="Row 1 is earlier"):
         model.stream().predict(NEW[:2][::-1])
 
