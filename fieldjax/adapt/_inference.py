@@ -117,9 +117,8 @@ def _style_step(problem: Problem, state: State) -> tuple[Array, Array, Array]:
     count, centre, variance = (xp.own_at(a, best) for a in (counts, centres, variances))
     lead = labels.max(-1) - problem.smooth * (others * labels).max(-1)
     rest = xp.maximum(1 - variance * xp.minimum(lead * say, count)[..., None], 1e-3)
-    widened = 1 + variance / rest
-    apart = xp.row_sums(((z - centre) / rest) ** 2 / widened)
-    log_det = is_best * xp.row_sums(xp.log(widened)) + others * log_det
+    apart = xp.row_sums((z - centre) ** 2 / (rest * (rest + variance)))
+    log_det = is_best * xp.row_sums(xp.log(1 + variance / rest)) + others * log_det
     return offsets, is_best * apart + others * squares, log_det
 
 

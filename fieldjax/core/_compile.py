@@ -12,9 +12,14 @@ from fieldjax.core._arrays import in_numpy
 
 # On a CPU these halve the time to compile. The price is that some elementwise loops are not
 # vectorised: see `of_squares`.
-_LEAN = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
-if jax.__version_info__ < (0, 11):  # later versions lack the option
+_LEAN: dict[str, Any] = {
+    "xla_backend_optimization_level": 1,
+    "xla_llvm_disable_expensive_passes": True,
+}
+if jax.__version_info__ < (0, 11):  # later versions need not have these options
     _LEAN["xla_cpu_use_fusion_emitters"] = False
+    # The sums and products within a field are too small to repay a call of YNNPACK.
+    _LEAN["xla_cpu_experimental_ynn_fusion_type"] = ""
 # An option that the user has set for the whole process stands.
 _LEAN = {k: v for k, v in _LEAN.items() if k not in os.environ.get("XLA_FLAGS", "")}
 _HUGE = 2**23  # numbers in one argument, from which a run takes longer than any compilation
