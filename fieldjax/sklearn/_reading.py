@@ -124,10 +124,10 @@ class Reader:
         rows = Inputs(x, fields, columns, time)
         return rows if training or self._profile is None else self._checked(rows, self._profile)
 
-    @one_blas_thread()
     def _checked(self, rows: Inputs, profile: Profile) -> Inputs:
         """Warns of fields unlike the training ones, and repairs them if gaps are allowed."""
-        faults = find_faults(profile, rows.x, rows.training_fields)
+        with one_blas_thread():
+            faults = find_faults(profile, rows.x, rows.training_fields)
         if not faults.found.any():
             return rows
         repairs = self._takes_raw_tables and rows.fields is not None

@@ -159,7 +159,7 @@ def test_the_papers_estimators_warn_and_stay_literal(vowel):
     ):
         with pytest.warns(UserWarning, match=message) as caught:
             labels = model.predict(faulty, g)
-        assert len(caught) == 1
+        assert len(caught) == 1 and caught[0].filename == __file__
     with pytest.warns(UserWarning, match="These rows are unlike.*units"):
         model.set_params(rule="bdr").predict(x / 1000)
     model._profile = None  # as in a version 1 file
