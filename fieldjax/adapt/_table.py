@@ -17,7 +17,7 @@ from fieldjax.adapt._markov import links_of
 from fieldjax.adapt._style_fit import dispersion
 
 _FOLDS = 5
-_ENOUGH_FIELDS, _FEWER_FOLDS = 12, 3  # each fold's model then still learns from eight fields
+_ENOUGH_FIELDS, _FEWER_FOLDS = 12, 3  # a fold's model then learns a class from about eight fields
 _MOST_COUNTED = 512  # fields whose mixes are compared
 _MANY_FIELDS = 40  # from here on, two of the folds hold out fields enough
 
@@ -54,10 +54,14 @@ class TrainingTable:
     def n_fields(self) -> int:
         return int(self.field.max()) + 1
 
-    @property
+    @functools.cached_property
     def _splits(self) -> int:
-        is_middling = _ENOUGH_FIELDS <= self.n_fields < _MANY_FIELDS and self.classes < MANY_CLASSES
-        return _FEWER_FOLDS if is_middling else _FOLDS
+        """Fewer folds are quicker, but mislead the blend about a class that few fields have."""
+        if self.n_fields >= _MANY_FIELDS or self.classes >= MANY_CLASSES:
+            return _FOLDS
+        has_class = np.zeros((self.n_fields, self.classes), bool)
+        has_class[self.field, self.y] = True
+        return _FEWER_FOLDS if has_class.sum(0).min() >= _ENOUGH_FIELDS else _FOLDS
 
     def fold_of(self, field: np.ndarray) -> np.ndarray:
         return field % self._splits

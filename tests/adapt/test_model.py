@@ -10,6 +10,7 @@ import pytest
 
 import fieldjax
 from fieldjax import FieldConfig, classify_field, fit_field_model
+from fieldjax.adapt._table import Labelled, training_table
 
 
 @pytest.fixture(scope="module")
@@ -132,3 +133,12 @@ def test_bad_arguments_are_named(change, message):
 def test_rows_of_another_width_are_refused(model):
     with pytest.raises(ValueError, match="11 features, and training had 10"):
         classify_field(model, np.zeros((3, 11)))
+
+
+@pytest.mark.parametrize(("fields_with_it", "folds"), [(20, 3), (12, 3), (11, 5), (3, 5)])
+def test_a_class_that_few_fields_have_gets_more_folds(fields_with_it, folds):
+    field, y = np.divmod(np.arange(60), 3)
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    data = Labelled(x, y, field, np.ones(60)).take((y < 2) | (field < fields_with_it))
+    table = training_table(data, ordered=False, seed=0)[1]
+    assert table.folds == len(np.unique(table.fold)) == folds
