@@ -18,6 +18,7 @@ from fieldjax.adapt._style_fit import dispersion
 
 _FOLDS = 5
 _ENOUGH_FIELDS, _FEWER_FOLDS = 12, 3  # a fold's model then learns a class from about eight fields
+_FEW_ROWS = 1024  # up to here, the number of folds sets much of the time of a fit
 _MOST_COUNTED = 512  # fields whose mixes are compared
 _MANY_FIELDS = 40  # from here on, two of the folds hold out fields enough
 
@@ -57,7 +58,7 @@ class TrainingTable:
     @functools.cached_property
     def _splits(self) -> int:
         """Fewer folds are quicker, but mislead the blend about a class that few fields have."""
-        if self.n_fields >= _MANY_FIELDS or self.classes >= MANY_CLASSES:
+        if len(self.y) > _FEW_ROWS or self.n_fields >= _MANY_FIELDS or self.classes >= MANY_CLASSES:
             return _FOLDS
         has_class = np.zeros((self.n_fields, self.classes), bool)
         has_class[self.field, self.y] = True

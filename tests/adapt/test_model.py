@@ -135,10 +135,12 @@ def test_rows_of_another_width_are_refused(model):
         classify_field(model, np.zeros((3, 11)))
 
 
-@pytest.mark.parametrize(("fields_with_it", "folds"), [(20, 3), (12, 3), (11, 5), (3, 5)])
-def test_a_class_that_few_fields_have_gets_more_folds(fields_with_it, folds):
-    field, y = np.divmod(np.arange(60), 3)
-    x = np.random.default_rng(0).normal(size=(60, 2))
-    data = Labelled(x, y, field, np.ones(60)).take((y < 2) | (field < fields_with_it))
+@pytest.mark.parametrize(
+    ("rows", "fields_with_it", "folds"), [(60, 20, 3), (60, 12, 3), (60, 11, 5), (1200, 20, 5)]
+)
+def test_folds_are_few_only_in_a_small_table_without_a_rare_class(rows, fields_with_it, folds):
+    field, y = np.arange(rows) * 20 // rows, np.arange(rows) % 3
+    x = np.random.default_rng(0).normal(size=(rows, 2))
+    data = Labelled(x, y, field, np.ones(rows)).take((y < 2) | (field < fields_with_it))
     table = training_table(data, ordered=False, seed=0)[1]
     assert table.folds == len(np.unique(table.fold)) == folds
