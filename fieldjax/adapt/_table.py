@@ -56,13 +56,19 @@ class TrainingTable:
         return int(self.field.max()) + 1
 
     @functools.cached_property
+    def _counts(self) -> np.ndarray:
+        """The weight of each class in each of the first fields: [fields, classes]."""
+        some = self.field < _MOST_COUNTED
+        counts = np.zeros((min(self.n_fields, _MOST_COUNTED), self.classes))
+        np.add.at(counts, (self.field[some], self.y[some]), self.weights[some])
+        return counts
+
+    @functools.cached_property
     def _splits(self) -> int:
         """Fewer folds are quicker, but mislead the blend about a class that few fields have."""
-        if len(self.y) > _FEW_ROWS or self.n_fields >= _MANY_FIELDS or self.classes >= MANY_CLASSES:
-            return _FOLDS
-        has_class = np.zeros((self.n_fields, self.classes), bool)
-        has_class[self.field, self.y] = True
-        return _FEWER_FOLDS if has_class.sum(0).min() >= _ENOUGH_FIELDS else _FOLDS
+        is_small = len(self.y) <= _FEW_ROWS and self.n_fields < _MANY_FIELDS
+        is_spread = np.count_nonzero(self._counts, axis=0).min() >= _ENOUGH_FIELDS
+        return _FEWER_FOLDS if is_small and is_spread else _FOLDS
 
     def fold_of(self, field: np.ndarray) -> np.ndarray:
         return field % self._splits
@@ -90,10 +96,7 @@ class TrainingTable:
     @functools.cached_property
     def dispersion(self) -> float:
         """How far the fields' class counts stray from the mix: 0 if not at all, 1 if by chance."""
-        some = self.field < _MOST_COUNTED
-        counts = np.zeros((min(self.n_fields, _MOST_COUNTED), self.classes))
-        np.add.at(counts, (self.field[some], self.y[some]), self.weights[some])
-        return float(dispersion(counts, self.mix))
+        return float(dispersion(self._counts, self.mix))
 
     @property
     def balance(self) -> float:
