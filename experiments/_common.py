@@ -8,7 +8,7 @@ from typing import Any
 
 from absl import flags
 
-from fieldjax.io._atomic import replacing
+from fieldjax.storage._atomic import replacing
 
 DATA_DIR = flags.DEFINE_string(
     "data_dir", os.environ.get("FIELDJAX_DATA"), "Folder of data sets. Default: $FIELDJAX_DATA."

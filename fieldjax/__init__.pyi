@@ -1,5 +1,3 @@
-from ._saving import load as load
-from ._saving import save as save
 from .adapt._config import FieldConfig as FieldConfig
 from .adapt._inference import adapt_field as adapt_field
 from .adapt._model import FieldModel as FieldModel
@@ -26,10 +24,12 @@ from .field._rules import tbr as tbr
 from .field._rules import vdr as vdr
 from .field._snt import Style as Style
 from .field._snt import solve_snt as solve_snt
-from .io._pot import read_pot as read_pot
 from .kernel._kernel import Kernel as Kernel
 from .kernel._kernel import kernel_sum as kernel_sum
 from .kernel._learning import learn_kernels as learn_kernels
 from .kernel._rules import csc_scores as csc_scores
+from .storage._saving import load as load
+from .storage._saving import save as save
+from .tables._pot import read_pot as read_pot
 
 __version__: str

@@ -5,8 +5,8 @@ import pytest
 
 import fieldjax
 from fieldjax.core import _limits
-from fieldjax.io._table import read_table
 from fieldjax.sklearn import FieldNCM, FieldQDF, KernelCSC
+from fieldjax.tables._table import read_table
 
 
 def zeros(*shape):

@@ -16,7 +16,7 @@ from experiments.benchmarks._suite_parts import REGIMES
 from experiments.benchmarks.suite import Table, chosen_tables, folds, quick_table
 from fieldjax.checks._faults import Faults, find_faults
 from fieldjax.checks._profile import fit_profile
-from fieldjax.io._ids import as_fields
+from fieldjax.tables._ids import as_fields
 
 
 def has_wild_cells(faults: Faults) -> np.ndarray:

@@ -19,7 +19,7 @@ from experiments.benchmarks import _suite_parts
 from experiments.benchmarks._suite_parts import REGIMES, Fold, Rows, cache_folder
 from experiments.benchmarks._suite_report import report
 from experiments.benchmarks._suite_trust import TRUST_PARTS
-from fieldjax.io._atomic import replacing
+from fieldjax.storage._atomic import replacing
 
 PARTS = _suite_parts.PARTS | TRUST_PARTS
 FOLDERS = {"laboratory": "suite", "everyday": "everyday"}

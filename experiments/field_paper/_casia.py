@@ -10,7 +10,7 @@ import numpy as np
 from experiments.field_paper._fields import Rows
 from fieldjax import fit_fda, read_pot, stroke_features
 from fieldjax.core._progress import progress
-from fieldjax.io._atomic import replacing
+from fieldjax.storage._atomic import replacing
 
 Arrays = dict[str, np.ndarray]
 COMPONENTS = 160

@@ -28,7 +28,7 @@ from experiments._common import OUT_DIR, QUICK, SEED, data_path, markdown_table,
 from experiments.field_paper import _casia, _fields
 from experiments.field_paper._fields import Method, Rows
 from fieldjax.core._progress import showing_progress
-from fieldjax.io._atomic import replacing
+from fieldjax.storage._atomic import replacing
 
 STEPS = flags.DEFINE_string("steps", "", "Run only the steps whose names match this pattern.")
 

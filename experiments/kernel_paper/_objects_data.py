@@ -10,8 +10,8 @@ from scipy.ndimage import gaussian_filter
 import fieldjax
 from experiments._common import OUT_DIR, data_path
 from fieldjax.core._progress import progress
-from fieldjax.io._atomic import replacing
-from fieldjax.io._images import find_images, read_image
+from fieldjax.storage._atomic import replacing
+from fieldjax.tables._images import find_images, read_image
 
 BACKGROUNDS = "black", "cluttered", "white", "textured"
 _SIX = "cup", "car", "cow", "dog", "horse", "pear"

@@ -20,8 +20,8 @@ from experiments._common import OUT_DIR, QUICK, SEED, markdown_table, write_resu
 from experiments.kernel_paper import _objects_data as data
 from fieldjax.core._progress import progress, showing_progress
 from fieldjax.features._histograms import CUES
-from fieldjax.io._atomic import replacing
 from fieldjax.sklearn import KernelCSC, SpinGlassMRF
+from fieldjax.storage._atomic import replacing
 
 DXDY = CUES[0]
 CLASS_COUNTS = 8, 16, 24, 32, 40, 59

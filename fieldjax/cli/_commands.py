@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 
 from fieldjax import sklearn as estimators
-from fieldjax._saving import load_with_source, save_with_source
 from fieldjax.cli._demo import demo
 from fieldjax.cli._flags import COVERAGE, FLAGS
 from fieldjax.cli._inputs import NewRows, Training, read_class_mix, read_new, read_training
 from fieldjax.cli._messages import tell
-from fieldjax.io._atomic import replacing
-from fieldjax.io._images import printable
-from fieldjax.io._output import write_table
-from fieldjax.io._table import listed
 from fieldjax.sklearn._fitted_classifier import FittedClassifier
+from fieldjax.storage._atomic import replacing
+from fieldjax.storage._saving import load_with_source, save_with_source
+from fieldjax.tables._images import printable
+from fieldjax.tables._output import write_table
+from fieldjax.tables._table import listed
 
 __all__ = ["demo", "diagnose", "evaluate", "fit", "predict", "score", "suggest", "transform"]
 _MODELS = {"ncm": "FieldNCM", "qdf": "FieldQDF", "csc": "KernelCSC", "sgmrf": "SpinGlassMRF"}

@@ -12,13 +12,13 @@ import pandas as pd
 from fieldjax.cli._flags import FLAGS
 from fieldjax.core._progress import progress
 from fieldjax.features._histograms import CUE_NAMES, CUES, image_features
-from fieldjax.io._columns import find_column
-from fieldjax.io._features import Kind, read_features
-from fieldjax.io._images import find_images, find_labelled_images, printable, read_image
-from fieldjax.io._records import ROW_NAMES
-from fieldjax.io._table import Table, as_text, listed, read_table
-from fieldjax.io._times import as_times
 from fieldjax.sklearn._fitted_classifier import FittedClassifier
+from fieldjax.tables._columns import find_column
+from fieldjax.tables._features import Kind, read_features
+from fieldjax.tables._images import find_images, find_labelled_images, printable, read_image
+from fieldjax.tables._records import ROW_NAMES
+from fieldjax.tables._table import Table, as_text, listed, read_table
+from fieldjax.tables._times import as_times
 
 _FOR_TABLES = "label field ignore categorical time known keep encoding sheet missing"
 _FOR_THE_DEFAULT_MODEL = "class_mix categorical time ordered"

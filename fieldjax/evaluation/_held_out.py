@@ -28,9 +28,9 @@ from fieldjax.evaluation._study import (
     Sets,
     Study,
 )
-from fieldjax.io._columns import describe_gaps
 from fieldjax.sklearn import FieldClassifier
 from fieldjax.sklearn._validation import check_coverage, warn
+from fieldjax.tables._columns import describe_gaps
 
 _CELLS_FOR_THREADS = 2**20  # below this, BLAS's and OpenMP's threads mostly wait for each other
 _CELLS_FOR_ONE_CORE = 2**15  # below this a fit hardly fills two cores, so two folds go at once

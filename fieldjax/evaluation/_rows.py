@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fieldjax.io._columns import find_column
-from fieldjax.io._ids import as_fields, factorize
-from fieldjax.io._times import as_times
 from fieldjax.sklearn._validation import as_column, as_dense
+from fieldjax.tables._columns import find_column
+from fieldjax.tables._ids import as_fields, factorize
+from fieldjax.tables._times import as_times
 
 
 @dataclasses.dataclass(frozen=True)

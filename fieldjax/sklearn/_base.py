@@ -12,10 +12,6 @@ from fieldjax.checks._profile import fit_profile
 from fieldjax.core._devices import spans_hosts
 from fieldjax.core._limits import check_memory
 from fieldjax.core._progress import verbosely
-from fieldjax.io._columns import (
-    measured_columns,
-)
-from fieldjax.io._ids import as_weights, only_rows
 from fieldjax.sklearn._predicting import FieldPredictor, float_size
 from fieldjax.sklearn._reading import Inputs
 from fieldjax.sklearn._validation import (
@@ -23,6 +19,10 @@ from fieldjax.sklearn._validation import (
     encode_labels,
     warn,
 )
+from fieldjax.tables._columns import (
+    measured_columns,
+)
+from fieldjax.tables._ids import as_weights, only_rows
 
 
 class FieldEstimator(FieldPredictor, ClassifierMixin, TransformerMixin, BaseEstimator):

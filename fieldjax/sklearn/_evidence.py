@@ -13,8 +13,8 @@ from fieldjax.adapt._evidence import Linear
 from fieldjax.adapt._forest import Forest, as_forest
 from fieldjax.adapt._learners import Sample
 from fieldjax.core._progress import progress
-from fieldjax.io._classifier_schema import PLAIN_BASES
 from fieldjax.sklearn._reading import Inputs
+from fieldjax.storage._classifier_schema import PLAIN_BASES
 
 _TREES = 40  # and twice as many where they outweigh all other kinds, as their noise then shows
 _MOST_ROWS = 32_768

@@ -9,15 +9,15 @@ from fieldjax.core._batches import Fields
 from fieldjax.core._limits import check_memory
 from fieldjax.core._progress import verbosely
 from fieldjax.core._status import Status
-from fieldjax.io._columns import (
-    as_array_if_numeric,
-    with_measurements,
-)
 from fieldjax.sklearn._reading import Inputs, Reader
 from fieldjax.sklearn._validation import (
     check_probabilities_fit,
     encode_known,
     warn,
+)
+from fieldjax.tables._columns import (
+    as_array_if_numeric,
+    with_measurements,
 )
 
 Output = Literal["labels", "probabilities", "rows"]

@@ -12,7 +12,12 @@ from fieldjax.checks._profile import Profile
 from fieldjax.core._batches import Fields
 from fieldjax.core._threads import one_blas_thread
 from fieldjax.core._wording import first_few
-from fieldjax.io._columns import (
+from fieldjax.sklearn._validation import (
+    LARGEST,
+    as_features,
+    warn,
+)
+from fieldjax.tables._columns import (
     Categories,
     as_dense,
     as_indicators,
@@ -24,13 +29,8 @@ from fieldjax.io._columns import (
     sources,
     with_measurements,
 )
-from fieldjax.io._ids import as_fields, same_grouping
-from fieldjax.io._times import as_times
-from fieldjax.sklearn._validation import (
-    LARGEST,
-    as_features,
-    warn,
-)
+from fieldjax.tables._ids import as_fields, same_grouping
+from fieldjax.tables._times import as_times
 
 _STRAY_WORD = (
     "Replace a word that means a gap with NaN, make the column a pandas categorical if it holds "

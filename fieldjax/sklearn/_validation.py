@@ -12,8 +12,8 @@ import pandas as pd
 
 from fieldjax.core._devices import from_each_host, spans_hosts
 from fieldjax.core._limits import MOST_CLASSES, check_count, check_memory
-from fieldjax.io._columns import as_dense, as_numbers, check_shape, row_name
-from fieldjax.io._ids import as_array, check_length, factorize
+from fieldjax.tables._columns import as_dense, as_numbers, check_shape, row_name
+from fieldjax.tables._ids import as_array, check_length, factorize
 
 LARGEST = 1e15  # sums of squares of larger values overflow float32
 _FLOATS = np.float64, np.float32

@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 import pytest
+from tests.io.test_model_file import RELEASED
 
 import fieldjax
 from experiments.benchmarks._timing import compilations
 from fieldjax.sklearn import FieldClassifier
-from tests.io.test_model_file import RELEASED
 
 
 def compiled():

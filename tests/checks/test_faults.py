@@ -8,9 +8,9 @@ from scipy.optimize import minimize
 from fieldjax.checks._faults import find_faults, repair
 from fieldjax.checks._moments import Moments, fit_units
 from fieldjax.checks._profile import fit_profile
-from fieldjax.io._ids import as_fields
 from fieldjax.sklearn import FieldNCM
 from fieldjax.sklearn._base import FieldEstimator
+from fieldjax.tables._ids import as_fields
 
 
 class Repairing(FieldEstimator):

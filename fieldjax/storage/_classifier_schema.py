@@ -16,8 +16,8 @@ from fieldjax.adapt._style import StylePrior
 from fieldjax.adapt._tails import Tails
 from fieldjax.adapt._trust import Trust
 from fieldjax.adapt._views import Earlier, Reference
-from fieldjax.io._model_file import Record
-from fieldjax.io._schema import FIELD_ESTIMATOR, Entry, fields
+from fieldjax.storage._model_file import Record
+from fieldjax.storage._schema import FIELD_ESTIMATOR, Entry, fields
 
 # The base classifiers that can be kept as arrays, and their modules.
 PLAIN_BASES = {

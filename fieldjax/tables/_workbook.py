@@ -19,7 +19,7 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
 from fieldjax.core._limits import check_count
 from fieldjax.core._progress import progress
-from fieldjax.io._records import (
+from fieldjax.tables._records import (
     HEADER_SEARCH,
     as_cells,
     as_rows,
@@ -29,7 +29,7 @@ from fieldjax.io._records import (
     named,
     notice,
 )
-from fieldjax.io._table import as_text
+from fieldjax.tables._table import as_text
 
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 2**20 - 1, 2**14, 2**15 - 1  # that Excel opens
 _DAMAGE = zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, TypeError, ValueError, OSError

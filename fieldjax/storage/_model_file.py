@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from fieldjax.core._limits import check_memory
-from fieldjax.io._atomic import replacing
+from fieldjax.storage._atomic import replacing
 
 FORMAT_VERSION = 2
 _TREE = "fieldjax.json"

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fieldjax.io._features import Kind, read_features
-from fieldjax.io._table import read_table
+from fieldjax.tables._features import Kind, read_features
+from fieldjax.tables._table import read_table
 
 ROWS = 40
 COUNT = list(map(str, range(ROWS)))

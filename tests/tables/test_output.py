@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fieldjax.io._output import write_table
-from fieldjax.io._table import read_table
+from fieldjax.tables._output import write_table
+from fieldjax.tables._table import read_table
 
 
 def test_formulas_are_defused_in_csv_and_exact_in_other_formats(tmp_path):

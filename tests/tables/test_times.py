@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fieldjax.io._times import as_times
+from fieldjax.tables._times import as_times
 
 MOMENTS = [
     datetime.datetime(2024, 3, 13, 14, 5, 9),

@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 import pandas as pd
 
-from fieldjax.io._atomic import replacing
-from fieldjax.io._table import as_text
+from fieldjax.storage._atomic import replacing
+from fieldjax.tables._table import as_text
 
 # What a spreadsheet would run. A plain number, or signs alone, is harmless.
 _FORMULA = re.compile(r"\s*(?:[=@].|[+-](?![+-]*$|(?:\d+[.,]?\d*|\.\d+)(?:[eE][+-]?\d+)?$))", re.S)
@@ -32,7 +32,7 @@ def write_table(table: pd.DataFrame, path: str | None, rounded: Sequence[str] = 
         if (suffix := Path(path).suffix.lower()) == ".parquet":
             table.to_parquet(file, index=False)
         elif suffix == ".xlsx":
-            from fieldjax.io._workbook import write_workbook  # openpyxl loads slowly
+            from fieldjax.tables._workbook import write_workbook  # openpyxl loads slowly
 
             write_workbook(table, file)
         else:

@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fieldjax.core import _limits
-from fieldjax.io._delimited import read_delimited
-from fieldjax.io._records import name_key
+from fieldjax.tables._delimited import read_delimited
+from fieldjax.tables._records import name_key
 
 _GROWTH = 10  # bytes in memory for each byte of a file, while it is read
 _SPLIT = "Split it, keeping each field whole."
@@ -49,7 +49,7 @@ def read_cells(
     except _DAMAGE as error:
         raise ValueError(f"{path} is not a whole workbook or archive ({error}).") from None
     if is_workbook:
-        from fieldjax.io._workbook import read_workbook  # openpyxl loads slowly
+        from fieldjax.tables._workbook import read_workbook  # openpyxl loads slowly
 
         return read_workbook(path, data, keys, sheet)
     if sheet is not None:

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from bs4.dammit import UnicodeDammit
 
-from fieldjax.io._records import (
+from fieldjax.tables._records import (
     HEADER_SEARCH,
     ROW_NAMES,
     as_cells,

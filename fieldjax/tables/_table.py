@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fieldjax.io._formats import read_cells
-from fieldjax.io._records import name_key, notice
+from fieldjax.tables._formats import read_cells
+from fieldjax.tables._records import name_key, notice
 
 # How R, Excel, SQL, pandas and the UCI tables write a gap. As text they may also mean something.
 GAP_WORDS = {"NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "NaN", "nan", "<NA>", "?"}

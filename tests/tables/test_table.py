@@ -13,8 +13,8 @@ import pyarrow as pa
 import pytest
 
 from fieldjax.core import _limits
-from fieldjax.io._features import Kind, read_features
-from fieldjax.io._table import read_table
+from fieldjax.tables._features import Kind, read_features
+from fieldjax.tables._table import read_table
 
 CLEAN = "who,pitch,first formant,label\n007,1.5,1234.25,NB\né,-0.25,2000,=1+1\n"
 RIGHT = [[1.5, 1234.25], [-0.25, 2000]], ["007", "é"], ["NB", "=1+1"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from fieldjax.io._images import find_images, find_labelled_images, read_image
+from fieldjax.tables._images import find_images, find_labelled_images, read_image
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 COLOUR = np.dstack([GREY] * 3)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fieldjax.io._model_file import Record
-from fieldjax.io._version_1 import renaming
+from fieldjax.storage._model_file import Record
+from fieldjax.storage._version_1 import renaming
 
 _VIEWS = "raw", "scaled", "aligned"
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from fieldjax.io._columns import are_few
-from fieldjax.io._numbers import are_words, local_numbers, plain_numbers
-from fieldjax.io._records import notice
-from fieldjax.io._table import GAP_WORDS, Table, as_text, listed
+from fieldjax.tables._columns import are_few
+from fieldjax.tables._numbers import are_words, local_numbers, plain_numbers
+from fieldjax.tables._records import notice
+from fieldjax.tables._table import GAP_WORDS, Table, as_text, listed
 
 _TRUTHS = {"true": True, "false": False}
 _NANS = ["NaN", "nan"]  # among numbers, these can only be gaps

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fieldjax.io._columns import distinct_cells, row_name
+from fieldjax.tables._columns import distinct_cells, row_name
 
 # Spreadsheets write the day and the month in either order, and sometimes leave out the century.
 _YEAR_LAST = r"^(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d),?(.*)$"

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fieldjax.core._batches import Fields
-from fieldjax.io._columns import row_name
+from fieldjax.tables._columns import row_name
 
 
 def as_array(values: Any) -> np.ndarray:

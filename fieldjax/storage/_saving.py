@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from fieldjax.io import _classifier_schema, _classifier_version_1, _schema, _version_1
-from fieldjax.io._model_file import Record, damaged, map_records, read_tree, write_tree
+from fieldjax.storage import _classifier_schema, _classifier_version_1, _schema, _version_1
+from fieldjax.storage._model_file import Record, damaged, map_records, read_tree, write_tree
 
 _SCHEMA = _schema.SCHEMA | _classifier_schema.SCHEMA
 _MIGRATIONS = _version_1.MIGRATIONS | _classifier_version_1.MIGRATIONS

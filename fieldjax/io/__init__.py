@@ -1,1 +1,0 @@
-"""Tables, image folders and model files. Private: no mathematics lives here."""
