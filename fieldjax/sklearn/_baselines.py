@@ -13,7 +13,7 @@ from fieldjax.baselines._style_mixture import fit_mixture
 from fieldjax.core._status import Status
 from fieldjax.sklearn._base import FieldEstimator
 from fieldjax.sklearn._predicting import Output, report_statuses
-from fieldjax.sklearn._reading import Inputs
+from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
 from fieldjax.sklearn._validation import warn
 
 _MOST_CELL_NUMBERS = 10**8
@@ -42,6 +42,7 @@ class StyleMixture(FieldEstimator):
       random_state: the seed of the first grouping of the training fields.
       field_column: the name or position of a column of X that holds the field ids.
       verbose: whether long steps of `fit` and `predict` show progress bars.
+      on_unfamiliar: as for `FieldNCM`.
     """
 
     def __init__(
@@ -51,7 +52,10 @@ class StyleMixture(FieldEstimator):
         random_state: int = 0,
         field_column: str | int | None = None,
         verbose: bool = False,
+        *,
+        on_unfamiliar: OnUnfamiliar = "raise",
     ) -> None:
+        self.on_unfamiliar = on_unfamiliar
         self.n_styles, self.rule, self.verbose = n_styles, rule, verbose
         self.random_state, self.field_column = random_state, field_column
 
@@ -94,6 +98,7 @@ class BilinearModel(FieldEstimator):
       max_steps: the most rounds of EM for a new field. Stopping early is part of the method.
       field_column: the name or position of a column of X that holds the field ids.
       verbose: whether long steps of `fit` and `predict` show progress bars.
+      on_unfamiliar: as for `FieldNCM`.
     """
 
     def __init__(
@@ -103,7 +108,10 @@ class BilinearModel(FieldEstimator):
         max_steps: int = 50,
         field_column: str | int | None = None,
         verbose: bool = False,
+        *,
+        on_unfamiliar: OnUnfamiliar = "raise",
     ) -> None:
+        self.on_unfamiliar = on_unfamiliar
         self.n_dims, self.variance, self.max_steps = n_dims, variance, max_steps
         self.field_column, self.verbose = field_column, verbose
 
@@ -145,6 +153,7 @@ class Fisherface(FieldEstimator):
       n_principal: the principal components to keep first. None keeps rows less classes, the most
         for which the scatter within classes has an inverse.
       field_column: the name or position of a column of X to leave out.
+      on_unfamiliar: as for `FieldNCM`.
     """
 
     def __init__(
@@ -152,7 +161,10 @@ class Fisherface(FieldEstimator):
         n_components: int | None = None,
         n_principal: int | None = None,
         field_column: str | int | None = None,
+        *,
+        on_unfamiliar: OnUnfamiliar = "raise",
     ) -> None:
+        self.on_unfamiliar = on_unfamiliar
         self.n_components, self.n_principal = n_components, n_principal
         self.field_column = field_column
 

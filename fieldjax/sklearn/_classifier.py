@@ -16,7 +16,7 @@ from fieldjax.adapt._training import fit_field_model
 from fieldjax.sklearn._base import FieldEstimator
 from fieldjax.sklearn._evidence import fit_base, forest_evidence
 from fieldjax.sklearn._fitted_classifier import FittedClassifier
-from fieldjax.sklearn._reading import Inputs
+from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
 from fieldjax.sklearn._stream import FieldStream
 from fieldjax.sklearn._validation import warn
 
@@ -35,6 +35,8 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
       base: a scikit-learn classifier or pipeline to adapt, in place of the built-in evidence.
       ordered: whether each field's rows come in time order. Fields may be interleaved.
       time_column: a column of X that gives the order instead, and the gaps. It is no feature.
+      on_unfamiliar: "raise" refuses a new field that is far outside all that training saw, and
+        that no repair explains. "predict" answers without the columns at fault.
       random_state: the seed of the folds, the validation episodes and the trees.
       verbose: whether to show the progress of long steps.
 
@@ -53,12 +55,13 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
         base: Any = None,
         ordered: bool = False,
         time_column: str | int | None = None,
+        on_unfamiliar: OnUnfamiliar = "raise",
         random_state: Any = 0,
         verbose: bool = False,
     ) -> None:
         self.class_mix, self.class_weight, self.base = class_mix, class_weight, base
         self.field_column, self.ordered, self.time_column = field_column, ordered, time_column
-        self.random_state, self.verbose = random_state, verbose
+        self.on_unfamiliar, self.random_state, self.verbose = on_unfamiliar, random_state, verbose
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learns from labelled rows. `groups` is as in `predict`. A row of weight 0 is absent."""

@@ -16,7 +16,7 @@ from fieldjax.field._predictor import RULES, Predictor, needs_styles
 from fieldjax.field._training import fit_method
 from fieldjax.sklearn._base import FieldEstimator
 from fieldjax.sklearn._predicting import Output, report_statuses
-from fieldjax.sklearn._reading import Inputs
+from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
 from fieldjax.sklearn._validation import check_number, warn
 
 SNTS = {"projection": Mqdf, "mahalanobis": MahalanobisMqdf}
@@ -107,6 +107,8 @@ class FieldNCM(_PaperEstimator):
         from training mean the same source.
       field_column: the name or position of a column of X that holds the field ids.
       verbose: whether long steps of `fit` and `predict` show progress bars.
+      on_unfamiliar: "raise" refuses a new field that is far outside all that training saw, and
+        that no repair explains. "predict" answers without the columns at fault.
     """
 
     def __init__(
@@ -117,7 +119,10 @@ class FieldNCM(_PaperEstimator):
         rule: str = "tbr",
         field_column: str | int | None = None,
         verbose: bool = False,
+        *,
+        on_unfamiliar: OnUnfamiliar = "raise",
     ) -> None:
+        self.on_unfamiliar = on_unfamiliar
         self.beta, self.gamma, self.max_iter = beta, gamma, max_iter
         self.rule, self.field_column, self.verbose = rule, field_column, verbose
 
@@ -126,7 +131,7 @@ class FieldQDF(_PaperEstimator):
     """The paper's field quadratic discriminant function: `FieldNCM` with MQDF as its class model.
 
     Args:
-      beta, gamma, max_iter, rule, field_column, verbose: as for `FieldNCM`.
+      beta, gamma, max_iter, rule, field_column, verbose, on_unfamiliar: as for `FieldNCM`.
       n_axes: T, the principal axes that each class keeps. Read back as `n_axes_`.
       delta: δ of eq. 20, how far along them a row's target may lie. Read back as `delta_`.
       smoothing: σ², the variance off those axes, as a multiple of its estimate. Read back as
@@ -147,7 +152,10 @@ class FieldQDF(_PaperEstimator):
         smoothing: float | None = None,
         snt: str = "projection",
         verbose: bool = False,
+        *,
+        on_unfamiliar: OnUnfamiliar = "raise",
     ) -> None:
+        self.on_unfamiliar = on_unfamiliar
         self.beta, self.gamma, self.max_iter = beta, gamma, max_iter
         self.rule, self.field_column, self.verbose = rule, field_column, verbose
         self.n_axes, self.delta, self.smoothing, self.snt = n_axes, delta, smoothing, snt

@@ -1,7 +1,7 @@
 """Reads X and its fields, as every field estimator takes them."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,8 @@ from fieldjax.tables._columns import (
 from fieldjax.tables._ids import as_fields, same_grouping
 from fieldjax.tables._times import as_times
 
+OnUnfamiliar = Literal["raise", "predict"]
+
 _STRAY_WORD = (
     "Replace a word that means a gap with NaN, make the column a pandas categorical if it holds "
     "categories, or name it as field_column or time_column if it says who made each row or when."
@@ -60,6 +62,7 @@ class Reader:
     """Learns the columns of a training table, and reads later tables by them."""
 
     field_column: str | int | None
+    on_unfamiliar: OnUnfamiliar = "raise"
     n_features_in_: int
     _largest_value = LARGEST
     _takes_raw_tables = False  # whether X may have gaps and categories, and faults are repaired

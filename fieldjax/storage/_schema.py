@@ -39,7 +39,7 @@ ESTIMATOR = fields(
     "verbose classes_ n_features_in_ feature_names_in_ model_", output="_sklearn_output_config"
 )
 FIELD_ESTIMATOR = ESTIMATOR | fields(
-    "field_column",
+    "field_column on_unfamiliar",
     field_position="_field_at",
     time_position="_time_at",
     categories="_categories",
