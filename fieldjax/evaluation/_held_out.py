@@ -1,20 +1,18 @@
 """Predicts labelled rows with models that never saw their fields."""
 
+import copy
 import dataclasses
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.model_selection import GroupKFold, StratifiedKFold
 from sklearn.utils.validation import check_is_fitted
-from threadpoolctl import threadpool_limits
 
-from fieldjax.core._arrays import used_once
+from fieldjax.checks import UnfamiliarFieldError
 from fieldjax.core._progress import progress
-from fieldjax.core._threads import in_threads
 from fieldjax.evaluation import _rivals
 from fieldjax.evaluation._evaluation import Evaluation, conclude
 from fieldjax.evaluation._rows import Rows, read_rows
@@ -27,13 +25,12 @@ from fieldjax.evaluation._study import (
     Z_SCORED,
     Sets,
     Study,
+    Units,
 )
+from fieldjax.evaluation._units import Split, hold_out_units, resampled_units
 from fieldjax.sklearn import FieldClassifier
 from fieldjax.sklearn._validation import check_coverage, warn
 from fieldjax.tables._columns import describe_gaps
-
-_CELLS_FOR_THREADS = 2**20  # below this, BLAS's and OpenMP's threads mostly wait for each other
-_CELLS_FOR_ONE_CORE = 2**15  # below this a fit hardly fills two cores, so two folds go at once
 
 
 @dataclasses.dataclass
@@ -43,6 +40,7 @@ class _Answers:
     rows: np.ndarray
     labels: dict[str, np.ndarray]
     fell_back: bool = False
+    unfamiliar: list[Any] = dataclasses.field(default_factory=list)  # the ids of such fields
     sets: pd.DataFrame | None = None  # whether each is `covered`, and its `size`
     cleaned: pd.DataFrame | None = None
 
@@ -54,10 +52,14 @@ def evaluate(
     groups: Any = None,
     *,
     folds: int = 5,
+    hold_out: Any = None,
     coverage: float = 0.9,
     thorough: bool = False,
 ) -> Evaluation:
     """Cross-validates over whole fields, and says whether adapting to them helps.
+
+    Fields that share rows stay in one fold. One that `predict` would refuse as unfamiliar is
+    scored all the same. The result names both kinds.
 
     Args:
       model: a field estimator, which is compared with itself on single rows and with boosted
@@ -65,6 +67,8 @@ def evaluate(
       X, y, groups: as `fit` takes them. Without groups, a model that does not adapt is scored
         on held-out rows of each class.
       folds: how many ways to hold out, at most.
+      hold_out: of several columns of `groups`, the name or position of the one whose values are
+        held out whole. It is the first, unless this asks for, say, new sessions of known people.
       coverage: of the prediction sets, for a model that has them.
       thorough: also tries z-scoring each field, and keeps what the report's pictures show of
         `transform` and of a kernel model. It takes about twice as long.
@@ -75,28 +79,27 @@ def evaluate(
         if rows.fields is None:
             raise ValueError("evaluate holds out whole fields: pass groups=, or set field_column.")
         model = clone(model).set_params(field_column=None)  # so that it can also do without
+        model.set_params(on_unfamiliar="predict")
         if rows.time_column is not None:
             model.set_params(time_column=rows.time_column)
         if _too_much_for_trees(rows):
             warn(
                 "Boosted trees are left out: with so many classes and columns, they take too long."
             )
-    splits = _splits(rows.labels.of_row, rows.fields.of_row if rows.fields else None, folds)
+    units, splits = hold_out_units(rows, hold_out, folds)
     _check_classes(rows, splits)
     z = None
     if thorough and rows.fields:
         z = _rivals.z_scored(rows.features, rows.fields.of_row)
-    threads = 1 if rows.table.size < _CELLS_FOR_THREADS else None
-    with warnings.catch_warnings(), threadpool_limits(threads), used_once():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r".* cells are missing")  # told once, below
-        fitted = _fit_folds(model, rows, [train for train, _ in splits])
         answers = [
-            _one_fold(next(fitted), rows, train, test, coverage, thorough, z)
-            for train, test in progress(splits, "Folds", delay=0)
+            _one_fold(model, rows, split, coverage, thorough, z)
+            for split in progress(splits, "Folds", delay=0)
         ]
     if gaps := describe_gaps(np.where(rows.features.isna(), np.nan, 0), rows.features):
         warn(f"{gaps} They count as unknown.")
-    study = _study(model, rows, answers, len(splits), coverage)
+    study = _study(model, rows, units, answers, len(splits), coverage)
     if thorough and hasattr(model, "describe"):
         whole = clone(model).fit(rows.features, rows.labels[:])
         study = dataclasses.replace(study, kernels=_kernels(whole, rows))
@@ -129,7 +132,7 @@ def score(
     answers = _answer(model, rows, rows.table, everything, coverage, thorough)
     if ADAPTED in answers.labels and rows.field_column is None:
         answers.labels[PLAIN] = _one_by_one(model, rows.table)
-    study = _study(model, rows, [answers], 0, coverage)
+    study = _study(model, rows, resampled_units(rows), [answers], 0, coverage)
     if hasattr(model, "describe"):
         study = dataclasses.replace(study, kernels=_kernels(model, rows))
     return conclude(study, rows.labels.values)
@@ -143,18 +146,7 @@ def _too_much_for_trees(rows: Rows) -> bool:
     return len(rows.labels.names) * rows.table.shape[1] > _rivals.MOST_TREE_WORK
 
 
-def _splits(y: np.ndarray, field: np.ndarray | None, folds: int) -> list[tuple[np.ndarray, ...]]:
-    """Holds out whole fields or, where there are none, rows of each class."""
-    if field is not None:
-        if field.max() == 0:
-            raise ValueError("evaluate holds out whole fields, so it needs two at least.")
-        return list(GroupKFold(min(folds, field.max() + 1)).split(y, y, field))
-    if (largest := np.bincount(y).max()) < 2:
-        raise ValueError("evaluate holds out rows of each class, and no class has two.")
-    return list(StratifiedKFold(min(folds, largest), shuffle=True, random_state=0).split(y, y))
-
-
-def _check_classes(rows: Rows, splits: list[tuple[np.ndarray, ...]]) -> None:
+def _check_classes(rows: Rows, splits: list[Split]) -> None:
     y = rows.labels.of_row
     for train, test in splits:
         if len(np.unique(y[train])) < 2:
@@ -172,33 +164,14 @@ def _for_fold(model: Any, absent: set[Any]) -> Any:
     return model
 
 
-def _fit_folds(model: Any, rows: Rows, folds: list[np.ndarray]) -> Iterator[Any]:
-    """A fitted model for each fold's training rows."""
-
-    def fit(train: np.ndarray) -> Any:
-        y, groups = rows.labels[train], rows.fields[train] if rows.fields else None
-        fresh = _for_fold(model, set(rows.labels.values.tolist()) - set(y.tolist()))
-        fresh.fit(rows.without(rows.field_column).iloc[train], y, *[groups] * _adapts(model))
-        return fresh
-
-    is_ours = type(model) is FieldClassifier and model.base is None
-    if is_ours and rows.table.size < _CELLS_FOR_ONE_CORE:
-        # All at once: the caller changes the filters of warnings, which all threads share.
-        return iter(list(in_threads(fit, folds)))
-    return map(fit, folds)
-
-
 def _one_fold(
-    model: Any,
-    rows: Rows,
-    train: np.ndarray,
-    test: np.ndarray,
-    coverage: float,
-    thorough: bool,
-    z: pd.DataFrame | None,
+    model: Any, rows: Rows, split: Split, coverage: float, thorough: bool, z: pd.DataFrame | None
 ) -> _Answers:
-    table, x, y = rows.without(rows.field_column), rows.features, rows.labels[train]
-    groups = rows.fields[train] if rows.fields else None
+    train, test = split
+    table, x = rows.without(rows.field_column), rows.features
+    y, groups = rows.labels[train], rows.groups(train)
+    model = _for_fold(model, set(rows.labels.values.tolist()) - set(y.tolist()))
+    model.fit(table.iloc[train], y, *[groups] * _adapts(model))
     answers = _answer(model, rows, table, test, coverage, thorough)
     rival = model if rows.time is None else _rivals.without_order(model)
 
@@ -212,7 +185,7 @@ def _one_fold(
             answers.labels[PLAIN] = on_single_rows(x)
         if rows.time is not None and rows.fields:
             rival.fit(x.iloc[train], y, groups)
-            answers.labels[UNORDERED] = rival.predict(x.iloc[test], rows.fields[test])
+            answers.labels[UNORDERED] = rival.predict(x.iloc[test], rows.groups(test))
         if z is not None:
             answers.labels[Z_SCORED] = on_single_rows(z)
         if _adapts(model) and not _too_much_for_trees(rows):
@@ -228,9 +201,14 @@ def _answer(
     new = table.iloc[test]
     if not (_adapts(model) and rows.fields):
         return _Answers(test, {PLAIN: model.predict(new)})
-    groups = rows.fields[test]
-    labels, sets = _labels_and_sets(model, new, groups, coverage)
-    answers = _Answers(test, {ADAPTED: labels})
+    groups, unfamiliar = rows.groups(test), []
+    try:
+        labels, sets = _labels_and_sets(_when_unfamiliar(model, "raise"), new, groups, coverage)
+    except UnfamiliarFieldError as error:
+        if model.on_unfamiliar == "raise":
+            raise
+        unfamiliar, (labels, sets) = error.fields, _labels_and_sets(model, new, groups, coverage)
+    answers = _Answers(test, {ADAPTED: labels}, unfamiliar=unfamiliar)
     answers.fell_back = not getattr(model, "adapts_", True)
     if sets is not None:
         true = pd.Index(model.classes_, object).get_indexer(rows.labels[test].astype(object))
@@ -243,23 +221,27 @@ def _answer(
     return answers
 
 
+def _when_unfamiliar(model: Any, action: str) -> Any:
+    model = copy.copy(model)
+    model.on_unfamiliar = action
+    return model
+
+
 def _labels_and_sets(model: Any, x: Any, groups: Any, coverage: float) -> tuple[np.ndarray, Any]:
-    if type(model) is FieldClassifier and model.model_.trust:
+    if not isinstance(model, FieldClassifier):
+        return model.predict(x, groups), None
+    try:
         found = model._assess(x, groups, coverage=coverage)
-        return model.classes_[found.probabilities.argmax(1)], found.sets
-    labels, sets = model.predict(x, groups), None
-    if hasattr(model, "predict_set"):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                sets = model.predict_set(x, groups, coverage=coverage)
-        except ValueError as error:  # the rows have passed predict, so the model lacks sets
-            warn(f"Prediction sets are left out: {error}")
-    return labels, sets
+    except ValueError as error:
+        labels = model.predict(x, groups)  # if the rows pass this, it is the model that lacks sets
+        warn(f"Prediction sets are left out: {error}")
+        return labels, None
+    return model.classes_[found.probabilities.argmax(1)], found.sets
 
 
 def _one_by_one(model: Any, table: pd.DataFrame) -> np.ndarray:
     with warnings.catch_warnings(action="ignore"):  # that there are no groups
-        return model.predict(table)
+        return _when_unfamiliar(model, "predict").predict(table)
 
 
 def _kernels(model: Any, rows: Rows) -> pd.DataFrame:
@@ -268,7 +250,9 @@ def _kernels(model: Any, rows: Rows) -> pd.DataFrame:
     return learned.iloc[np.argsort(numbers)]
 
 
-def _study(model: Any, rows: Rows, parts: list[_Answers], folds: int, coverage: float) -> Study:
+def _study(
+    model: Any, rows: Rows, units: Units, parts: list[_Answers], folds: int, coverage: float
+) -> Study:
     """Puts the answers back in the order of the rows."""
     back = np.argsort(np.concatenate([part.rows for part in parts]))
 
@@ -281,6 +265,8 @@ def _study(model: Any, rows: Rows, parts: list[_Answers], folds: int, coverage: 
         if method in parts[0].labels
     }
     sets = joined([part.sets for part in parts])
+    refused = {field for part in parts for field in part.unfamiliar}
+    fields = zip(rows.fields.values.tolist(), rows.fields.names, strict=True) if rows.fields else ()
     return Study(
         model=type(model).__name__,
         folds=folds,
@@ -290,8 +276,10 @@ def _study(model: Any, rows: Rows, parts: list[_Answers], folds: int, coverage: 
         ids=rows.fields.names if rows.fields else [],
         field=rows.fields.of_row if rows.fields else np.zeros(len(back), int),
         predictions=predictions,
+        units=units,
         fallbacks=sum(part.fell_back for part in parts),
         cleaned=joined([part.cleaned for part in parts]),
         sets=None if sets is None else Sets(coverage, *(sets[name].to_numpy() for name in sets)),
         time=rows.time,
+        unfamiliar=[name for field, name in fields if field in refused],
     )

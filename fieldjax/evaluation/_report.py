@@ -11,12 +11,12 @@ from fieldjax.evaluation import _charts, _html
 from fieldjax.evaluation._charts import MOST_CLASSES, MOST_FIELDS
 from fieldjax.evaluation._rivals import numbers_of
 from fieldjax.evaluation._study import ADAPTED, PLAIN, TITLES, TREES, UNORDERED, Z_SCORED, Study
-from fieldjax.evaluation._verdict import verdict
+from fieldjax.evaluation._verdict import units, verdict
 
 _MOST_POINTS = 2000
 _MOST_AXES, _SHRINKAGE = 50, 0.05  # or FDA would separate even noise, on so few rows
 _TIMELINES, _LONGEST_TIMELINE = 4, 600  # fields, and rows: a row is a pixel wide at least
-_FEW_FIELDS = 8
+_FEW_UNITS = 8
 
 
 def page(study: Study, figures: dict[str, Any], name: str) -> str:
@@ -25,7 +25,7 @@ def page(study: Study, figures: dict[str, Any], name: str) -> str:
     answer, *details = verdict(figures)
     return _html.document(
         f"{question} on {name}?",
-        _html.paragraph(_introduction(study)),
+        _html.paragraph(_introduction(study, figures)),
         _html.highlighted(answer),
         *map(_html.paragraph, details),
         *_errors(study, figures),
@@ -37,10 +37,10 @@ def page(study: Study, figures: dict[str, Any], name: str) -> str:
     )
 
 
-def _introduction(study: Study) -> str:
+def _introduction(study: Study, figures: dict[str, Any]) -> str:
     how = (
-        f"{'Whole fields' if study.ids else 'Rows'} were held out in {study.folds} folds, so no "
-        "row is judged by a model that saw it."
+        f"The {study.folds} folds held out {units(figures)}, so no row is judged by a model that "
+        "saw it."
         if study.folds
         else "The model was fitted beforehand, so these figures hold only if it never saw the rows."
     )
@@ -62,9 +62,9 @@ def _errors(study: Study, figures: dict[str, Any]) -> list[str]:
             "balanced accuracy": _percent(pd.Series(figures["balanced_accuracy"])),
         }
     )
-    notes = [f"The 95% intervals come from resampling {figures['resampled']}."]
-    if 1 < len(study.ids) < _FEW_FIELDS:
-        notes.append(f"With only {len(study.ids)} fields, they are rough.")
+    notes = [f"The 95% intervals come from resampling {units(figures)}."]
+    if (count := study.units.of_row.max() + 1) < _FEW_UNITS:
+        notes.append(f"With only {count} of those, they are rough.")
     if Z_SCORED in error:
         notes.append(
             "Z-scoring standardises each column within each field, and then classifies single "

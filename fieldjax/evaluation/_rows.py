@@ -1,7 +1,6 @@
 """A user's X, y and groups, checked once and numbered, for all the folds and methods."""
 
 import dataclasses
-import re
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +8,8 @@ import pandas as pd
 
 from fieldjax.sklearn._validation import as_column, as_dense
 from fieldjax.tables._columns import find_column
-from fieldjax.tables._ids import as_fields, factorize
+from fieldjax.tables._ids import as_fields, factorize, same_grouping
+from fieldjax.tables._text import natural_key
 from fieldjax.tables._times import as_times
 
 
@@ -24,7 +24,7 @@ class Numbered:
     @classmethod
     def of(cls, values: np.ndarray, of_row: np.ndarray) -> Self:
         names = [", ".join(map(str, v)) if isinstance(v, tuple) else str(v) for v in values]
-        order = np.argsort([re.sub(r"\d+", lambda n: n[0].zfill(20), name) for name in names])
+        order = np.argsort([natural_key(name) for name in names], kind="stable")
         return cls(values[order], [names[k] for k in order], np.argsort(order)[of_row])
 
     def __getitem__(self, rows: Any) -> np.ndarray:
@@ -41,8 +41,20 @@ class Rows:
     field_column: Any  # the names of its columns that are no features, or None
     time_column: Any
     labels: Numbered
-    fields: Numbered | None
+    levels: list[Numbered]  # by the first column of groups, by the first two, and so on
+    level_names: list[Any]
     time: np.ndarray | None  # sorts each field's rows, for a model that uses their order
+
+    @property
+    def fields(self) -> Numbered | None:
+        return self.levels[-1] if self.levels else None
+
+    def groups(self, rows: np.ndarray) -> Any:
+        """The `groups` of some rows: their ids, or a column for each level."""
+        if len(self.levels) < 2:
+            return self.fields[rows] if self.fields else None
+        ids = pd.DataFrame(self.levels[-1].values.tolist(), columns=self.level_names)
+        return ids.iloc[self.levels[-1].of_row[rows]].set_axis(self.table.index[rows])
 
     @property
     def features(self) -> pd.DataFrame:
@@ -57,15 +69,40 @@ def read_rows(model: Any, X: Any, y: Any, groups: Any, classes: Any = ()) -> Row
     table = pd.DataFrame(as_dense(X)).infer_objects()
     at = [find_column(table, getattr(model, n, None), n) for n in ("field_column", "time_column")]
     field_column, time_column = (None if k is None else table.columns[k] for k in at)
-    fields = None
-    if (groups := groups if field_column is None else table[field_column]) is not None:
-        found = as_fields(groups, len(table))
-        fields = Numbered.of(found.ids, found.of_row)
+    if field_column is not None:
+        inside = as_fields(table[field_column], len(table))
+        if groups is not None and not same_grouping(inside, as_fields(groups, len(table))):
+            raise ValueError(
+                "groups and field_column group the rows differently. Leave out groups or, for "
+                "fields within fields, leave out field_column and pass both columns as groups."
+            )
+        groups = table[field_column] if groups is None else groups
+    levels, names = ([], []) if groups is None else _levels(groups, len(table))
     labels, of_row = factorize(as_column(y, len(table), "y"), y, "y")
     given = set(labels.tolist())
     if absent := [label for label in np.asarray(classes).tolist() if label not in given]:
         labels = np.array([*labels.tolist(), *absent], object)
     time = np.arange(len(table)) if getattr(model, "ordered", False) else None
     if time_column is not None:  # now, because a fold may lack the date that shows their form
-        table[time_column] = time = as_times(table[time_column])
-    return Rows(table, field_column, time_column, Numbered.of(labels, of_row), fields, time)
+        table[time_column] = time = as_times(
+            table[time_column], levels[-1].of_row if levels else None
+        )
+    return Rows(table, field_column, time_column, Numbered.of(labels, of_row), levels, names, time)
+
+
+def _levels(groups: Any, rows: int) -> tuple[list[Numbered], list[Any]]:
+    """The levels of `groups`, the outermost first, and the names of their columns."""
+    fields = as_fields(groups, rows)
+    (depth, *others) = {len(v) if isinstance(v, tuple) else 1 for v in fields.ids}
+    levels = []
+    for count in () if others else range(1, depth):
+        ids = (v[:count] if count > 1 else v[0] for v in fields.ids)
+        codes, values = pd.factorize(np.fromiter(ids, object))
+        levels.append(Numbered.of(values, codes[fields.of_row]))
+    levels.append(Numbered.of(fields.ids, fields.of_row))
+    given = (getattr(groups, name, None) for name in ("column_names", "columns", "names"))
+    names = next(
+        (list(each) for each in given if each is not None), [getattr(groups, "name", None)]
+    )
+    is_named = len(names) == len(levels) and None not in names
+    return levels, names if is_named else list(range(len(levels)))

@@ -31,14 +31,16 @@ def summarise(study: Study) -> dict[str, Any]:
     wrong = pd.DataFrame({name: labels != study.y for name, labels in study.predictions.items()})
     recall, by_field = (~wrong).groupby(study.y).mean(), wrong.groupby(study.field).mean()
     class_rows, field_rows = np.bincount(study.y).tolist(), np.bincount(study.field).tolist()
-    by_fields = len(study.ids) > 1
-    units = study.field if by_fields else np.arange(len(wrong))
+    units = study.units.of_row
     figures = {
         "model": study.model,
         "rows": len(wrong),
         "folds": study.folds,
         "columns": list(map(str, study.x)),
-        "resampled": "fields" if by_fields else "rows",
+        "resampled": study.units.kind,
+        "level": study.units.level,
+        "shared": {"rows": study.units.shared_rows, "fields": study.units.joined},
+        "unfamiliar": study.unfamiliar,
         "error": wrong.mean().to_dict(),
         "error_interval": intervals(wrong, units),
         "gain_over": _gains(wrong, units),

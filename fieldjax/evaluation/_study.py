@@ -26,6 +26,17 @@ class Sets:
 
 
 @dataclasses.dataclass(frozen=True)
+class Units:
+    """The rows that stay together, in the folds and in resampling."""
+
+    of_row: np.ndarray
+    kind: str = "rows"  # or "fields"
+    level: str | None = None  # which column, where several make up the fields
+    joined: list[list[str]] = dataclasses.field(default_factory=list)  # because they share rows
+    shared_rows: int = 0  # that have a copy, and stay with it
+
+
+@dataclasses.dataclass(frozen=True)
 class Study:
     """Every row's prediction, by each method. Labels and fields are numbers."""
 
@@ -37,11 +48,13 @@ class Study:
     ids: list[str]  # empty where the data has no fields
     field: np.ndarray
     predictions: dict[str, np.ndarray]  # the model's own come first
+    units: Units
     fallbacks: int = 0  # the fitted models that chose not to adapt
     cleaned: pd.DataFrame | None = None  # x, with each field's style removed
     kernels: pd.DataFrame | None = None  # what each class of a kernel model learns from all rows
     sets: Sets | None = None
     time: np.ndarray | None = None  # sorts each field's rows, for a model that uses their order
+    unfamiliar: list[str] = dataclasses.field(default_factory=list)  # that `predict` would refuse
 
     @property
     def method(self) -> str:

@@ -3,6 +3,7 @@
 import textwrap
 from typing import Any
 
+from fieldjax.core._wording import first_few
 from fieldjax.evaluation._study import ADAPTED, PLAIN, TITLES, TREES, UNORDERED, Z_SCORED
 
 _MOST_NAMED = 3  # of the classes or fields that lose
@@ -15,7 +16,8 @@ _RIVALS = {
 
 def verdict(figures: dict[str, Any]) -> list[str]:
     """Paragraphs: the answer, and then what an average would hide."""
-    return [text for text in (answer(figures), _balance(figures), _sets(figures)) if text]
+    parts = answer, _shared, _unfamiliar, _balance, _sets
+    return [text for part in parts if (text := part(figures))]
 
 
 def answer(figures: dict[str, Any]) -> str:
@@ -43,6 +45,30 @@ def answer(figures: dict[str, Any]) -> str:
             rank = judged(rival, "worse than", "better than", "not clearly different from")
             sentences.append(sentence.format(error=error[rival], rank=rank))
     return " ".join(sentences)
+
+
+def _shared(figures: dict[str, Any]) -> str:
+    rows, fields = figures["shared"]["rows"], figures["shared"]["fields"]
+    fate = "stayed in one fold" if figures["folds"] else "were resampled as one"
+    if not fields:
+        return f"{rows:,} rows are copies of each other, and the copies {fate}." * bool(rows)
+    names = first_few(
+        " with ".join(map(repr, names[:_MOST_NAMED])) + _more(names) for names in fields
+    )
+    return f"Fields that share rows {fate}: {names}. {rows:,} of their rows are copies."
+
+
+def _more(names: list[str]) -> str:
+    return f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+
+
+def _unfamiliar(figures: dict[str, Any]) -> str:
+    if not (names := figures["unfamiliar"]):
+        return ""
+    return (
+        f"predict would refuse {len(names):,} of the {len(figures['fields']):,} fields as far "
+        f"outside those of training: {first_few(map(repr, names))}. They are scored all the same."
+    )
 
 
 def _balanced_gain(figures: dict[str, Any]) -> float:
@@ -91,8 +117,14 @@ def _title(figures: dict[str, Any]) -> str:
     subject = f"{figures['model']} on {figures['rows']} rows"
     if not figures["folds"]:
         return f"A fitted {subject}."
-    held = "whole fields" if figures["fields"] else "rows"
-    return f"{subject}, with {held} held out in {figures['folds']} folds."
+    return f"{subject}, with {units(figures)} held out in {figures['folds']} folds."
+
+
+def units(figures: dict[str, Any]) -> str:
+    """What was held out and resampled."""
+    if figures["level"] is not None:
+        return f"whole values of {figures['level']!r}"
+    return "whole fields" if figures["resampled"] == "fields" else "rows"
 
 
 def as_text(figures: dict[str, Any]) -> str:

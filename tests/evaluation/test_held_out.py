@@ -6,7 +6,7 @@ from sklearn.metrics import recall_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from fieldjax.evaluation import _rivals, evaluate, score
-from fieldjax.evaluation._held_out import _fit_folds, _one_fold
+from fieldjax.evaluation._held_out import _one_fold
 from fieldjax.evaluation._rows import read_rows
 from fieldjax.evaluation._study import ADAPTED, PLAIN, TREES
 from fieldjax.sklearn import FieldClassifier, FieldNCM
@@ -73,9 +73,7 @@ def test_the_default_model_is_compared_with_its_own_single_rows(vowel):
     table = pd.concat([train.table, test.table])
     rows = read_rows(FieldClassifier(), table.filter(regex=r"f\d"), table.vowel, table.speaker)
     old, new = np.split(np.arange(990), [528])
-    found = _one_fold(
-        next(_fit_folds(FieldClassifier(), rows, [old])), rows, old, new, 0.9, False, None
-    )
+    found = _one_fold(FieldClassifier(), rows, (old, new), 0.9, False, None)
     model = FieldClassifier().fit(train.x, train.y, train.g)
     np.testing.assert_array_equal(found.labels[ADAPTED], model.predict(test.x, test.g))
     with pytest.warns(UserWarning, match="got no groups"):

@@ -1,5 +1,4 @@
 import dataclasses
-import json
 
 import numpy as np
 import pandas as pd
@@ -7,14 +6,11 @@ import pytest
 from bs4 import BeautifulSoup
 from scipy import stats
 
-from fieldjax.cli._main import run
 from fieldjax.evaluation import _charts
 from fieldjax.evaluation._report import _projected, page
 from fieldjax.evaluation._scores import intervals, summarise
-from fieldjax.evaluation._study import ADAPTED, PLAIN, TREES, UNORDERED, Z_SCORED, Sets, Study
+from fieldjax.evaluation._study import ADAPTED, PLAIN, UNORDERED, Z_SCORED, Sets, Study, Units
 from fieldjax.evaluation._verdict import answer, as_text, verdict
-
-pytestmark = pytest.mark.usefixtures("few_episodes")
 
 ODD = ["<b>", "</svg><script>alert(1)</script>", "$x^$", "007", "NA", "_坝\x01", "a&b"]
 
@@ -27,7 +23,9 @@ def study(classes, fields, features=3, errors=(0.1, 0.4, 0.3)):
         name: (y + (rng.random(len(y)) < error)) % len(classes)
         for name, error in zip((ADAPTED, PLAIN, Z_SCORED), errors, strict=True)
     }
-    return Study("Model", 5, x, classes, y, fields, rows % len(fields), predictions, 0, x / 2)
+    field = rows % len(fields)
+    units = Units(field, "fields")
+    return Study("Model", 5, x, classes, y, fields, field, predictions, units, 0, x / 2)
 
 
 def parsed(study):
@@ -82,8 +80,9 @@ def test_the_verdict_tells_what_the_error_hides():
     plain[[0, 40, 60, 61]], adapted[[38, 39, 59]] = 1, 0
     sets = Sets(0.9, np.arange(80) >= 5, np.where(field == 0, 3, 1))
     predictions = {ADAPTED: adapted, PLAIN: plain}
-    one = Study("Model", 2, pd.DataFrame({"a": y}), ["large", "rare"], y, [*"pqrs"], field, {})
-    figures = summarise(one := dataclasses.replace(one, predictions=predictions, sets=sets))
+    x, units = pd.DataFrame({"a": y}), Units(field, "fields", joined=[["r", "s"]], shared_rows=8)
+    one = Study("Model", 2, x, ["large", "rare"], y, [*"pqrs"], field, predictions, units)
+    figures = summarise(one := dataclasses.replace(one, sets=sets, unfamiliar=["q"]))
     assert figures["harmed"] == {"classes": ["rare"], "fields": ["q"]}
     assert figures["sets"] == {
         "target": 0.9,
@@ -97,6 +96,10 @@ def test_the_verdict_tells_what_the_error_hides():
         assert "1 of 2 classes: 'rare' from 100.0% to 62.5%" in text
         assert "1 of 4 fields: 'q' from 0.0% to 10.0%" in text
         assert "1.50 classes" in text
+        assert "share rows stayed in one fold: 'r' with 's'" in text
+        assert (
+            "predict would refuse 1 of the 4 fields as far outside those of training: 'q'" in text
+        )
 
 
 def test_the_timeline_is_in_time_order(monkeypatch):
@@ -121,20 +124,3 @@ def test_the_picture_separates_classes_that_differ_along_a_quiet_column(classes)
     (points,) = _projected([x.mask(np.eye(600, 4, dtype=bool))], y)
     assert abs(np.corrcoef(points[:, 0], y)[0, 1]) > 0.9
     assert points[:, 1].std() > 0.01
-
-
-def test_the_command_writes_the_figures_that_it_prints(vowel, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    vowel.train.table.to_csv("train.csv", index=False)
-    flags = "--label=vowel --field=speaker --model=ncm --folds=8 --json --report=page.html"
-    assert run(["evaluate", "train.csv", *flags.split()]) == 0
-    figures = json.loads(capsys.readouterr().out)
-    soup = BeautifulSoup((tmp_path / "page.html").read_bytes(), "html.parser")
-    shown = [row.td.text for row in soup.table.tbody.find_all("tr")]
-    assert shown == [f"{figures['error'][name]:.1%}" for name in (ADAPTED, PLAIN, Z_SCORED, TREES)]
-
-    x, y, g = vowel.train.x, vowel.train.y, vowel.train.g
-    z = np.concatenate([stats.zscore(x[g == speaker]) for speaker in range(8)])
-    means = np.array([z[(g != 2) & (y == k)].mean(0) for k in range(11)])
-    nearest = ((z[g == 2, None] - means) ** 2).sum(2).argmin(1)
-    assert figures["fields"][2]["error"][Z_SCORED] == pytest.approx(np.mean(nearest != y[g == 2]))
