@@ -13,14 +13,17 @@ import pandas as pd
 from fieldjax import sklearn as estimators
 from fieldjax.cli._demo import demo
 from fieldjax.cli._flags import COVERAGE, FLAGS
-from fieldjax.cli._inputs import NewRows, Training, read_class_mix, read_new, read_training
+from fieldjax.cli._images import is_for_images
+from fieldjax.cli._inputs import field_numbers
 from fieldjax.cli._messages import tell
+from fieldjax.cli._new_rows import NewRows, read_new, read_new_in_batches
+from fieldjax.cli._training_rows import Training, read_class_mix, read_training
 from fieldjax.sklearn._fitted_classifier import FittedClassifier
 from fieldjax.storage._atomic import replacing
 from fieldjax.storage._saving import load_with_source, save_with_source
 from fieldjax.tables._images import printable
-from fieldjax.tables._output import write_table
-from fieldjax.tables._table import listed
+from fieldjax.tables._output import write_batches, write_table
+from fieldjax.tables._text import listed
 
 __all__ = ["demo", "diagnose", "evaluate", "fit", "predict", "score", "suggest", "transform"]
 _MODELS = {"ncm": "FieldNCM", "qdf": "FieldQDF", "csc": "KernelCSC", "sgmrf": "SpinGlassMRF"}
@@ -47,7 +50,7 @@ def fit(path: str) -> None:
         model.fit(data.x, y)
         source = source | {"field": []}  # it treats rows one by one
     save_with_source(model, FLAGS.out, source)
-    fields = "" if data.groups is None else f", {len(pd.unique(data.groups))} fields"
+    fields = "" if (field := field_numbers(data.groups)) is None else f", {field.max() + 1} fields"
     tell(
         f"Saved a {type(model).__name__} of {len(data.x)} rows{fields} "
         f"and {len(model.classes_)} classes to {FLAGS.out}."
@@ -66,7 +69,8 @@ def evaluate(path: str) -> None:
             "For rows that have none, use --model=csc."
         )
     _tell_columns(data)
-    _show(evaluation.evaluate(model, data.x, y, data.groups, folds=FLAGS.folds, **_depth()), path)
+    options = {"folds": FLAGS.folds, "hold_out": data.hold_out} | _depth()
+    _show(evaluation.evaluate(model, data.x, y, data.groups, **options), path)
 
 
 def score(model_path: str, path: str) -> None:
@@ -80,25 +84,15 @@ def score(model_path: str, path: str) -> None:
 
 def predict(model_path: str, path: str) -> None:
     asked = {"predict_set": "--coverage"} if FLAGS.coverage else {}
-    model, rows = _open(
-        model_path, path, asked | ({"novelty": "--novelty"} if FLAGS.novelty else {})
-    )
-    p, sets, novelty = _ask(model, rows)
-    labels = model.predict(rows.x, **rows.options) if p is None else model.classes_[p.argmax(1)]
-    results, shares = pd.DataFrame({"prediction": labels}), pd.DataFrame()
-    if FLAGS.proba:
-        shares = pd.DataFrame(p, columns=[f"p_{label}" for label in model.classes_])
-        if model.classes_.dtype.kind in "iuf":
-            shares = shares.iloc[:, np.argsort(model.classes_)]
-    if FLAGS.coverage:
-        results["set"] = _as_text(sets, model.classes_)
-    if FLAGS.novelty:
-        shares.insert(0, "novelty", novelty)
-    write_table(_beside(rows.ids, results.join(shares)), FLAGS.out, rounded=list(shares))
+    asked |= {"novelty": "--novelty"} if FLAGS.novelty else {}
+    model, source = _load_for(model_path, path, asked)
+    batches, specimen = read_new_in_batches(path, model, source)
+    shares = ["novelty"] * FLAGS.novelty + _probability_columns(model) * FLAGS.proba
+    write_batches((_predicted(model, rows) for rows in batches), FLAGS.out, shares, specimen)
 
 
 def transform(model_path: str, path: str) -> None:
-    model, rows = _open(model_path, path, {"transform": "transform"})
+    model, rows = _open(model_path, path, "transform")
     assert rows.table is not None  # only kernel models read images
     names = list(model.get_feature_names_out())
     cleaned = pd.DataFrame(model.transform(rows.x, **rows.options)).set_axis(names, axis=1)
@@ -110,7 +104,7 @@ def transform(model_path: str, path: str) -> None:
 
 
 def diagnose(model_path: str, path: str) -> None:
-    model, rows = _open(model_path, path, {"diagnose": "diagnose"}, needs_fields=True)
+    model, rows = _open(model_path, path, "diagnose", needs_fields=True)
     lines = model.diagnose(rows.x, **rows.options)
     names = [", ".join(map(str, v)) if isinstance(v, tuple) else v for v in lines.index]
     lines = _beside(pd.DataFrame({"field": names}), lines.reset_index(drop=True))
@@ -118,13 +112,33 @@ def diagnose(model_path: str, path: str) -> None:
 
 
 def suggest(model_path: str, path: str) -> None:
-    model, rows = _open(model_path, path, {"suggest": "suggest"}, needs_fields=True)
+    model, rows = _open(model_path, path, "suggest", needs_fields=True)
     assert rows.table is not None
     at = model.suggest(rows.x, **rows.options, n=FLAGS.n)
-    at = at[np.argsort(pd.factorize(rows.options["groups"])[0][at], kind="stable")]  # as they come
+    at = at[np.argsort(np.asarray(field_numbers(rows.options["groups"]))[at], kind="stable")]
     cells = (rows.table.cells if FLAGS.keep is None else rows.ids).iloc[at]
     table = _beside(cells, pd.DataFrame({"row": cells.index}))
     write_table(table.iloc[:, np.roll(np.arange(table.shape[1]), 1)], FLAGS.out)
+
+
+def _predicted(model: Any, rows: NewRows) -> pd.DataFrame:
+    p, sets, novelty = _ask(model, rows)
+    labels = model.predict(rows.x, **rows.options) if p is None else model.classes_[p.argmax(1)]
+    results = pd.DataFrame({"prediction": labels})
+    if FLAGS.coverage:
+        results["set"] = _as_text(sets, model.classes_)
+    if FLAGS.novelty:
+        results["novelty"] = novelty
+    if FLAGS.proba:
+        shares = pd.DataFrame(p, columns=_probability_columns(model))
+        if model.classes_.dtype.kind in "iuf":
+            shares = shares.iloc[:, np.argsort(model.classes_)]
+        results = results.join(shares)
+    return _beside(rows.ids, results)
+
+
+def _probability_columns(model: Any) -> list[str]:
+    return [f"p_{label}" for label in model.classes_]
 
 
 def _ask(model: Any, rows: NewRows) -> tuple[Any, Any, Any]:
@@ -178,26 +192,37 @@ def _check_output(path: str | None, *inputs: str) -> None:
         raise ValueError(f"Cannot write {path!r}: it must be a file in a folder that exists.")
     if target.is_file() and any(map(target.samefile, inputs)):
         raise ValueError(f"Writing to {path} would overwrite an input.")
+    is_inside = any(target.resolve().is_relative_to(Path(each).resolve()) for each in inputs)
+    if is_inside and target.suffix.lower() == ".parquet" and not is_for_images(Path(inputs[-1])):
+        raise ValueError(f"{path} would become a part of the input. Write it outside that folder.")
 
 
 def _load(path: str, bare: bool = False) -> tuple[Any, dict[str, Any]]:
     model, source = load_with_source(path, _BARE if bare else None)
     if not hasattr(model, "classes_"):
         raise ValueError(f"{path} holds a stream or a bare pytree, which only Python can use.")
+    if hasattr(model, "field_column"):
+        model.on_unfamiliar = FLAGS.on_unfamiliar
     return model, source
 
 
 def _open(
-    model_path: str, path: str, methods: dict[str, str], needs_fields: bool = False
+    model_path: str, path: str, method: str, needs_fields: bool = False
 ) -> tuple[Any, NewRows]:
-    """The model and its input. It must have the `methods`, which the user asked for by name."""
+    """The model, which must have the command's `method`, and its input."""
+    model, source = _load_for(model_path, path, {method: method})
+    return model, read_new(path, model, source, needs_fields=needs_fields)
+
+
+def _load_for(model_path: str, path: str, methods: dict[str, str]) -> tuple[Any, dict[str, Any]]:
+    """The model must have the `methods`, which the user asked for by these names."""
     _check_output(FLAGS.out, model_path, path)
     model, source = _load(model_path, bare=all(hasattr(FittedClassifier, m) for m in methods))
     for method, asked in methods.items():
         if not hasattr(model, method):
             kind = "a model of --model=field" if hasattr(model, "field_column") else "a field model"
             raise ValueError(f"{asked} needs {kind}, and this is a {type(model).__name__}.")
-    return model, read_new(path, model, source, needs_fields=needs_fields)
+    return model, source
 
 
 def _beside(given: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:

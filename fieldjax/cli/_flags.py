@@ -14,7 +14,8 @@ COVERAGE = 0.9  # of the prediction sets that `evaluate` and `score` judge
 # Each help starts with what the flag's value is, up to a colon.
 _TEXTS = {
     "label": "COLUMN: the class of each row.",
-    "field": "COLUMN,...: who or what made each row.",
+    "field": "COLUMN,...: who or what made each row, the outermost first.",
+    "hold_out": "COLUMN: which of --field to hold out, if not the first.",
     "ignore": "COLUMN,...: columns that are not features.",
     "categorical": "COLUMN,...: columns whose numbers stand for categories.",
     "time": "COLUMN: the time of each row, to use their order.",
@@ -32,6 +33,7 @@ _SWITCHES = {
     "ordered": "Each field's rows come in time order.",
     "proba": "Also write each class's probability.",
     "novelty": "Also write how unlike every class each row is.",
+    "keep_all": "Use even what looks like a row of totals or a row counter.",
     "json": "Print the figures as JSON.",
 }
 for _name, _help in _TEXTS.items():
@@ -43,6 +45,13 @@ flags.DEFINE_enum(
     None,
     ["field", "ncm", "qdf", "csc", "sgmrf"],
     "NAME: the classifier (field, or csc for images).",
+    flag_values=FLAGS,
+)
+flags.DEFINE_enum(
+    "on_unfamiliar",
+    "raise",
+    ["raise", "predict"],
+    "WHAT: to do with a field far outside all of training (raise).",
     flag_values=FLAGS,
 )
 flags.DEFINE_integer("folds", 5, "N: how many ways to hold out (5).", 2, flag_values=FLAGS)
@@ -63,7 +72,7 @@ class Command:
     flags: tuple[str, ...] = ()
 
 
-_TABLE = "missing", "encoding", "sheet"
+_TABLE = "missing", "encoding", "sheet", "keep_all"
 _TRAINING = (
     "label",
     "field",
@@ -76,11 +85,13 @@ _TRAINING = (
     "cues",
 )
 _SCORING = "coverage", "json", "report"
-_APPLYING = "field", "known", "out", *_TABLE
+_APPLYING = "field", "known", "on_unfamiliar", "out", *_TABLE
 COMMANDS = {
     "demo": Command((), "Compare the methods on new speakers' vowels."),
     "evaluate": Command(
-        ("DATA",), "Measure the gain on held-out fields.", (*_TRAINING, "folds", *_SCORING, *_TABLE)
+        ("DATA",),
+        "Measure the gain on held-out fields.",
+        (*_TRAINING, "folds", "hold_out", *_SCORING, *_TABLE),
     ),
     "fit": Command(("TRAIN",), "Train a model and save it to --out.", (*_TRAINING, "out", *_TABLE)),
     "predict": Command(
@@ -91,7 +102,7 @@ COMMANDS = {
     "score": Command(
         ("MODEL", "DATA"),
         "Measure a saved model on labelled rows.",
-        ("label", "field", *_SCORING, *_TABLE),
+        ("label", "field", "on_unfamiliar", *_SCORING, *_TABLE),
     ),
     "transform": Command(("MODEL", "INPUT"), "Remove each field's style from the rows.", _APPLYING),
     "diagnose": Command(("MODEL", "INPUT"), "Say how each field differs, as CSV.", _APPLYING),
@@ -118,7 +129,7 @@ def help_text(command: str | None) -> str:
     if command not in COMMANDS:
         others = ", ".join(f"--{name}" for name in FLAGS if name not in _FIRST_FLAGS)
         lines += ["", *textwrap.wrap(f"fieldjax COMMAND --help also explains {others}.", 90)]
-    lines += ["", "Tables are CSV, TSV, Parquet or .xlsx files with a header row."]
+    lines += ["", "Tables are CSV, TSV, .xlsx or Parquet files, or folders of Parquet parts."]
     return "\n".join([*lines, "A folder of images, with a subfolder for each class, works too."])
 
 

@@ -1,17 +1,16 @@
 """The entry point: help, exit codes, and no traceback for a refusal."""
 
-import contextlib
 import gc
 import io
 import os
+import signal
 import sys
-import tempfile
 from collections.abc import Sequence
 
-import platformdirs
 from absl import flags
 
 import fieldjax
+from fieldjax.cli._cache import cache_compilations
 from fieldjax.cli._flags import help_text, parse
 from fieldjax.cli._messages import in_flags, notices, tell
 from fieldjax.core._progress import showing_progress
@@ -28,9 +27,8 @@ def run(argv: Sequence[str]) -> int:
     try:
         command, arguments = parse(argv)
         from fieldjax.cli import _commands  # after the flags, because JAX loads slowly
-        from fieldjax.core._arrays import used_once
 
-        with notices(), showing_progress(), used_once():
+        with notices(), showing_progress():
             getattr(_commands, command)(*arguments)
     except flags.Error as error:
         tell(f"{str(error).rstrip('.')}. See fieldjax --help.")
@@ -49,20 +47,11 @@ def run(argv: Sequence[str]) -> int:
     return 0
 
 
-def _cache_compilations() -> None:
-    """Keeps compiled programs between runs, unless the user has a cache or the folder is locked."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        with contextlib.suppress(OSError):
-            folder = platformdirs.user_cache_dir("fieldjax", ensure_exists=True)
-            tempfile.TemporaryFile(dir=folder).close()
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = folder  # JAX is not imported yet
-            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-
-
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may lie outside the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    _cache_compilations()
+    cache_compilations()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that scratch files are removed
     # Imports and tracing make a million objects that all stay alive. Searching them for cycles,
     # on the way and again at exit, would take a fifth of a short command's time.
     gc.set_threshold(1_000_000)

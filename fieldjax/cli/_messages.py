@@ -9,8 +9,12 @@ from typing import Any
 
 from tqdm import tqdm
 
+from fieldjax.cli._cache import drop_damaged_entry
+
 # The library's messages name Python's arguments.
 _AS_FLAGS = {
+    r"""on_unfamiliar=["']predict["']""": "--on_unfamiliar=predict",
+    r"hold_out=": "--hold_out",
     r"ordered=True": "--ordered",
     r"time_column=?": "--time",
     r"field_column=?|groups=": "--field",
@@ -44,7 +48,7 @@ def notices() -> Iterator[None]:
     told = set()
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        if str(message) not in told:
+        if not drop_damaged_entry(str(message)) and str(message) not in told:
             told.add(str(message))
             tell(f"note: {in_flags(str(message))}")
 

@@ -23,11 +23,13 @@ from fieldjax.tables._records import (
     as_cells,
     as_rows,
     check_width,
+    column_names,
     filled_widths,
     header_merit,
     named,
     notice,
 )
+from fieldjax.tables._text import TEXT, unguarded
 
 _TOP = 2**21  # characters in which to look for the header
 _LONGEST_CELL = 2**31 - 1
@@ -41,7 +43,10 @@ def read_delimited(
     path: Path, data: bytes, expected: set[str], encoding: str | None, problems: list[str]
 ) -> pd.DataFrame:
     """Every cell as text, indexed by the row numbers that a spreadsheet would show."""
-    lines = _lines(path, _decoded(path, data, encoding))
+    text = _decoded(path, data, encoding)
+    may_be_guarded, is_ended = "'" in text, text.endswith(("\n", "\r"))
+    lines = _lines(path, text)
+    del text
     top = lines.readlines(_TOP)[:HEADER_SEARCH]
     if not top:
         return pd.DataFrame()
@@ -59,9 +64,12 @@ def read_delimited(
     if _has_row_names(rows, header, delimiter, "".join(top)):
         notice(f"{path} has a header that is one cell short, so its first column is row names.")
         header = [ROW_NAMES, *header]
-    too_long = _check_lengths(path, rows, header, first, problems)
+    refused = _check_lengths(path, rows, header, first, is_ended, problems)
     cells = as_cells(rows, header, first)
-    return named(cells.drop(too_long, errors="ignore") if len(too_long) else cells, header)
+    cells = cells.drop(refused, errors="ignore") if len(refused) else cells
+    if may_be_guarded:
+        cells, header = cells.apply(unguarded), list(unguarded(pd.Series(header, dtype=TEXT)))
+    return named(cells, column_names(cells, header))
 
 
 def _decoded(path: Path, data: bytes, encoding: str | None) -> str:
@@ -132,13 +140,6 @@ def _read_rows(
 ) -> pa.LargeListArray:
     """The rows from number `first` on."""
 
-    def swallows_a_row(cell: str) -> bool:
-        """As a lone quote does, such as a ditto mark, up to the next one."""
-        lone = delimiter == "\t" or cell.startswith((delimiter, "\n", "\r"))
-        return (
-            lone and cell.count(delimiter) >= max(width - 1, 1) and bool(re.search("\r|\n", cell))
-        )
-
     def records() -> Iterator[list[str]]:
         lines.seek(0)
         style: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
@@ -146,7 +147,7 @@ def _read_rows(
         reader, row, line = csv.reader(lines, **style, quoting=quoting, strict=True), first, 0
         try:
             for record in reader:
-                if reader.line_num > line + 1 and any(map(swallows_a_row, record)):
+                if reader.line_num > line + 1 and _swallows_rows(record, delimiter, width):
                     raise csv.Error
                 yield record
                 row, line = row + 1, reader.line_num
@@ -156,6 +157,23 @@ def _read_rows(
             ) from None
 
     return as_rows(records(), width)
+
+
+def _swallows_rows(record: list[str], delimiter: str, width: int) -> bool:
+    """Whether a lone quote, such as a ditto mark, took in the rows up to the next one."""
+    for at, cell in enumerate(record):
+        first, *others = re.split("\r\n|\r|\n", cell)
+        if not others or cell.count(delimiter) < max(width - 1, 1):
+            continue
+        if delimiter != "\t" and first[:1] not in ("", delimiter):
+            continue
+        # Then its first and last lines are the rest of one row and the start of another.
+        last = others[-1]
+        fits = (first.count(delimiter), last.count(delimiter)) == (width - 1 - at, at)
+        ends_alone = delimiter == "\t" or last[-1:] in ("", delimiter)
+        if len(record) != width or (fits and ends_alone):
+            return True
+    return False
 
 
 def _has_row_names(rows: pa.LargeListArray, header: list[str], delimiter: str, top: str) -> bool:
@@ -170,9 +188,14 @@ def _has_row_names(rows: pa.LargeListArray, header: list[str], delimiter: str, t
 
 
 def _check_lengths(
-    path: Path, rows: pa.LargeListArray, header: list[str], first: int, problems: list[str]
+    path: Path,
+    rows: pa.LargeListArray,
+    header: list[str],
+    first: int,
+    is_ended: bool,
+    problems: list[str],
 ) -> np.ndarray:
-    """Tells of rows that have too few cells or too many, and returns the numbers of the latter."""
+    """Tells of rows that have too few cells or too many, and returns those that it refuses."""
     widths, lengths = filled_widths(rows), rows.value_lengths().to_numpy()
 
     def described(odd: np.ndarray) -> str:
@@ -184,6 +207,10 @@ def _check_lengths(
         cause = "Is there a delimiter in a value without quotes, such as a decimal comma?"
         problems.append(f"{described(long)} {cause}")
     names = np.flatnonzero([name.strip() != "" for name in header])
-    if len(short := np.flatnonzero((widths > 0) & (lengths <= names.max(initial=0)))):
-        notice(f"{described(short)} The last cells count as empty: was the file cut?")
+    short = np.flatnonzero((widths > 0) & (lengths <= names.max(initial=0)))
+    if not is_ended and list(short) == [len(rows) - 1]:  # its last cell may be cut as well
+        problems.append(f"{described(short)} The file ends in mid-row: mend or delete that row.")
+        return first + np.append(long, short)
+    if len(short):
+        notice(f"{described(short)} The last cells count as empty, as a spreadsheet shows them.")
     return first + long

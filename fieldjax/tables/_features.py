@@ -10,14 +10,15 @@ import pandas as pd
 
 from fieldjax.tables._columns import are_few
 from fieldjax.tables._numbers import are_words, local_numbers, plain_numbers
-from fieldjax.tables._records import notice
-from fieldjax.tables._table import GAP_WORDS, Table, as_text, listed
+from fieldjax.tables._table import GAP_WORDS, Table
+from fieldjax.tables._text import as_text, listed
 
 _TRUTHS = {"true": True, "false": False}
 _NANS = ["NaN", "nan"]  # among numbers, these can only be gaps
 _MEASURE = r"[$€£¥]? ?[+-]?[0-9][0-9., ]*(?:[%$€£¥]|[ °]?[a-zA-Zµ/]{0,6})"  # as 12% or 5 kg
 _MOST_WORDS = 5  # that a remedy offers for --missing
 _FEW_LEVELS = 10  # categories that may well be written as 5 mg or 2nd
+_FEW_UNITS = 3  # more endings than these are codes, such as 1A to 4D
 
 
 class Kind(enum.Enum):
@@ -59,7 +60,9 @@ def read_features(
         table.complain(gaps, "", "This model takes no gaps: fill them, or use --model=field.")
     categories = {name: column for name, column in read.items() if isinstance(column, pd.Series)}
     if training:
-        _check_categories(table, {n: c for n, c in categories.items() if kinds[n] is not Kind.ANY})
+        _check_categories(
+            table, {n: c for n, c in categories.items() if kinds[n] is not Kind.ANY}, kinds
+        )
     columns = numbers | categories
     return pd.DataFrame(
         {name: columns.get(column, np.nan) for name, column in found.items()}, table.cells.index
@@ -128,18 +131,24 @@ def _complain_of_words(
     table.complain(texts, "not a number", remedy)
 
 
-def _check_categories(table: Table, categories: dict[str, pd.Series]) -> None:
+def _are_measures(levels: pd.Series) -> bool:
+    if len(levels) <= _FEW_LEVELS or not levels.str.fullmatch(_MEASURE).all():
+        return False
+    units = levels.str.replace(r"[0-9., +-]", "", regex=True)
+    return bool(are_words(levels).all()) and units.nunique() <= _FEW_UNITS
+
+
+def _check_categories(
+    table: Table, categories: dict[str, pd.Series], kinds: Mapping[str, Kind]
+) -> None:
     ids = []
     for name, column in categories.items():
-        levels = column.dropna().unique().astype(str)
-        measures = len(levels) > _FEW_LEVELS and pd.Series(levels).str.fullmatch(_MEASURE).all()
-        if not are_few(len(levels), column.count()):
+        levels = pd.Series(column.dropna().unique().astype(str))
+        if kinds[name] is not Kind.CATEGORY and _are_measures(levels):
+            remedy = "Delete the units or, if it holds categories, name it with --categorical."
+            table.complain({name: column.notna().to_numpy()}, "a number with units", remedy)
+        elif not are_few(len(levels), column.count()):
             ids.append(name)
-        elif measures and are_words(pd.Series(levels)).all():
-            notice(
-                f"Column {name!r} of {table.path} has units, as in {levels[0]!r}, so it counts as "
-                f"{len(levels)} categories. If it holds measurements, delete the units."
-            )
         else:
             table.point_out_slips(name, column)
     if ids:

@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from fieldjax.core import _limits
 from fieldjax.tables._delimited import read_delimited
-from fieldjax.tables._records import name_key
+from fieldjax.tables._foreign import refuse_foreign, refuse_foreign_archive
+from fieldjax.tables._parquet import MAGIC, Parquet
+from fieldjax.tables._records import Cells, name_key
 
 _GROWTH = 10  # bytes in memory for each byte of a file, while it is read
 _SPLIT = "Split it, keeping each field whole."
@@ -27,7 +27,6 @@ _COMPRESSED: dict[bytes, Callable[..., Any]] = {
     rb"\xfd7zXZ\0": lzma.open,
     rb"\x28\xb5\x2f\xfd": lambda file: pa.input_stream(file, "zstd"),
 }
-_PARQUET = rb"PAR1(?![^\0-\x08\x0e-\x1f]*[\r\n])"  # and not a header whose first name starts so
 _DAMAGE = OSError, EOFError, RuntimeError, lzma.LZMAError, zlib.error, zipfile.BadZipFile
 
 
@@ -37,11 +36,14 @@ def read_cells(
     encoding: str | None,
     sheet: str | None,
     problems: list[str],
-) -> pd.DataFrame:
-    """A table of any format, indexed by row numbers. Only Parquet and workbooks have types.
+) -> Cells:
+    """A table of any format, or a folder of Parquet parts. Only Parquet and workbooks have types.
 
     Rows that cannot be read are left out, and told of in `problems`.
     """
+    if path.is_dir():
+        refuse_sheet(path, sheet)
+        return Parquet.open(path).whole()
     _limits.check_file(path, _GROWTH, _SPLIT)
     data, keys = path.read_bytes(), set(map(name_key, expected))
     try:
@@ -52,15 +54,16 @@ def read_cells(
         from fieldjax.tables._workbook import read_workbook  # openpyxl loads slowly
 
         return read_workbook(path, data, keys, sheet)
+    refuse_foreign(path, data)
+    refuse_sheet(path, sheet)
+    if re.match(MAGIC, data) or path.suffix.lower() == ".parquet":
+        return Parquet.open(path, data).whole()
+    return Cells(read_delimited(path, data, keys, encoding, problems))
+
+
+def refuse_sheet(path: Path, sheet: str | None) -> None:
     if sheet is not None:
         raise ValueError(f"--sheet applies to an .xlsx workbook, and {path} is not one.")
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise ValueError(
-            f"{path} is an old or locked workbook. Save it as .xlsx, with no password."
-        )
-    if re.match(_PARQUET, data) or path.suffix.lower() == ".parquet":
-        return _read_parquet(path, data)
-    return read_delimited(path, data, keys, encoding, problems)
 
 
 def _unpacked(path: Path, data: bytes) -> tuple[bytes, bool]:
@@ -76,11 +79,9 @@ def _unpacked(path: Path, data: bytes) -> tuple[bytes, bool]:
             names = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX|(^|/)\.", n)]
             if "xl/workbook.xml" in names:
                 return data, True
+            refuse_foreign_archive(path, names)
             if len(names) != 1:
-                raise ValueError(
-                    f"{path} is an archive of {len(names)} files, or a workbook that is not .xlsx. "
-                    "Give one table."
-                )
+                raise ValueError(f"{path} is an archive of {len(names)} files. Give one table.")
             return archive.read(names[0]), False
     for magic, unpacking in _COMPRESSED.items():
         if re.match(magic, data):
@@ -91,16 +92,3 @@ def _unpacked(path: Path, data: bytes) -> tuple[bytes, bool]:
                         raise too_large
             return content.getvalue(), False
     return data, False
-
-
-def _read_parquet(path: Path, data: bytes) -> pd.DataFrame:
-    try:
-        about = pq.read_metadata(io.BytesIO(data))
-        size = 8 * about.num_rows * about.num_columns  # a few bytes can stand for many equal cells
-        _limits.check_memory(f"Reading {path}", 2 * size, _SPLIT, on_device=False)
-        cells = pd.read_parquet(io.BytesIO(data), dtype_backend="numpy_nullable")
-    except (ValueError, OSError) as error:
-        raise ValueError(f"{path} is not a whole Parquet file ({error}).") from None
-    levels = [name for name in cells.index.names if name is not None and name not in cells]
-    cells = cells.reset_index(levels) if levels else cells
-    return cells.set_axis(range(1, len(cells) + 1)).rename(columns=str)

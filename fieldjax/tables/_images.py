@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
+from fieldjax.tables._folders import files_under, note_skipped
+
 _SUFFIXES = {
     *(".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"),
     *(".pnm", ".ppm", ".tif", ".tiff", ".webp"),
@@ -31,27 +33,17 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _files(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    """All files under `folder` by path, but for hidden ones. Links are followed, but not loops."""
-    real = folder.resolve()
-    if real in above:
-        return []
-    shown = (p for p in sorted(folder.iterdir()) if not p.name.startswith((".", "__MACOSX")))
-    return [f for p in shown for f in (_files(p, above | {real}) if p.is_dir() else [p])]
-
-
-def _note_skipped(files: list[Path], why: str) -> None:
-    if files:
-        warnings.warn(f"Skipped {len(files)} file(s) {why}, such as {files[0]}.", stacklevel=1)
+def is_image(file: Path) -> bool:
+    return file.suffix.lower() in _SUFFIXES
 
 
 def find_images(folder: Path) -> list[Path]:
     """The images at any depth under `folder`, sorted by path."""
-    files = _files(folder)
-    images = [file for file in files if file.suffix.lower() in _SUFFIXES]
+    files = files_under(folder)
+    images = list(filter(is_image, files))
     if not images:
         raise ValueError(f"{folder} holds no images ({', '.join(sorted(_SUFFIXES))}).")
-    _note_skipped(sorted(set(files) - set(images)), "of no known image type")
+    note_skipped(sorted(set(files) - set(images)), "of no known image type")
     return images
 
 
@@ -62,7 +54,7 @@ def find_labelled_images(folder: Path) -> tuple[list[Path], list[str]]:
     labels = [printable(file.relative_to(folder).parts[0]) for file in images]
     if len(set(labels)) < 2:
         raise ValueError(f"{folder} needs a subfolder of images for each class, and two at least.")
-    _note_skipped([file for file in found if file.parent == folder], "in no class's subfolder")
+    note_skipped([file for file in found if file.parent == folder], "in no class's subfolder")
     return images, labels
 
 

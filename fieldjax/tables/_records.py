@@ -1,9 +1,10 @@
 """From the records of a text file or a sheet to columns under a header."""
 
+import dataclasses
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -19,6 +20,15 @@ ROW_NAMES = "row.names"  # as R calls the column that its header leaves out
 _MOST_COLUMNS = MOST_FEATURES + 1024  # with room for labels and ids
 _CELLS_AT_ONCE = 2**18  # Python's strings take many times the memory of Arrow's
 _BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff"  # and byte-order marks
+
+
+@dataclasses.dataclass(frozen=True)
+class Cells:
+    """What a reader makes of a file."""
+
+    frame: pd.DataFrame  # indexed by the row numbers that a spreadsheet would show
+    broken: Mapping[str, pd.Index] = dataclasses.field(default_factory=dict)  # rows with no value
+    is_typed: bool = False  # whether a program wrote it, so that its text is as yet untrimmed
 
 
 def name_key(name: str) -> str:
@@ -77,11 +87,14 @@ def as_cells(rows: pa.LargeListArray, header: Sequence[str], first: int) -> pd.D
     return cells[~is_header] if is_header.any() else cells
 
 
-def named(cells: pd.DataFrame, header: Sequence[str]) -> pd.DataFrame:
-    """`cells` under their names, less the columns that have neither a name nor a value."""
-    names = [name.strip(_BLANKS) for name in header]
-    kept = [at for at, name in enumerate(names) if name or not cells[at].isin([""]).all()]
-    return cells[kept].set_axis([names[at] or f"Unnamed: {at}" for at in kept], axis=1)
+def column_names(cells: pd.DataFrame, header: Sequence[str]) -> dict[int, str]:
+    """By position, less the columns that have neither a name nor a value."""
+    names = enumerate(name.strip(_BLANKS) for name in header)
+    return {at: n or f"Unnamed: {at}" for at, n in names if n or not cells[at].isin([""]).all()}
+
+
+def named(cells: pd.DataFrame, names: dict[int, str]) -> pd.DataFrame:
+    return cells[list(names)].set_axis(list(names.values()), axis=1)
 
 
 def notice(message: str) -> None:

@@ -12,11 +12,14 @@ import numpy as np
 import pandas as pd
 
 from fieldjax.tables._formats import read_cells
-from fieldjax.tables._records import name_key, notice
+from fieldjax.tables._records import Cells, name_key, notice
+from fieldjax.tables._text import as_text, cut, listed, tidied
 
 # How R, Excel, SQL, pandas and the UCI tables write a gap. As text they may also mean something.
 GAP_WORDS = {"NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "NaN", "nan", "<NA>", "?"}
-TEXT = pd.StringDtype("pyarrow")
+# A spreadsheet's errors, as it saves them to CSV too. #N/A is also what people type for a gap.
+_ERRORS = ["#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"]
+_SHORTENED = re.compile(r"\d[.,]\d+E\+1[1-9]")  # how Excel saves an id of twelve digits or more
 
 
 def _spelling(value: str) -> str:
@@ -32,10 +35,15 @@ class Table:
     """
 
     path: Path
-    cells: pd.DataFrame
+    read: Cells
     missing: Sequence[str] = ()  # what marks a gap, besides an empty cell
     problems: list[str] = dataclasses.field(default_factory=list)
     hints: list[str] = dataclasses.field(default_factory=list)  # at a cause that they may share
+    _used: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # their broken cells
+
+    @property
+    def cells(self) -> pd.DataFrame:
+        return self.read.frame
 
     @property
     def names(self) -> list[str]:
@@ -43,12 +51,18 @@ class Table:
 
     def check(self) -> None:
         """Refuses the table, with all its problems in one message."""
+        self._complain_of_broken()
         problems, hints = list(dict.fromkeys(self.problems)), list(dict.fromkeys(self.hints))
         if len(problems) > 1:
             lines = [f"- {text.removeprefix(f'{self.path}, ')}" for text in problems + hints]
             raise ValueError("\n".join([f"{self.path} has {len(problems)} problems:", *lines]))
         if problems:
             raise ValueError(" ".join(problems + hints))
+
+    def without(self, rows: pd.Index) -> "Table":
+        return dataclasses.replace(
+            self, read=dataclasses.replace(self.read, frame=self.cells.drop(rows))
+        )
 
     @functools.cached_property
     def _by_key(self) -> dict[str, list[str]]:
@@ -79,7 +93,15 @@ class Table:
         column = self.cells[name]
         if pd.api.types.is_numeric_dtype(column):
             return column.mask(column.isin(self.missing_numbers)) if self.missing else column
-        gaps = as_text(column).array.isin(["", *self.missing])
+        if column.dtype.kind in "mM" and not self.missing:
+            return column
+        text = as_text(column)
+        if self.read.is_typed and not (tidy := tidied(text)).equals(text):
+            is_category = isinstance(column.dtype, pd.CategoricalDtype)
+            column, text = tidy.astype("category") if is_category else tidy, tidy
+        gaps = text.array.isin(["", *self.missing])
+        broken = text.array.isin(_ERRORS) | text.index.isin(self.read.broken.get(name, []))
+        self._used[name] = broken & ~gaps
         return column.mask(gaps) if gaps.any() else column
 
     @functools.cached_property
@@ -95,12 +117,18 @@ class Table:
         if complete and column.isna().any():
             where = {name: column.isna().to_numpy()}
             self.complain(where, "", "A label or a field is needed in every row.")
+        texts = (value for value in column.unique() if isinstance(value, str))
+        if shortened := list(filter(_SHORTENED.fullmatch, texts)):
+            where = {name: column.isin(shortened).to_numpy(bool)}
+            remedy = "Different ids may have become one: export the column again as text."
+            self.complain(where, "a long number that a spreadsheet has shortened", remedy)
         self.point_out_slips(name, column)
         return column
 
     def point_out_slips(self, name: str, column: pd.Series) -> None:
         """Gives notice of text that may be a gap, or another spelling of other text."""
-        texts = [value for value in column.unique() if isinstance(value, str)]
+        sound = column[~self._used[name]] if name in self._used else column
+        texts = [value for value in sound.unique() if isinstance(value, str)]
         if gaps := [text for text in texts if text in GAP_WORDS]:
             cells = self.describe({name: column.isin(gaps).to_numpy(bool)}, "which stays text")
             notice(f"{cells} If it marks a gap, give {self.missing_flag(gaps)}.")
@@ -120,7 +148,7 @@ class Table:
         name, marked = next(iter(where.items()))
         row, counts = self.cells.index[marked.argmax()], {k: int(v.sum()) for k, v in where.items()}
         cell = as_text(self.cells[name].loc[[row]]).fillna("").iloc[0]
-        state = f"has {_cut(cell)!r}" if cell else "is empty"
+        state = f"has {cut(cell)!r}" if cell else "is empty"
         state += f", {what}" if what else ", which --missing makes a gap" * bool(cell)
         sentence = f"{self.path}, row {row}, column {name!r} {state}."
         if (total := sum(counts.values())) == 1:
@@ -131,38 +159,31 @@ class Table:
 
     def complain(self, where: Mapping[str, np.ndarray], what: str, remedy: str) -> None:
         """Notes one problem for the cells that `where` marks, if there are any."""
+        told = {name: self._used.get(name, np.False_) for name in where}  # `check` tells of those
+        self._complain({name: where[name] & ~told[name] for name in where}, what, remedy)
+
+    def _complain_of_broken(self) -> None:
+        errors, formulas, codes = {}, {}, set()
+        for name, broken in self._used.items():
+            if broken.any():
+                text = as_text(self.cells[name]).str.strip()
+                errors[name] = broken & text.str.startswith("#").to_numpy(bool, na_value=False)
+                formulas[name] = broken & ~errors[name]
+                codes |= {*text[errors[name]]}
+        remedy = f"Mend it, or make it a gap with {self.missing_flag(sorted(codes))}."
+        self._complain(errors, "a spreadsheet's error", remedy)
+        remedy = "Open the workbook in a spreadsheet, recalculate it and save it."
+        self._complain(formulas, "a formula that was saved without its result", remedy)
+
+    def _complain(self, where: Mapping[str, np.ndarray], what: str, remedy: str) -> None:
         if not (where := {name: marked for name, marked in where.items() if marked.any()}):
             return
         rows = np.flatnonzero(functools.reduce(np.logical_or, where.values())).tolist()
-        if rows in ([0], [len(self.cells) - 1]):  # where spreadsheets keep other things
+        # Where spreadsheets keep other things.
+        if rows in ([0], [len(self.cells) - 1]) and not self.read.is_typed:
             row, kind = self.cells.index[rows[0]], "totals or a note" if rows[0] else "units"
             self.hints.append(f"If row {row} holds {kind}, delete it.")
         self.problems.append(f"{self.describe(where, what)} {remedy}")
-
-
-def as_text(column: pd.Series) -> pd.Series:
-    """Any column as text, with its missing values kept. A whole number has no decimals."""
-    if column.dtype == TEXT:
-        return column
-    if column.dtype == object:  # lists and the like, from Parquet
-        column = column.map(_written, na_action="ignore")
-    if pd.api.types.is_float_dtype(column):
-        return column.astype(TEXT).str.removesuffix(".0")
-    return column.astype(TEXT)
-
-
-def _written(cell: object) -> str:
-    return str(cell.tolist() if isinstance(cell, np.ndarray) else cell)
-
-
-def _cut(text: str, most: int = 60) -> str:
-    return text if len(text) <= most else f"{text[:most]}…"
-
-
-def listed(names: Sequence[str], most: int = 30) -> str:
-    """Names for a message."""
-    shown = ", ".join(repr(_cut(name)) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
 def read_table(

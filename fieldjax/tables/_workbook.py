@@ -1,8 +1,10 @@
-"""Reads one sheet of an .xlsx workbook, and writes a workbook of one sheet."""
+"""Reads one sheet of an .xlsx workbook, as a spreadsheet shows it."""
 
 import contextlib
 import datetime
+import functools
 import io
+import re
 import unicodedata
 import warnings
 import zipfile
@@ -10,127 +12,163 @@ import zlib
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
+import numpy as np
 import openpyxl
 import pandas as pd
-from openpyxl.cell import WriteOnlyCell
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-from fieldjax.core._limits import check_count
 from fieldjax.core._progress import progress
+from fieldjax.core._wording import first_few
 from fieldjax.tables._records import (
     HEADER_SEARCH,
+    Cells,
     as_cells,
     as_rows,
     check_width,
+    column_names,
     header_merit,
     name_key,
     named,
     notice,
 )
-from fieldjax.tables._table import as_text
+from fieldjax.tables._sheet_layout import Layout, read_layout
 
-_MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 2**20 - 1, 2**14, 2**15 - 1  # that Excel opens
 _DAMAGE = zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, TypeError, ValueError, OSError
+_LITERAL = r'"[^"]*"|\\.|[ ()/-]'  # in a number's format
+_EXACT = 1e15  # Excel keeps 15 digits
 
 
-def read_workbook(path: Path, data: bytes, expected: set[str], sheet: str | None) -> pd.DataFrame:
+class _Broken(str):
+    """The text of a cell that holds no value: an error, or a formula that was never computed."""
+
+
+def read_workbook(path: Path, data: bytes, expected: set[str], sheet: str | None) -> Cells:
     """The cells of `sheet`, or of the first sheet whose header has the most `expected` names."""
     with _opened(path, data) as book:
         shown = {s.title for s in book.worksheets if s.sheet_state == "visible"}
         tops = {s.title: list(islice(_values(s), HEADER_SEARCH)) for s in book.worksheets}
-    merits = {
-        title: [header_merit(list(map(_text, record)), expected) for record in top] or [(0, 0)]
-        for title, top in tops.items()
-    }
-    if sheet is not None:
-        titles = [title for title in tops if name_key(title) == name_key(sheet)]
-        if not titles:
-            raise ValueError(f"{path} has no sheet {sheet!r}. It has {', '.join(map(repr, tops))}.")
-        title = sheet if sheet in titles else titles[0]
-    else:
-        rank = {t: (max(merits[t])[0], max(merits[t])[1] > 1, t in shown) for t in tops}
-        title, *others = (t for t in tops if rank[t] == max(rank.values()))
-        if others:
-            notice(f"Read the sheet {title!r} of {path}, and not {others[0]!r}. --sheet names one.")
-    at = merits[title].index(max(merits[title]))
-    records = _read_sheet(path, data, title)[at:]
-    if len(records) < 2:
-        return pd.DataFrame()
-    header, *body = records
+    merits = {title: max(_merits(top, expected)) for title, top in tops.items()}
+    title = _choose(path, merits, shown, sheet)
+    with _opened(path, data) as book:
+        records = list(progress(_values(book[title]), "Rows"))
+        layout = read_layout(book[title], data)
+    _apply(layout, records)
+    at = (found := _merits(records[:HEADER_SEARCH], expected)).index(max(found))
+    if len(records) < at + 2:
+        return Cells(pd.DataFrame())
+    header, *body = records[at:]
     header = [*map(_text, header), *[""] * (max(map(len, body)) - len(header))] or [""]
     check_width(path, header)
     cells = as_cells(as_rows(([*map(_text, r)] for r in body), len(header)), header, at + 2)
-    for column in cells:  # as text, a true 1.234 could be taken for thousands
-        values = [body[row - at - 2][column : column + 1] or [None] for row in cells.index]
-        if {float} <= {type(value) for (value,) in values} <= {float, int, type(None)}:
-            cells[column] = pd.array([value for (value,) in values], "Float64")
-    return named(cells, header)
-
-
-def write_workbook(table: pd.DataFrame, file: BinaryIO) -> None:
-    """Text is written as text, so that none of it runs as a formula."""
-    advice = "Write to .csv or .parquet instead."
-    check_count("rows for a sheet", len(table), _MOST_ROWS, advice)
-    check_count("columns for a sheet", table.shape[1], _MOST_COLUMNS, advice)
-    columns = [c if c.dtype.kind in "biuf" else as_text(c) for _, c in table.items()]
-    records = [
-        list(table),
-        *zip(*(c.to_numpy(object, na_value=None) for c in columns), strict=True),
-    ]
-    for text in {value for record in records for value in record if isinstance(value, str)}:
-        if len(text) > _LONGEST_CELL or ILLEGAL_CHARACTERS_RE.search(text):
-            raise ValueError(f"A sheet cannot hold the text that starts {text[:40]!r}. {advice}")
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet()
-    for record in records:
-        cells = [WriteOnlyCell(sheet, value) for value in record]
-        for cell in cells:
-            if isinstance(cell.value, str):
-                cell.data_type = "s"
-        sheet.append(cells)
-    book.save(file)
+    names, broken = column_names(cells, header), {}
+    for column, name in names.items():
+        values = [(records[row - 1][column : column + 1] or [None])[0] for row in cells.index]
+        if _Broken in (types := set(map(type, values))):
+            broken[name] = cells.index[[isinstance(value, _Broken) for value in values]]
+        if {float} <= types <= {float, int, type(None)} and not _are_long_ids(values):
+            cells[column] = pd.array(values, "Float64")  # as text, 1.234 could be thousands
+    _point_out_hidden(path, layout, cells.index, names)
+    return Cells(named(cells, names), broken)
 
 
 @contextlib.contextmanager
-def _opened(path: Path, data: bytes, formulas: bool = False) -> Iterator[Any]:
+def _opened(path: Path, data: bytes) -> Iterator[Any]:
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and drawings
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=not formulas)
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             with contextlib.closing(book):
                 yield book
     except _DAMAGE as error:
         raise ValueError(f"{path} is not a whole workbook ({error}).") from None
 
 
+def _merits(records: list[list[Any]], expected: set[str]) -> list[tuple[int, int]]:
+    return [header_merit(list(map(_text, record)), expected) for record in records] or [(0, 0)]
+
+
+def _choose(
+    path: Path, merits: dict[str, tuple[int, int]], shown: set[str], sheet: str | None
+) -> str:
+    """The title of the sheet to read, given the merit of each one's best header."""
+    if sheet is not None:
+        if not (titles := [title for title in merits if name_key(title) == name_key(sheet)]):
+            raise ValueError(
+                f"{path} has no sheet {sheet!r}. It has {', '.join(map(repr, merits))}."
+            )
+        return sheet if sheet in titles else titles[0]
+    rank = {t: (expected, names > 1, t in shown) for t, (expected, names) in merits.items()}
+    title, *others = (t for t in rank if rank[t] == max(rank.values()))
+    if others:
+        notice(f"Read the sheet {title!r} of {path}, and not {others[0]!r}. --sheet names one.")
+    return title
+
+
 def _values(sheet: Any) -> Iterator[list[Any]]:
     """Each row up to its last value."""
     sheet.reset_dimensions()  # some programs state a size that is too small
     for cells in sheet.iter_rows():
-        values = [cell.value for cell in cells]
+        values = list(map(_value, cells))
         while values and values[-1] is None:
             values.pop()
         yield values
 
 
-def _read_sheet(path: Path, data: bytes, title: str) -> list[list[Any]]:
-    """The sheet's values. A formula has the result that was saved with it, or stays text."""
-    with _opened(path, data, formulas=True) as book:
-        records = list(progress(_values(book[title]), "Rows"))
-    if not any(_is_formula(value) for record in records for value in record):
-        return records
-    with _opened(path, data) as book:
-        book[title].reset_dimensions()
-        for record, cells in zip(records, book[title].iter_rows(), strict=True):
-            for at, cell in enumerate(cells[: len(record)]):
-                if cell.value is not None or cell.data_type != "n":  # an empty text is a result
-                    record[at] = cell.value
-    return records
+def _value(cell: Any) -> Any:
+    value = cell.value
+    if cell.data_type == "e" and value:
+        return _Broken(value)
+    is_whole = type(value) in (int, float) and value >= 0 and value % 1 == 0
+    if is_whole and (pattern := _id_pattern(cell.number_format)):
+        later = pattern.count(None) - 1  # the first place takes the digits that are left over
+        digits = str(int(value)).zfill(later + 1)
+        places = iter([digits[:-later], *digits[-later:]])
+        return "".join(next(places) if text is None else text for text in pattern)
+    return value
 
 
-def _is_formula(value: Any) -> bool:
-    return value.startswith("=") if isinstance(value, str) else hasattr(value, "ref")
+@functools.cache
+def _id_pattern(number_format: str) -> list[str | None]:
+    """For a format that pads, such as 000 or "P-"00, its literal text, and None for each digit."""
+    first = re.sub(r"\[[^]]*\]|_.", "", number_format.partition(";")[0])  # colours and spacing
+    tokens = re.findall(rf"{_LITERAL}|0", first)
+    if "".join(tokens) != first or tokens.count("0") < 2 or tokens[-1] != "0":
+        return []
+    return [None if token == "0" else token.strip('"').removeprefix("\\") for token in tokens]
+
+
+def _apply(layout: Layout, records: list[list[Any]]) -> None:
+    """Puts in the formulas without a result, and each merged cell's value in all its rows."""
+
+    def put(record: list[Any], column: int, value: Any) -> None:
+        record += [None] * (column - len(record))
+        record[column - 1] = value
+
+    for (row, column), formula in layout.uncomputed.items():
+        put(records[row - 1], column, _Broken(formula))
+    for column, top, bottom in layout.merged:
+        first, *others = records[top - 1 : bottom] or [[]]
+        for record in others if len(first) >= column else ():
+            if record:  # a row with no cell of its own only makes the one above taller
+                put(record, column, first[column - 1])
+
+
+def _are_long_ids(values: list[Any]) -> bool:
+    numbers = [value for value in values if value is not None]
+    return all(value % 1 == 0 for value in numbers) and max(map(abs, numbers)) >= _EXACT
+
+
+def _point_out_hidden(path: Path, layout: Layout, rows: pd.Index, names: dict[int, str]) -> None:
+    hidden = {
+        "row": [str(row) for row in rows.intersection(layout.hidden_rows)],
+        "column": [repr(names[at - 1]) for at in layout.hidden_columns if at - 1 in names],
+    }
+    for kind, which in hidden.items():
+        if which:
+            notice(
+                f"{path} has {len(which):,} hidden {kind}(s), read like the others: "
+                f"{first_few(which)}. To leave out a {kind}, delete it."
+            )
 
 
 def _text(value: Any) -> str:
@@ -138,7 +176,7 @@ def _text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, float) and value.is_integer():
-        return str(int(value))
+        return str(int(value)) if abs(value) < _EXACT else np.format_float_scientific(value).upper()
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     return "" if value is None else unicodedata.normalize("NFC", str(value))

@@ -11,8 +11,8 @@ from bs4 import BeautifulSoup
 
 import fieldjax
 from fieldjax.cli._flags import parse
-from fieldjax.cli._inputs import read_training
 from fieldjax.cli._main import run
+from fieldjax.cli._training_rows import read_training
 
 pytestmark = pytest.mark.usefixtures("few_episodes")
 

@@ -9,18 +9,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
+from jax._src.compilation_cache import decompress_executable
+from scipy import stats
+from sklearn.naive_bayes import GaussianNB
 
 import fieldjax
+from fieldjax.cli._cache import cache_compilations
 from fieldjax.cli._commands import _restore_types
 from fieldjax.cli._flags import parse
-from fieldjax.cli._inputs import read_class_mix, read_training
 from fieldjax.cli._main import run
 from fieldjax.cli._messages import in_flags
+from fieldjax.cli._training_rows import read_class_mix
 from fieldjax.sklearn import FieldClassifier, FieldNCM
 
 pytestmark = pytest.mark.usefixtures("few_episodes")
 
 COLUMNS = ["--label=vowel", "--field=speaker", "--model=ncm"]
+FEATURES = ",".join(f"f{k}" for k in range(10))
 
 
 @pytest.fixture(scope="module")
@@ -154,46 +160,73 @@ def test_a_model_from_python(output, vowel):
     np.testing.assert_array_equal(labels, model.predict(test))
 
 
-def test_fit_says_which_columns_it_used(output, vowel, capsys):
-    vowel.train.table.drop(columns="f9").assign(note="x").to_csv("indexed.csv")
+def test_totals_and_a_row_counter_are_left_out(output, vowel, capsys):
+    table = vowel.train.table.assign(note="x")
+    totals = table.sum(numeric_only=True).to_frame().T.assign(speaker="Total", vowel=None)
+    pd.concat([table.astype(object), totals], ignore_index=True).to_csv("indexed.csv")
     assert run(["fit", "indexed.csv", *COLUMNS, "--ignore=note", "--out=other"]) == 0
     said = capsys.readouterr().err
-    assert "'Unnamed: 0' counts the rows" in said
-    assert "Used 10 feature columns: 'Unnamed: 0', 'f0'" in said
+    assert "'Unnamed: 0' counts the rows, so it is left out" in said
+    assert "Left out the totals in row 530" in said
+    assert "Used 10 feature columns: 'f0'" in said
+    assert Path("other").read_bytes() == Path("model").read_bytes()
+    for command in "predict", "score":
+        assert output(command, "model", "indexed.csv") == output(command, "model", "train.csv")
 
 
-def test_a_row_of_totals_is_pointed_out(tmp_path):
-    (tmp_path / "totals.csv").write_text("kind,size\n" + "a,1\nb,2\n" * 4 + "Total,12\n")
-    parse(["fit", "x", "--label=kind"])
-    with pytest.warns(UserWarning, match="last row has the label 'Total'"):
-        read_training(str(tmp_path / "totals.csv"))
+def test_our_own_labels_score_without_error(output, vowel):
+    model = fieldjax.load("model")
+    model.classes_ = np.array([f"+ve {label}" for label in model.classes_], object)
+    fieldjax.save(model, "signed")
+    output("predict", "signed", "test.csv", f"--keep={FEATURES}", "--out=ours.csv")
+    assert ",'+ve" in Path("ours.csv").read_text()
+    figures = json.loads(output("score", "signed", "ours.csv", "--label=prediction", "--json"))
+    assert figures["error"]["with_adaptation"] == 0
 
 
-def test_evaluate_holds_out_whole_fields(output, vowel):
+@pytest.fixture
+def untuned(monkeypatch):
+    """For tests that are not about the search for settings, which takes most of a fit's time."""
+    monkeypatch.setattr(fieldjax.sklearn, "FieldNCM", lambda: FieldNCM(0.03, 0.0, 2))
+
+
+@pytest.mark.usefixtures("untuned")
+def test_evaluate_holds_out_whole_fields_and_reports_what_it_prints(output, vowel):
     vowel.train.table[:198].to_csv("three.csv", index=False)
-    figures = json.loads(output("evaluate", "three.csv", *COLUMNS, "--folds=8", "--json"))
+    flags = *COLUMNS, "--folds=8"
+    figures = json.loads(output("evaluate", "three.csv", *flags, "--json", "--report=page.html"))
     x, y, g = vowel.train.x[:198], vowel.train.y[:198], vowel.train.g[:198]
-    plain = FieldNCM(rule="bdr", max_iter=0).fit(x[g != 2], y[g != 2])
     assert [row["field"] for row in figures["fields"]] == list("012")
-    error = figures["fields"][2]["error"]["without_adaptation"]
-    assert error == pytest.approx(1 - plain.score(x[g == 2], y[g == 2]))
+    z = np.concatenate([stats.zscore(x[g == speaker]) for speaker in range(3)])
+    for method, rows in ("without_adaptation", x), ("z_scored_fields", z):
+        means = np.array([rows[(g != 2) & (y == k)].mean(0) for k in range(11)])
+        wrong = ((rows[g == 2, None] - means) ** 2).sum(2).argmin(1) != y[g == 2]
+        assert figures["fields"][2]["error"][method] == pytest.approx(wrong.mean())
     overall = figures["error"]["with_adaptation"]
     assert figures["balanced_accuracy"]["with_adaptation"] == pytest.approx(1 - overall)
-    assert f"{overall:.2%}" in output("evaluate", "three.csv", *COLUMNS, "--folds=8")
+    assert f"{overall:.2%}" in output("evaluate", "three.csv", *flags)
+    page = BeautifulSoup(Path("page.html").read_bytes(), "html.parser")
+    shown = [row.td.text for row in page.table.tbody.find_all("tr")]
+    methods = "with_adaptation", "without_adaptation", "z_scored_fields", "boosted_trees"
+    assert shown == [f"{figures['error'][name]:.1%}" for name in methods]
+
+
+@pytest.mark.parametrize(
+    ("flags", "level", "folds"), [([], "speaker", 3), (["--hold_out=Day"], "day", 5)]
+)
+def test_evaluate_holds_out_one_level(output, vowel, monkeypatch, flags, level, folds):
+    monkeypatch.setattr(fieldjax.sklearn, "KernelCSC", GaussianNB)
+    vowel.train.table[:198].assign(day=np.arange(198) // 33 % 2).to_csv("days.csv", index=False)
+    columns = "--label=vowel", "--field=speaker,day", "--model=csc"
+    text = output("evaluate", "days.csv", *columns, *flags)
+    assert f"whole values of '{level}' held out in {folds} folds" in text
+    assert "\n2, 1 " in text
 
 
 def test_demo(output):
     single, paper, ours = output("demo").split()[-3:]
     assert (single, paper) == ("49.35", "30.95")
     assert float(ours) < 35
-
-
-def test_the_default_model(output, vowel):
-    output("fit", "train.csv", *COLUMNS[:2], "--out=default")
-    model = fieldjax.load("default")
-    assert (type(model), model.class_mix) == (FieldClassifier, "auto")
-    labels = frame(output("predict", "default", "test.csv")).prediction
-    assert (labels.to_numpy() != vowel.test.y).mean() < 0.35
 
 
 def test_typed_labels_come_back_in_the_classes_and_their_mix():
@@ -250,6 +283,7 @@ def test_help_is_short_and_our_own(output):
         ("predict model test.csv --known=speaker", "--known has '11' in row 200"),
         ("predict test.csv model", "not a fieldjax model"),
         ("evaluate train.csv --label=vowel", "--field"),
+        ("evaluate train.csv --label=vowel --field=speaker --hold_out=f0", "no column of --field"),
         ("evaluate train.csv --label=vowel --report=train.csv", "overwrite"),
     ],
 )
@@ -261,7 +295,7 @@ def test_a_refusal_is_one_line(output, vowel, capsys, argv, message):
     assert re.search(message, err)
 
 
-def test_predict_loads_no_more_than_it_needs(folder, tmp_path, vowel, output):
+def test_the_default_model_loads_no_more_than_it_needs(folder, tmp_path, vowel, output):
     output("fit", "train.csv", *COLUMNS[:2], f"--out={tmp_path / 'model'}")
     program = (
         "import sys; from fieldjax.cli._main import run; assert run(sys.argv[1:]) == 0; "
@@ -270,19 +304,35 @@ def test_predict_loads_no_more_than_it_needs(folder, tmp_path, vowel, output):
     argv = "predict", tmp_path / "model", "test.csv", "--proba", "--coverage=0.9", "--novelty"
     found = frame(subprocess.check_output([sys.executable, "-c", program, *argv], text=True))
     model, x = fieldjax.load(tmp_path / "model"), vowel.test.table.filter(regex=r"f\d")
+    assert (type(model), model.class_mix) == (FieldClassifier, "auto")
+    assert (found.prediction.to_numpy() != vowel.test.y).mean() < 0.35
     np.testing.assert_array_equal(found.prediction.astype(str), model.predict(x, vowel.test.g))
     np.testing.assert_allclose(found.novelty, model.novelty(x, vowel.test.g), atol=1e-4)
 
 
-@pytest.mark.parametrize("writable", [True, False])
-def test_the_compilation_cache_is_optional(folder, tmp_path, output, writable):
-    if not writable:
-        (tmp_path / "cache").touch()
+def test_the_compilation_cache_is_filled_and_mended(folder, tmp_path, output):
     argv = "predict", str(folder / "model"), str(folder / "test.csv")
-    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-    environment = {k: v for k, v in environment.items() if not re.match("JAX_.*CACHE", k)}
-    done = subprocess.run(
-        [sys.executable, "-m", "fieldjax", *argv], env=environment, capture_output=True, text=True
-    )
-    assert (done.returncode, done.stderr, done.stdout) == (0, "", output(*argv))
-    assert any((tmp_path / "cache").glob("fieldjax/*")) == writable
+    environment = {k: v for k, v in os.environ.items() if not re.match("JAX_.*CACHE", k)}
+    environment["XDG_CACHE_HOME"] = str(tmp_path)
+
+    def entries_after_a_quiet_run():
+        command = [sys.executable, "-m", "fieldjax", *argv]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert (done.returncode, done.stderr, done.stdout) == (0, "", output(*argv))
+        return {path: path.read_bytes() for path in tmp_path.glob("fieldjax/*")}
+
+    entries = entries_after_a_quiet_run()
+    assert entries
+    for path, content in entries.items():
+        path.write_bytes(content[: len(content) // 2])
+    mended = entries_after_a_quiet_run()
+    assert mended.keys() == entries.keys()
+    assert all(map(decompress_executable, mended.values()))
+
+
+def test_a_cache_that_cannot_be_written_is_not_used(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    cache_compilations()
+    assert "JAX_COMPILATION_CACHE_DIR" not in os.environ

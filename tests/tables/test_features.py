@@ -38,6 +38,11 @@ def test_numbers_that_are_declared_categories(features):
     assert x.a[:4].tolist() == ["3", "3", "007", "1.10"]
 
 
+def test_numbers_with_letters_can_be_categories(features):
+    assert features({"a": [f"{k} mg" for k in range(12)]}, Kind.CATEGORY).a.nunique() == 12
+    assert features({"a": [k + c for k in "123" for c in "ABCD"]}).a.nunique() == 12
+
+
 def test_marks_of_a_gap_match_as_text_and_as_numbers(features):
     x = features({"a": ["1", "?", "-999.0"], "b": ["x", "?", "y"]}, missing=["?", "-999"])
     assert x[:3].isna().to_numpy().tolist() == [[False, False], [True, True], [True, False]]
@@ -49,6 +54,9 @@ def test_marks_of_a_gap_match_as_text_and_as_numbers(features):
         ([*COUNT[1:], "n/a"], r"row 41, column 'a' has 'n/a'.*--missing=n/a"),
         (["?", "?", "?", "1"], r"row 2, column 'a' has '\?'.*30 such cells.*--missing='\?'"),
         (["<5", "<5", "<5", "6", "7"], "'<5'.*--missing.*--categorical"),
+        ([f"{k} kg" for k in range(12)], "'0 kg', a number with units.*--categorical"),
+        ([f"{k}%" for k in COUNT], "'0%', a number with units"),
+        (["red", "blue", "#REF!"], "row 4, column 'a' has '#REF!'.*--missing='#REF!'"),
         (["1", "inf"], "'inf', not a finite number"),
         (["1", "1e999"], "'1e999', not a finite number"),
         ([f"P{k}" for k in COUNT], "40 different values in 40 rows.*--ignore=a"),
@@ -64,7 +72,6 @@ def test_a_column_that_is_neither(features, cells, message):
     [
         (["red", "blue", "?"], "--missing"),
         (["red", "blue", "Red"], "kept apart from 'red'"),
-        ([f"{k} kg" for k in range(12)], "units, as in '0 kg'"),
     ],
 )
 def test_doubtful_categories_get_a_notice(features, cells, message):

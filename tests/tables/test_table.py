@@ -142,6 +142,9 @@ def test_an_encoding_can_be_named(tmp_path, name, encoding):
         (workbook(data=[]), "no rows"),
         (CLEAN.replace("NB", '"').replace("=1+1", '"'), "row 2 has a stray quote"),
         (CLEAN.replace(".", ",").replace(",25,N", ",N"), "row 2 has 5 cells.*first of 2"),
+        (CLEAN.replace("007", '"').replace("é", '"'), "row 2 has a stray quote"),
+        (CLEAN.replace("NB", "#REF!"), "row 2, column 'label' has '#REF!', a spreadsheet's error"),
+        (CLEAN.replace("007", "1.23457E+18"), "row 2, column 'who'.*has shortened"),
         (b"PAR1 cut", "Parquet"),
         (bytes(range(256)), "not text"),
     ],
@@ -203,9 +206,50 @@ def test_the_header_that_r_writes(tmp_path, delimiter):
         assert read(tmp_path, content) == RIGHT
 
 
-def test_a_short_row_is_pointed_out(tmp_path):
-    with pytest.warns(UserWarning, match="row 4 has 2 cells.*cut"):
-        assert opened(tmp_path, CLEAN + "a,1").cells.loc[4].tolist() == ["a", "1", "", ""]
+def test_a_short_row_is_pointed_out_and_a_cut_one_refused(tmp_path):
+    with pytest.warns(UserWarning, match="row 4 has 2 cells.*count as empty"):
+        assert opened(tmp_path, CLEAN + "a,1\n").cells.loc[4].tolist() == ["a", "1", "", ""]
+    with pytest.raises(ValueError, match=r"row 4 has 2 cells.*ends in mid-row"):
+        read(tmp_path, CLEAN + "a,1")
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize(
+    "note", ["\nfine", "\nyes, no, maybe", "\r\na, b\r\nc, d\r\n", ", and\nso, on"]
+)
+@pytest.mark.parametrize("names", [["note", "label"], ["label", "note"], ["who", "note", "label"]])
+def test_a_quoted_cell_may_start_with_a_line_break(tmp_path, delimiter, note, names):
+    table = pd.DataFrame({"who": [*"pqr"], "note": ["x", note, "y"], "label": [*"abc"]})[names]
+    cells = opened(tmp_path, table.to_csv(sep=delimiter, index=False)).cells
+    assert (cells.note.tolist(), cells.label.tolist()) == (["x", note.strip(), "y"], [*"abc"])
+
+
+def saved(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ("% Vowels\n\n@RELATION vowel\n@ATTRIBUTE label {a,b}\n@DATA\na\n", "an ARFF file"),
+        (gzip.compress(b"X\n\0\0\0\3\0\4\3\1"), "an RDS file.*write.csv"),
+        (lzma.compress(b"RDX3\nX\n"), "an RData file"),
+        (saved(pd.DataFrame({"a": [1]}).to_stata), "a Stata file"),
+        (saved(pd.DataFrame({"a": [1]}).to_feather), "an Arrow or Feather file"),
+        (saved(pd.DataFrame({"a": [1]}).to_pickle), "a pickle"),
+        (saved(lambda file: np.save(file, [1])), "a NumPy array"),
+        (saved(lambda file: np.savez(file, x=[1])), "a NumPy archive"),
+        (zipped(**{"mimetype": "", "content.xml": ""}), "an OpenDocument file"),
+        ('{"who": "a", "label": "b"}\n' * 2, "JSON"),
+        (b"\x89HDF\r\n\x1a\n\0", "an HDF5 file"),
+    ],
+    ids=lambda _: "",
+)
+def test_other_formats_are_refused_by_name(tmp_path, content, name):
+    with pytest.raises(ValueError, match=f"table.csv is {name}") as refusal:
+        opened(tmp_path, content)
+    assert re.search("Save .* CSV", str(refusal.value))
 
 
 def test_sheets(tmp_path):
