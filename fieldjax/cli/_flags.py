@@ -33,7 +33,7 @@ _SWITCHES = {
     "ordered": "Each field's rows come in time order.",
     "proba": "Also write each class's probability.",
     "novelty": "Also write how unlike every class each row is.",
-    "keep_all": "Use even what looks like a row of totals or a row counter.",
+    "keep_all": "Use even what looks like totals, a row counter or a misspelling.",
     "json": "Print the figures as JSON.",
 }
 for _name, _help in _TEXTS.items():

@@ -64,16 +64,23 @@ def _from_table(table: Table, raw: bool) -> Training:
     if not kinds:
         table.problems.append(f"{table.path} has no column left for features.")
     table = _inputs.without_totals(table, label + field)
-    y = [table.values(name).to_numpy() for name in label]
+    values = {name: table.values(name, strict=not FLAGS.keep_all) for name in label + field}
     # As text, the ids sort alike in every file format.
-    groups = _inputs.as_groups([as_text(table.values(name)) for name in field])
+    groups = _inputs.as_groups([as_text(values[name]) for name in field])
     x = _inputs.features_and_times(table, kinds, time, groups, training=True, raw=raw)
     table.check()
     x = x.drop(columns=_counters(x[list(kinds)], groups))
     categorical = [name for name in x if x[name].dtype.kind != "f"]
     source = {"label": label[0], "field": field, "categorical": categorical}
     source |= {"missing": list(table.missing)}
-    return Training(x, y[0], groups, source, next(iter(time), None), next(iter(hold_out), None))
+    return Training(
+        x,
+        values[label[0]].to_numpy(),
+        groups,
+        source,
+        next(iter(time), None),
+        next(iter(hold_out), None),
+    )
 
 
 def read_class_mix(y: np.ndarray) -> str | dict[Any, float]:

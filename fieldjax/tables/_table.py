@@ -19,6 +19,7 @@ from fieldjax.tables._text import as_text, cut, listed, tidied
 GAP_WORDS = {"NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "NaN", "nan", "<NA>", "?"}
 # A spreadsheet's errors, as it saves them to CSV too. #N/A is also what people type for a gap.
 _ERRORS = ["#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"]
+_USUAL = 5  # times as common as a spelling that is then a slip
 _SHORTENED = re.compile(r"\d[.,]\d+E\+1[1-9]")  # how Excel saves an id of twelve digits or more
 
 
@@ -109,8 +110,8 @@ class Table:
         """So that -999 marks a gap in every format, and when it is written as -999.0."""
         return pd.to_numeric(pd.Series(self.missing), errors="coerce").dropna().tolist()
 
-    def values(self, name: str, complete: bool = True) -> pd.Series:
-        """A column of labels or ids, as written."""
+    def values(self, name: str, complete: bool = True, strict: bool = False) -> pd.Series:
+        """A column of labels or ids, as written. If `strict`, a rare misspelling is a problem."""
         column = self.column(name)
         if column.dtype == object and not column.map(pd.api.types.is_hashable).all():
             column = as_text(column)
@@ -122,23 +123,32 @@ class Table:
             where = {name: column.isin(shortened).to_numpy(bool)}
             remedy = "Different ids may have become one: export the column again as text."
             self.complain(where, "a long number that a spreadsheet has shortened", remedy)
-        self.point_out_slips(name, column)
+        self.point_out_slips(name, column, strict)
         return column
 
-    def point_out_slips(self, name: str, column: pd.Series) -> None:
+    def point_out_slips(self, name: str, column: pd.Series, strict: bool = False) -> None:
         """Gives notice of text that may be a gap, or another spelling of other text."""
         sound = column[~self._used[name]] if name in self._used else column
         texts = [value for value in sound.unique() if isinstance(value, str)]
         if gaps := [text for text in texts if text in GAP_WORDS]:
             cells = self.describe({name: column.isin(gaps).to_numpy(bool)}, "which stays text")
             notice(f"{cells} If it marks a gap, give {self.missing_flag(gaps)}.")
-        spellings: dict[str, str] = {}
-        for text in texts:
-            if (other := spellings.setdefault(_spelling(text), text)) != text:
-                where = {name: column.isin([text]).to_numpy(bool)}
-                cells = self.describe(where, f"which is kept apart from {other!r}")
-                notice(f"{cells} If they are one, spell them alike.")
-                break
+        counts = sound.value_counts().to_dict() if texts else {}
+        usual: dict[str, str] = {}
+        by_count = sorted(texts, key=counts.__getitem__, reverse=True)
+        others = {t: u for t in by_count if (u := usual.setdefault(_spelling(t), t)) != t}
+        # Spellings that are both common, or single letters such as a and A, may be meant.
+        slips = [t for t, u in others.items() if len(t) > 1 and counts[u] >= _USUAL * counts[t]]
+        if strict and slips:
+            where = {name: column.isin(slips).to_numpy(bool)}
+            like = others[column[where[name]].iloc[0]]
+            remedy = "Spell them alike or, if they differ, give --keep_all."
+            self.complain(where, f"where most rows have {like!r}", remedy)
+        elif others:
+            text = next(iter(others))
+            where = {name: column.isin([text]).to_numpy(bool)}
+            cells = self.describe(where, f"which is kept apart from {others[text]!r}")
+            notice(f"{cells} If they are one, spell them alike.")
 
     def missing_flag(self, words: Sequence[str]) -> str:
         return f"--missing={shlex.quote(','.join([*self.missing, *words]))}"

@@ -107,6 +107,15 @@ def test_all_can_be_kept(read):
         read(table[:ROWS], "--ignore=a,b")
 
 
+@pytest.mark.parametrize("column", ["kind", "who"])
+def test_a_rare_misspelling_is_refused(read, column):
+    table = TABLE.assign(**{column: ["Rest.", *["rest", "walk"] * 29, "rest"]})
+    with pytest.raises(ValueError, match=r"row 2, .* 'Rest.', where most .* 'rest'.*--keep_all"):
+        read(table)
+    with pytest.warns(UserWarning, match="kept apart"):
+        assert len(read(table, "--keep_all").x) == ROWS
+
+
 def test_each_field_passes_its_own_midnight(read):
     clock = pd.date_range("23:50", periods=20, freq="min").strftime("%H:%M").tolist() * 3
     times = read(TABLE.assign(t=clock), "--time=t").x.t
