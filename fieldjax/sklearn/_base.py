@@ -6,22 +6,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
-from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
+from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
-from fieldjax.checks._profile import fit_profile
+from fieldjax.checks._range import fit_range
 from fieldjax.core._devices import spans_hosts
 from fieldjax.core._limits import check_memory
 from fieldjax.core._progress import verbosely
+from fieldjax.sklearn._labels import accuracy, encode_labels
 from fieldjax.sklearn._predicting import FieldPredictor, float_size
 from fieldjax.sklearn._reading import Inputs
-from fieldjax.sklearn._validation import (
-    as_column,
-    encode_labels,
-    warn,
-)
-from fieldjax.tables._columns import (
-    measured_columns,
-)
+from fieldjax.sklearn._validation import check_columns, find_wild_cells, warn, with_means
+from fieldjax.tables._columns import measured_columns
+from fieldjax.tables._frames import check_indexes
 from fieldjax.tables._ids import as_weights, only_rows
 
 
@@ -55,7 +51,10 @@ class FieldEstimator(FieldPredictor, ClassifierMixin, TransformerMixin, BaseEsti
     @verbosely
     def _learn(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Self:
         self.__dict__.pop("classes_", None)  # a failed fit must not pass for a model
-        X, weights, in_pandas = self._as_table(X), None, isinstance(X, pd.DataFrame)
+        self._refuses()
+        check_indexes(X=X, y=y, groups=groups, sample_weight=sample_weight)
+        X, weights = self._as_table(X), None
+        in_pandas = isinstance(X, pd.DataFrame)
         if sample_weight is not None:
             weights = as_weights(sample_weight, len(X))
             if not (kept := weights > 0).all():
@@ -65,7 +64,7 @@ class FieldEstimator(FieldPredictor, ClassifierMixin, TransformerMixin, BaseEsti
         columns = rows.columns if in_pandas else np.asarray(rows.columns)
         rows = dataclasses.replace(rows, columns=columns, weights=weights)
         x, fields = rows.x, rows.fields
-        classes, labels = encode_labels(y, len(x), self._pools_hosts)
+        classes, labels = encode_labels(y, x, self._pools_hosts)
         n_fields = len(fields.ids) if fields else 1
         check_memory(
             f"{type(self).__name__}.fit on {len(x):,} rows of {x.shape[1]:,} features, "
@@ -75,8 +74,13 @@ class FieldEstimator(FieldPredictor, ClassifierMixin, TransformerMixin, BaseEsti
         )
         if fields and n_fields == 1 and self._uses_fields(training=True) and not spans_hosts():
             warn("All training rows are from one field, so how fields differ cannot be learned.")
+        wild, notice = find_wild_cells(x, X, self._encoded_names())
+        if notice:
+            warn(f"{notice} {self._in_place_of_faults}")
+            filled, x = with_means(x, wild), np.where(wild, np.nan, x)
+            rows = self._repaired(rows, x, filled)
         measured = measured_columns(columns.shape[1], self._categories)
-        self._profile = fit_profile(x, labels, rows.training_fields, measured)
+        self._training_range = fit_range(x, labels, fields.of_row if fields else None, measured)
         self.classes_ = classes
         try:
             self._fit(rows, labels)
@@ -88,7 +92,8 @@ class FieldEstimator(FieldPredictor, ClassifierMixin, TransformerMixin, BaseEsti
     def transform(self, X: Any, groups: Any = None, known: Any = None) -> Any:
         """The feature columns in their own units, after one smooth map for each field.
 
-        Gaps and categories stay as they are. A DataFrame with text comes back as a DataFrame.
+        Gaps and categories stay as they are, and faulty cells take the training mean. A frame
+        with text comes back as a pandas DataFrame.
         """
         return self._run(X, groups, known, "rows")
 
@@ -98,9 +103,8 @@ class FieldEstimator(FieldPredictor, ClassifierMixin, TransformerMixin, BaseEsti
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> float:
         """The share of rows that `predict` gets right."""
-        predicted = self.predict(X, groups)
-        right = predicted.astype(object) == as_column(y, len(predicted), "y").astype(object)
-        return float(np.average(right, weights=sample_weight))
+        check_indexes(X=X, y=y, groups=groups, sample_weight=sample_weight)
+        return accuracy(self.predict(X, groups), y, self.classes_, sample_weight)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The columns of `transform`: those of X, without the field and time columns."""
@@ -120,4 +124,4 @@ class FieldEstimator(FieldPredictor, ClassifierMixin, TransformerMixin, BaseEsti
         check_is_fitted(self)
 
     def _check_columns(self, X: Any, training: bool) -> None:
-        validate_data(self, X, reset=training, skip_check_array=True)
+        check_columns(self, X, training)

@@ -14,7 +14,8 @@ from fieldjax.adapt._chain_fit import comes_in_runs
 from fieldjax.adapt._config import FieldConfig
 from fieldjax.adapt._training import fit_field_model
 from fieldjax.sklearn._base import FieldEstimator
-from fieldjax.sklearn._evidence import fit_base, forest_evidence
+from fieldjax.sklearn._base_classifier import fit_base
+from fieldjax.sklearn._evidence import forest_evidence
 from fieldjax.sklearn._fitted_classifier import FittedClassifier
 from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
 from fieldjax.sklearn._stream import FieldStream

@@ -16,9 +16,10 @@ from fieldjax.adapt._suggestions import suggestions
 from fieldjax.adapt._trust import Trust
 from fieldjax.core._progress import verbosely
 from fieldjax.core._status import Status
+from fieldjax.sklearn._labels import encode_known
 from fieldjax.sklearn._predicting import FieldPredictor, Output, report_statuses
 from fieldjax.sklearn._reading import Inputs
-from fieldjax.sklearn._validation import check_coverage, check_probabilities_fit, encode_known
+from fieldjax.sklearn._validation import check_coverage, check_probabilities_fit
 
 _FEW_CLASSES = 32  # up to here, labels share the program of probabilities, and hold them all
 
@@ -70,7 +71,7 @@ class FittedClassifier(FieldPredictor):
           A table of `rows`; the solver's `steps` and `status`; `style_size`, which is near 1 for a
           style like the training fields'; how many labels adaptation `changed`; `training_mix`,
           the probability that the field has the training, or declared, mix; and what the check of
-          its columns found.
+          its columns found. It refuses no field, and marks those that others do as `unfamiliar`.
         """
         rows, new = self._new(X, groups, known, "diagnose")
         fields = rows.training_fields
@@ -78,9 +79,7 @@ class FittedClassifier(FieldPredictor):
         how = {"steps": "max", "status": "max", "style_size": "mean", "changed": "sum"}
         about = by_row.groupby(fields.of_row).agg(how | {"training_mix": "mean"})
         about.insert(0, "rows", fields.sizes)
-        about = about.assign(
-            status=[Status(s).name for s in about.status], **self._fault_table(rows)
-        )
+        about = about.assign(status=[Status(s).name for s in about.status], **rows.fault_table)
         return about.set_axis(pd.Index(fields.ids, name="field", tupleize_cols=False))
 
     def _assess(
@@ -123,7 +122,7 @@ class FittedClassifier(FieldPredictor):
         self, X: Any, groups: Any, known: Any, needs_fields: str = ""
     ) -> tuple[Inputs, NewRows]:
         self._check_fitted()
-        rows = self._read(X, groups, training=False)
+        rows = self._read_new(X, groups, known, refuses=needs_fields != "diagnose")
         if rows.fields:
             self._check_fields_fit(rows.x, rows.fields)
         elif needs_fields:
@@ -133,9 +132,9 @@ class FittedClassifier(FieldPredictor):
     def _as_new(self, rows: Inputs, known: np.ndarray) -> NewRows:
         evidence = None
         if self._fitted_base is not None:
-            from fieldjax.sklearn._evidence import base_evidence  # loads scikit-learn
+            from fieldjax.sklearn._base_classifier import base_evidence  # loads scikit-learn
 
-            evidence = base_evidence(self._fitted_base, rows.columns, self.classes_)
+            evidence = base_evidence(self._fitted_base, rows, len(self.classes_))
         return NewRows(rows.x, rows.fields, known, rows.time, evidence)
 
     def _adapts_to(self, new: NewRows) -> bool:

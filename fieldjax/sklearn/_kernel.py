@@ -1,5 +1,6 @@
 """The kernel estimators, which classify rows one by one."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -8,17 +9,26 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from fieldjax.checks import UnfamiliarFieldError
+from fieldjax.checks._faults import swapped_columns
+from fieldjax.checks._range import TrainingRange, fit_range
+from fieldjax.checks._wild import are_codes
 from fieldjax.core._progress import verbosely
 from fieldjax.kernel._prediction import KernelModel, describe_classes, map_logits
 from fieldjax.kernel._training import fit_uniform, fit_weighted
+from fieldjax.sklearn._labels import accuracy, encode_labels
 from fieldjax.sklearn._validation import (
-    as_column,
     as_features,
+    check_columns,
     check_probabilities_fit,
-    encode_labels,
+    find_wild_cells,
+    warn,
+    with_means,
 )
+from fieldjax.tables._columns import as_dense
+from fieldjax.tables._frames import check_indexes
 
 MAX_CUES = 32
 MAX_PROTOTYPES = 8192
@@ -30,6 +40,8 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
 
     max_prototypes: int
     random_state: Any
+    _column_names: list[str] = []  # noqa: RUF012
+    _training_range: TrainingRange | None = None
 
     def _fit(
         self, x: np.ndarray, labels: np.ndarray, classes: np.ndarray, rng: np.random.Generator
@@ -41,14 +53,19 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Learns the kernels from labelled rows."""
         self.__dict__.pop("classes_", None)  # a failed fit must not pass for a model
+        check_indexes(X=X, y=y)
         x = self._read(X, training=True)
-        classes, labels = encode_labels(y, len(x))
+        classes, labels = encode_labels(y, x)
         limit = self.max_prototypes
         if not (isinstance(limit, int | np.integer) and len(classes) <= limit <= MAX_PROTOTYPES):
             raise ValueError(
                 f"max_prototypes must be a whole number from the number of classes, "
                 f"{len(classes)}, to {MAX_PROTOTYPES}, not {limit!r}."
             )
+        x = self._without_wild_cells(x, X)
+        usual = fit_range(x, labels, None, np.arange(x.shape[1]))
+        # New rows are taken to come from the same source, so the range needs no margin for others.
+        self._training_range = usual and dataclasses.replace(usual, margin=1.0)
         low, high = x.min(0), x.max(0)
         self._origin = np.where(np.abs(low) > _FAR_FROM_ZERO * (high - low), low, 0)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
@@ -71,9 +88,8 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that `predict` gets right."""
-        predicted = self.predict(X)
-        right = predicted.astype(object) == as_column(y, len(predicted), "y").astype(object)
-        return float(np.average(right, weights=sample_weight))
+        check_indexes(X=X, y=y, sample_weight=sample_weight)
+        return accuracy(self.predict(X), y, self.classes_, sample_weight)
 
     def describe(self) -> pd.DataFrame:
         """What each class learned, as a table with a row for each class.
@@ -100,18 +116,41 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _read(self, X: Any, training: bool) -> np.ndarray:
-        if isinstance(X, pd.DataFrame):
-            validate_data(self, X, reset=training, skip_check_array=True)
+        if isinstance(X := as_dense(X), pd.DataFrame):
+            check_columns(self, X, training)
             return as_features(self, X)
         x = as_features(self, X)  # its errors say more than the next one's
-        return validate_data(self, x, reset=training, skip_check_array=True)
+        check_columns(self, x, training)
+        return x
+
+    @property
+    def _names(self) -> list[Any]:
+        return list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
+
+    def _without_wild_cells(self, x: np.ndarray, X: Any) -> np.ndarray:
+        wild, notice = find_wild_cells(x, X, self._names)
+        if not notice:
+            return x
+        if are_codes(x[wild]).any():  # which new rows would have too
+            raise ValueError(
+                f"{notice} Fill the gaps, as by SimpleImputer, or use FieldClassifier."
+            )
+        warn(f"{notice} They count as the training mean.")
+        return with_means(x, wild)
 
     def _shifted(self, x: np.ndarray) -> np.ndarray:
         return np.subtract(x, self._origin, out=np.empty(x.shape, np.float32), casting="same_kind")
 
     def _new_rows(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self._shifted(self._read(X, training=False))
+        x, usual = self._read(X, training=False), self._training_range
+        if usual and (swapped := [self._names[at] for at in swapped_columns(usual, x)]):
+            raise UnfamiliarFieldError(
+                f"Values seem swapped in columns {', '.join(map(repr, swapped))}: put the columns "
+                "in their training order.",
+                columns=swapped,
+            )
+        return self._shifted(x)
 
 
 class SpinGlassMRF(_KernelClassifier):

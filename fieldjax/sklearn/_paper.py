@@ -4,7 +4,6 @@ import numbers
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fieldjax.core._batches import Fields
 from fieldjax.core._status import Status
@@ -18,6 +17,7 @@ from fieldjax.sklearn._base import FieldEstimator
 from fieldjax.sklearn._predicting import Output, report_statuses
 from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
 from fieldjax.sklearn._validation import check_number, warn
+from fieldjax.tables._ids import places_among
 
 SNTS = {"projection": Mqdf, "mahalanobis": MahalanobisMqdf}
 
@@ -86,7 +86,7 @@ class _PaperEstimator(FieldEstimator):
         return predictor.single_rows(x, output)
 
     def _training_places(self, fields: Fields) -> np.ndarray:
-        places = pd.Index(self.fields_, tupleize_cols=False).get_indexer(fields.ids)
+        places = places_among(fields.ids, self.fields_)
         if new := fields.ids[places < 0].tolist():
             warn(f"{len(new)} fields, such as {new[0]!r}, were not in training: FDR skips them.")
         return places

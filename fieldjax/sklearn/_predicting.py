@@ -9,16 +9,10 @@ from fieldjax.core._batches import Fields
 from fieldjax.core._limits import check_memory
 from fieldjax.core._progress import verbosely
 from fieldjax.core._status import Status
+from fieldjax.sklearn._labels import encode_known
 from fieldjax.sklearn._reading import Inputs, Reader
-from fieldjax.sklearn._validation import (
-    check_probabilities_fit,
-    encode_known,
-    warn,
-)
-from fieldjax.tables._columns import (
-    as_array_if_numeric,
-    with_measurements,
-)
+from fieldjax.sklearn._validation import check_probabilities_fit, warn
+from fieldjax.tables._columns import as_array_if_numeric, with_measurements
 
 Output = Literal["labels", "probabilities", "rows"]
 
@@ -45,7 +39,7 @@ class FieldPredictor(Reader):
           X: [rows, features], and the field and time columns if there are any.
           groups: each row's field id, or one id for all. With several columns, such as subject
             and day, each combination is a field.
-          known: labels to hold fixed and learn the style from, with None or NaN elsewhere.
+          known: labels to hold fixed and learn the style from, with None, NaN or -1 elsewhere.
         """
         labels = self._run(X, groups, known, "labels")
         return self.classes_[labels]
@@ -57,7 +51,7 @@ class FieldPredictor(Reader):
     @verbosely
     def _run(self, X: Any, groups: Any, known: Any, output: Output) -> Any:
         self._check_fitted()
-        rows = self._read(X, groups, training=False)
+        rows = self._read_new(X, groups, known)
         x, fields = rows.x, rows.fields
         given = encode_known(known, len(x), self.classes_)
         if output == "probabilities":
@@ -65,8 +59,8 @@ class FieldPredictor(Reader):
         if fields and self._uses_fields(training=False):
             self._check_fields_fit(x, fields)
         result = self._finish(self._apply(rows, given, output), x, given, output)
-        if output == "rows" and rows.unrepaired is not None:
-            result = np.where(np.isnan(x), rows.unrepaired, result)
+        if output == "rows" and rows.filled is not None:
+            result = np.where(np.isnan(x), rows.filled, result)
         if output != "rows" or not self._categories:
             return result
         table = with_measurements(rows.columns, result, self._categories)

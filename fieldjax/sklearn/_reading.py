@@ -6,17 +6,13 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from fieldjax.checks._faults import Faults, filled, find_faults, repair
-from fieldjax.checks._findings import describe, tabulate
-from fieldjax.checks._profile import Profile
+from fieldjax.checks._faults import find_faults
+from fieldjax.checks._findings import Findings, tabulate
+from fieldjax.checks._range import TrainingRange
+from fieldjax.checks._repair import repair
 from fieldjax.core._batches import Fields
-from fieldjax.core._threads import one_blas_thread
 from fieldjax.core._wording import first_few
-from fieldjax.sklearn._validation import (
-    LARGEST,
-    as_features,
-    warn,
-)
+from fieldjax.sklearn._validation import LARGEST, as_features, warn
 from fieldjax.tables._columns import (
     Categories,
     as_dense,
@@ -28,8 +24,10 @@ from fieldjax.tables._columns import (
     find_column,
     sources,
     with_measurements,
+    without_nullables,
 )
-from fieldjax.tables._ids import as_fields, same_grouping
+from fieldjax.tables._frames import check_indexes
+from fieldjax.tables._ids import as_fields, lie_within
 from fieldjax.tables._times import as_times
 
 OnUnfamiliar = Literal["raise", "predict"]
@@ -49,13 +47,18 @@ class Inputs:
     columns: Any = None  # the feature columns as the user gave them
     time: np.ndarray | None = None  # [rows] in float64, if there is a time column
     weights: np.ndarray | None = None  # [rows], all above 0
-    faults: Faults | None = None  # if the check of new fields found any
-    unrepaired: np.ndarray | None = None  # `x` as it came, if those were repaired
+    findings: Findings | None = None  # if the check of new fields found any fault
+    filled: np.ndarray | None = None  # `x` with the training mean in each gap that a repair made
 
     @property
     def training_fields(self) -> Fields:
         """Rows without groups train as one field."""
         return self.fields or Fields(np.zeros(1), np.zeros(len(self.x), np.int32))
+
+    @property
+    def fault_table(self) -> dict[str, Any]:
+        """What the check found, as columns with a line for each field."""
+        return tabulate(self.findings, len(self.training_fields.ids))
 
 
 class Reader:
@@ -65,13 +68,14 @@ class Reader:
     on_unfamiliar: OnUnfamiliar = "raise"
     n_features_in_: int
     _largest_value = LARGEST
-    _takes_raw_tables = False  # whether X may have gaps and categories, and faults are repaired
+    _takes_raw_tables = False  # whether X may have gaps and categories
 
     # What `fit` found in X. A model from a version 1 file has only the first.
     _field_at: int | None
     _time_at: int | None = None
     _categories: Categories = {}  # noqa: RUF012
-    _profile: Profile | None = None
+    _column_names: list[str] = []  # noqa: RUF012
+    _training_range: TrainingRange | None = None
 
     def _check_columns(self, X: Any, training: bool) -> None:
         """For a subclass whose callers have not matched the columns already."""
@@ -107,46 +111,61 @@ class Reader:
             table = pd.DataFrame(X)
             features = table.iloc[:, np.delete(np.arange(X.shape[1]), self._no_features)]
             x = self._encode(features, training)
-            columns = features if isinstance(X, pd.DataFrame) else features.to_numpy()
+            columns = without_nullables(features, self._categories)
+            columns = columns if isinstance(X, pd.DataFrame) else columns.to_numpy()
         else:  # the errors of `_encode` say more than those of `_check_columns`
             x = columns = self._encode(X, training)
             self._check_columns(x, training)
-        if self._time_at is not None:
-            time = as_times(table.iloc[:, self._time_at])
         fields = None if groups is None else as_fields(groups, len(x))
         if self._field_at is not None:
             given, fields = fields, as_fields(table.iloc[:, self._field_at], len(x))
-            if given and not same_grouping(given, fields):
-                warn("groups and field_column group the rows differently. field_column is used.")
+            if given and not lie_within(fields, given):  # as a splitter's larger groups would
+                raise ValueError(
+                    "groups and field_column group the rows differently. Give only one of them."
+                )
+        if self._time_at is not None:
+            time = as_times(table.iloc[:, self._time_at], fields.of_row if fields else None)
         if fields is None and self._uses_fields(training):
             warn(
                 f"{type(self).__name__} got no groups, so it treats rows one by one and "
                 f"{'learns no styles' if training else 'does not adapt'}. Pass groups=, or set "
                 "field_column: scikit-learn's scorers and searches do not pass groups to predict."
             )
-        rows = Inputs(x, fields, columns, time)
-        return rows if training or self._profile is None else self._checked(rows, self._profile)
+        return Inputs(x, fields, columns, time)
 
-    def _checked(self, rows: Inputs, profile: Profile) -> Inputs:
-        """Warns of fields unlike the training ones, and repairs them if gaps are allowed."""
-        with one_blas_thread():
-            faults = find_faults(profile, rows.x, rows.training_fields)
-        if not faults.found.any():
+    def _read_new(self, X: Any, groups: Any, known: Any, refuses: bool = True) -> Inputs:
+        """As `_read`, with the fields that are unlike the training ones repaired or refused."""
+        check_indexes(X=X, groups=groups, known=known)
+        refuses = self._refuses() and refuses
+        rows, usual = self._read(X, groups, training=False), self._training_range
+        field, ids = (rows.fields.of_row, rows.fields.ids) if rows.fields else (None, None)
+        if usual is None or (faults := find_faults(usual, rows.x, field)) is None:
             return rows
-        repairs = self._takes_raw_tables and rows.fields is not None
-        ids = rows.fields.ids if rows.fields else None
-        warn(describe(profile, faults, rows.x, ids, self._encoded_names(), repairs))
-        if not repairs:
-            return dataclasses.replace(rows, faults=faults)
-        x = repair(profile, faults, rows.x, rows.training_fields)
-        # A classifier that is handed `columns` may not take gaps that the user did not make.
-        columns = with_measurements(rows.columns, filled(profile, x, rows.x), self._categories)
-        return dataclasses.replace(rows, x=x, columns=columns, faults=faults, unrepaired=rows.x)
+        findings = Findings(usual, faults, ids, self._encoded_names())
+        if refuses and faults.refused.any():
+            raise findings.refusal()
+        warn(findings.describe(rows.x, self._in_place_of_faults))
+        x, means = repair(usual, faults, rows.x, rows.training_fields.of_row), rows.x[0].copy()
+        means[usual.columns] = usual.mean
+        filled = np.where(np.isnan(x) & ~np.isnan(rows.x), means, x)
+        return dataclasses.replace(self._repaired(rows, x, filled), findings=findings)
 
-    def _fault_table(self, rows: Inputs) -> dict[str, Any]:
-        """What the check found, as columns with a line for each field."""
-        count = len(rows.training_fields.ids)
-        return tabulate(self._profile, rows.faults, count, self._encoded_names())
+    def _refuses(self) -> bool:
+        if self.on_unfamiliar not in ("raise", "predict"):
+            raise ValueError(
+                f'on_unfamiliar must be "raise" or "predict", not {self.on_unfamiliar!r}.'
+            )
+        return self.on_unfamiliar == "raise"
+
+    def _repaired(self, rows: Inputs, x: np.ndarray, filled: np.ndarray) -> Inputs:
+        """`rows` with `x`, in which a repair made gaps. Whatever takes none gets them `filled`."""
+        columns = with_measurements(rows.columns, filled, self._categories)
+        x = x if self._takes_raw_tables else filled
+        return dataclasses.replace(rows, x=x, columns=columns, filled=filled)
+
+    @property
+    def _in_place_of_faults(self) -> str:
+        return f"They count as {'missing' if self._takes_raw_tables else 'the training mean'}."
 
     def _encoded_names(self) -> list[Any]:
         """The name or position in X of each column of `Inputs.x`."""
@@ -154,11 +173,12 @@ class Reader:
         names = np.delete(names, self._no_features)
         return names[sources(len(names), self._categories)].tolist()
 
-    def _read_piece(self, X: Any) -> Inputs:
+    def _read_piece(self, X: Any, known: Any = None) -> Inputs:
         """Rows of one field, which may lack the field column and the time column."""
+        check_indexes(X=X, known=known)
         names = getattr(self, "feature_names_in_", None)
         X, absent = fill_in(self._as_table(X), self._no_features, self.n_features_in_, names)
-        rows = self._read(X, 0 if self._field_at is None else None, training=False)
+        rows = self._read_new(X, 0 if self._field_at is None else None, None)
         if (count := len(rows.training_fields.ids)) > 1:
             raise ValueError(f"A stream is one field, but these rows come from {count}.")
         return dataclasses.replace(rows, time=None) if self._time_at in absent else rows

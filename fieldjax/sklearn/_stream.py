@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from fieldjax.adapt._stream import MOST_LAG, Feed, feed, open_stream
-from fieldjax.sklearn._validation import encode_known
+from fieldjax.sklearn._labels import encode_known
 
 
 class FieldStream:
@@ -46,7 +46,7 @@ class FieldStream:
 
     def predict_proba(self, X: Any, known: Any = None) -> np.ndarray:
         """As `predict`, which it replaces: each call takes its rows in."""
-        estimator, rows = self._estimator, self._estimator._read_piece(X)
+        estimator, rows = self._estimator, self._estimator._read_piece(X, known)
         new = estimator._as_new(rows, encode_known(known, len(rows.x), estimator.classes_))
         self._state, p = feed(estimator.model_, self._state, new, self._forget, self._lag)
         self.rows_seen += len(rows.x)

@@ -1,4 +1,4 @@
-"""Users' features, labels and ids as plain arrays, or an error that says where the fault is."""
+"""Users' features and arguments as plain arrays, or an error that says where the fault is."""
 
 import inspect
 import numbers
@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fieldjax.core._devices import from_each_host, spans_hosts
-from fieldjax.core._limits import MOST_CLASSES, check_count, check_memory
+from fieldjax.checks._wild import wild_training_cells
+from fieldjax.core._limits import check_memory
+from fieldjax.core._wording import first_few
 from fieldjax.tables._columns import as_dense, as_numbers, check_shape, row_name
-from fieldjax.tables._ids import as_array, check_length, factorize
+from fieldjax.tables._ids import as_array, check_length
 
 LARGEST = 1e15  # sums of squares of larger values overflow float32
 _FLOATS = np.float64, np.float32
@@ -30,6 +31,8 @@ def warn(message: str) -> None:
 def as_features(estimator: Any, X: Any, largest: float = LARGEST, gaps: bool = False) -> np.ndarray:
     """`X` as float32 or float64 [rows, features], all finite but for NaN if there may be `gaps`."""
     X = as_dense(X)
+    if isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2:
+        X = pd.DataFrame(X)  # which knows every way to write a gap
     if isinstance(X, pd.DataFrame):
         remedy = "Drop or encode it, or name it as field_column if it says who made each row."
         X, _ = as_numbers(X, {}, remedy)
@@ -53,6 +56,40 @@ def as_features(estimator: Any, X: Any, largest: float = LARGEST, gaps: bool = F
     return x
 
 
+def find_wild_cells(x: np.ndarray, X: Any, names: list[Any]) -> tuple[np.ndarray, str]:
+    """Which training cells are wild, and a sentence that names the first by the rows of `X`."""
+    if not (wild := wild_training_cells(x)).any():
+        return wild, ""
+    row, column = divmod(int(wild.argmax()), x.shape[1])
+    return wild, (
+        f"Wild training cells lie far outside the rest of their columns: {wild.sum():,} in all, "
+        f"such as {x[row, column]:g} in {row_name(X, row)}, column {names[column]!r}, as from a "
+        "glitch or a code for a missing value."
+    )
+
+
+def with_means(x: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """`x` with each of these `cells` replaced by the mean of the rest of its column."""
+    x, columns = x.copy(), np.flatnonzero(cells.any(0))
+    means = np.nanmean(np.where(cells[:, columns], np.nan, x[:, columns]), 0, float)
+    x[:, columns] = np.where(cells[:, columns], means, x[:, columns])
+    return x
+
+
+def check_columns(estimator: Any, X: Any, training: bool) -> None:
+    """As scikit-learn does, and also for names that are not text, which it passes over."""
+    from sklearn.utils.validation import validate_data
+
+    validate_data(estimator, X, reset=training, skip_check_array=True)
+    names = [str(name) for name in getattr(X, "columns", ())]
+    if training:
+        estimator._column_names = [] if hasattr(estimator, "feature_names_in_") else names
+    elif names != (trained := estimator._column_names) and sorted(names) == sorted(trained):
+        raise ValueError(
+            f"The columns must be in the same order as they were in fit: {first_few(trained)}."
+        )
+
+
 def as_column(values: Any, rows: int, name: str) -> np.ndarray:
     """One value for each row, with every value's type kept."""
     column = as_array(values)
@@ -62,50 +99,6 @@ def as_column(values: Any, rows: int, name: str) -> np.ndarray:
         column = column_or_1d(column, warn=True)
     check_length(name, len(column), rows)
     return column
-
-
-def encode(values: Any, rows: int, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values in sorted order, and each row's number among them."""
-    return factorize(as_column(values, rows, name), values, name)
-
-
-def encode_labels(y: Any, rows: int, pools_hosts: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """`classes_`, and each row's class number. The classes are those of all hosts in use."""
-    if spans_hosts() and not pools_hosts:
-        raise ValueError(
-            "Only FieldNCM and FieldQDF train across hosts. Fit this estimator outside "
-            "use_devices, or within use_devices(jax.local_devices())."
-        )
-    if y is None:
-        raise ValueError("This classifier requires y to be passed, but the target y is None.")
-    classes, codes = encode(y, rows, "y")
-    if classes.dtype.kind == "f" and not np.isfinite(classes).all():
-        raise ValueError(f"y has infinity in {row_name(y, np.isinf(classes)[codes].argmax())}.")
-    if classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > rows / 2:
-        raise ValueError("Unknown label type: continuous. y must hold classes, not measurements.")
-    if spans_hosts():
-        every = np.concatenate([classes, *from_each_host(classes)])  # this host's come first
-        classes, renumbered = encode(every, len(every), "y")
-        codes = renumbered[codes]
-    check_count("classes", len(classes), MOST_CLASSES, "Does y hold ids? If not, merge classes.")
-    if len(classes) < 2:
-        raise ValueError(f"y holds one class only, {classes.tolist()[0]!r}. Two are needed.")
-    return classes, codes
-
-
-def encode_known(known: Any, rows: int, classes: np.ndarray) -> np.ndarray:
-    """The class number of each row whose label is given, and -1 where it is None or NaN."""
-    if known is None:
-        return np.full(rows, -1, np.int32)
-    codes, distinct = pd.factorize(as_column(known, rows, "known").astype(object))
-    number = {label: k for k, label in enumerate(classes.astype(object))}
-    for code, label in enumerate(distinct):
-        if label not in number:
-            raise ValueError(
-                f"known has {label!r} in {row_name(known, (codes == code).argmax())}, which is "
-                f"not a class of this model. Its classes start {classes[:5].tolist()}."
-            )
-    return np.array([*(number[label] for label in distinct), -1], np.int32)[codes]
 
 
 def check_probabilities_fit(rows: int, classes: int) -> None:

@@ -11,7 +11,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from fieldjax.storage import _classifier_schema, _classifier_version_1, _schema, _version_1
+from fieldjax.storage import (
+    _classifier_schema,
+    _classifier_version_1,
+    _estimators_version_2,
+    _schema,
+    _version_1,
+)
 from fieldjax.storage._model_file import Record, damaged, map_records, read_tree, write_tree
 
 _SCHEMA = _schema.SCHEMA | _classifier_schema.SCHEMA
@@ -61,6 +67,7 @@ def load_with_source(
         if version == 1:
             tree, source = _version_1.migrate(tree, _MIGRATIONS)
             tree = map_records(_with_extras_apart, tree)
+        tree = map_records(_estimators_version_2.migrate, tree)
         return map_records(functools.partial(_as_object, stand_ins or {}), tree), source
     except _NewerError as error:
         raise ValueError(f"{path} holds {error}, from a newer fieldjax: upgrade it.") from None

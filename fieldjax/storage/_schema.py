@@ -8,7 +8,7 @@ import dataclasses
 
 from fieldjax.baselines._bilinear import Bilinear
 from fieldjax.baselines._style_mixture import Mixture
-from fieldjax.checks._profile import Profile
+from fieldjax.checks._range import TrainingRange
 from fieldjax.core._status import Info
 from fieldjax.features._subspace import Subspace
 from fieldjax.field._class_model import NearestMean
@@ -36,14 +36,16 @@ def fields(same: str, **renamed: str) -> dict[str, str]:
 
 
 ESTIMATOR = fields(
-    "verbose classes_ n_features_in_ feature_names_in_ model_", output="_sklearn_output_config"
+    "verbose classes_ n_features_in_ feature_names_in_ model_",
+    output="_sklearn_output_config",
+    column_names="_column_names",
+    training_range="_training_range",
 )
 FIELD_ESTIMATOR = ESTIMATOR | fields(
     "field_column on_unfamiliar",
     field_position="_field_at",
     time_position="_time_at",
     categories="_categories",
-    profile="_profile",
 )
 _FIELD_PAPER = FIELD_ESTIMATOR | fields(
     "beta gamma max_iter rule beta_ gamma_ max_iter_ shortlist_ styles_ fields_ n_iter_ objective_",
@@ -57,11 +59,11 @@ _MQDF = fields("centres axes variances traces n_axes delta smoothing")
 SCHEMA = {
     "info": Entry(Info, fields("steps objective status")),
     "subspace": Entry(Subspace, fields("centre axes")),
-    "training_profile": Entry(
-        Profile,
+    "training_range": Entry(
+        TrainingRange,
         fields(
-            "measured columns mean scale low high levels narrowest tie_chance gain row_gain misfit "
-            "least_spread"
+            "measured columns mean scale low high narrowest flat_rows commonest margin whole_rows "
+            "whole_miss whole_change broad_change group_change row_change"
         ),
     ),
     # The field paper

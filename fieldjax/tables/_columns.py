@@ -10,6 +10,7 @@ import pandas as pd
 
 from fieldjax.core._limits import MOST_FEATURES, MOST_ROWS, check_count, check_memory
 from fieldjax.core._wording import first_few
+from fieldjax.tables._frames import as_pandas, unmasked
 
 MOST_CATEGORIES = 1000
 MOST_SPARSE_CELLS = 2**29  # 4 GiB of float64, once it is dense
@@ -30,8 +31,9 @@ def check_shape(shape: tuple[int, ...]) -> None:
 
 
 def as_dense(X: Any) -> Any:
-    """`X`, or the array that it stands for if it is sparse."""
-    check_shape(getattr(X, "shape", ()))  # before any copy is made
+    """A frame in pandas, and a masked or sparse array as the plain one that it stands for."""
+    X = unmasked(as_pandas(X))
+    check_shape(getattr(X, "shape", ()))
     if not (hasattr(X, "toarray") and hasattr(X, "nnz")):  # SciPy is slow to import
         return X
     cells, advice = math.prod(X.shape), "Reduce the features first, as by TruncatedSVD."
@@ -127,6 +129,15 @@ def _categories(column: pd.Series) -> np.ndarray | None:
     return values[np.argsort([str(value) for value in values], kind="stable")]
 
 
+def without_nullables(table: pd.DataFrame, categories: Categories) -> pd.DataFrame:
+    """A shallow copy, whose nullable and Arrow columns of numbers are floats with NaN."""
+    table = table.copy(deep=False)
+    for at, dtype in enumerate(table.dtypes):
+        if not isinstance(dtype, np.dtype) and dtype.kind in "biuf" and at not in categories:
+            table.isetitem(at, table.iloc[:, at].to_numpy(float, na_value=np.nan))
+    return table
+
+
 def as_numbers(
     table: pd.DataFrame, categories: Categories, remedy: str
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -134,7 +145,7 @@ def as_numbers(
 
     `remedy` ends the error for a cell that is neither.
     """
-    table, unseen = table.copy(deep=False), []
+    table, unseen = without_nullables(table, categories), []
     for at in sorted({*categories, *_positions(table, but="biufc")}):
         column = table.iloc[:, at]
         codes, values = distinct_cells(column)
@@ -161,13 +172,14 @@ def _numbered(values: np.ndarray, categories: np.ndarray) -> np.ndarray:
     exact = {category: k for k, category in enumerate(categories)}
     alike: dict[Any, float] = {}
     for k, category in enumerate(categories):
-        alike[_meaning(category)] = np.nan if _meaning(category) in alike else k
-    places = [exact[v] if v in exact else alike.get(_meaning(v), np.nan) for v in values]
+        alike[meaning(category)] = np.nan if meaning(category) in alike else k
+    places = [exact[v] if v in exact else alike.get(meaning(v), np.nan) for v in values]
     return np.array(places, np.float32)
 
 
-def _meaning(value: Any) -> Any:
-    text = str(value).strip()
+def meaning(value: Any) -> Any:
+    """The same for 3, 3.0 and "3", and for True and "true"."""
+    text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
     try:
         return float({"true": "1", "false": "0"}.get(text.lower(), text))
     except ValueError:

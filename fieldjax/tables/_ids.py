@@ -1,12 +1,14 @@
 """Labels, field ids and weights as arrays of numbers, or an error that names the row at fault."""
 
+import numbers
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fieldjax.core._batches import Fields
-from fieldjax.tables._columns import row_name
+from fieldjax.tables._columns import meaning, row_name
+from fieldjax.tables._frames import as_pandas, unmasked
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -15,7 +17,7 @@ def as_array(values: Any) -> np.ndarray:
         return np.fromiter(values, dtype=object)  # NumPy would turn 1 into "1" beside a string
     if isinstance(values, list) and values and isinstance(values[0], tuple):
         return np.fromiter(values, dtype=object)
-    return np.asarray(values)
+    return np.asarray(unmasked(as_pandas(values), gap=None))  # a float would round a long id
 
 
 def check_length(name: str, length: int, rows: int) -> None:
@@ -27,7 +29,7 @@ def check_length(name: str, length: int, rows: int) -> None:
 
 def as_weights(sample_weight: Any, rows: int) -> np.ndarray:
     """A finite weight of at least 0 for each row, from those or from one for all."""
-    weights = np.array(sample_weight, float)
+    weights = np.array(unmasked(as_pandas(sample_weight)), float)
     if weights.ndim > 1:
         raise ValueError(f"sample_weight must be a number for each row, not {weights.shape}.")
     weights = weights if weights.ndim else np.full(rows, weights)
@@ -45,7 +47,7 @@ def only_rows(values: Any, kept: np.ndarray, name: str) -> Any:
 
     They come in pandas, whose index lets a later error name a row as the user counts it.
     """
-    if not (pd.api.types.is_list_like(values) or np.ndim(values)):
+    if not (pd.api.types.is_list_like(values := as_pandas(values)) or np.ndim(values)):
         return values
     if not hasattr(values, "iloc"):
         values = as_array(values)
@@ -72,15 +74,37 @@ def factorize(column: np.ndarray, given: Any, name: str) -> tuple[np.ndarray, np
     return np.asarray(distinct, column.dtype)[order], np.argsort(order).astype(np.int32)[codes]
 
 
+def kind_of(value: Any) -> type:
+    """Its type, with all numbers as one and all text as another."""
+    return next((kind for kind in (str, numbers.Real) if isinstance(value, kind)), type(value))
+
+
+def places_among(values: Any, known: Any) -> np.ndarray:
+    """Each value's place among those `known`, or -1. Text matches a number that it spells."""
+    values, known = (np.asarray(each).astype(object) for each in (values, known))
+    exact = {value: place for place, value in enumerate(known)}
+    places = np.array([exact.get(value, -1) for value in values], int)
+    if (places < 0).any():
+        alike: dict[Any, int] = {}
+        for place, value in enumerate(known):
+            alike[meaning(value)] = -1 if meaning(value) in alike else place
+        for at in np.flatnonzero(places < 0):
+            place = alike.get(meaning(values[at]), -1)
+            places[at] = place if kind_of(values[at]) != kind_of(known[place]) else -1
+    return places
+
+
 def as_fields(groups: Any, rows: int) -> Fields:
     """The fields of one id for all rows, an id for each, or several columns that make one up."""
+    groups = as_pandas(groups)
     if not pd.api.types.is_list_like(groups):
         return Fields(factorize(as_array([groups]), None, "groups")[0], np.zeros(rows, np.int32))
     ids = groups if isinstance(groups, pd.DataFrame) else as_array(groups)
     check_length("groups", len(ids), rows)
     if ids.ndim == 1:
         return Fields(*factorize(np.asarray(ids), groups, "groups"))
-    parts = [as_fields(column, rows) for _, column in pd.DataFrame(groups).items()]
+    columns = pd.DataFrame(unmasked(groups, gap=None))
+    parts = [as_fields(column, rows) for _, column in columns.items()]
     if len(parts) == 1:
         return parts[0]
     of_row = np.zeros(rows, np.int64)
@@ -89,6 +113,13 @@ def as_fields(groups: Any, rows: int) -> Fields:
         _, first, of_row = np.unique(combined, return_index=True, return_inverse=True)
     names = zip(*(part.ids[part.of_row[first]].tolist() for part in parts), strict=True)
     return Fields(np.fromiter(names, dtype=object), of_row.astype(np.int32))
+
+
+def lie_within(inner: Fields, outer: Fields) -> bool:
+    """Whether each of the `inner` fields is part of one `outer` field."""
+    owner = np.zeros(len(inner.ids), int)
+    owner[inner.of_row] = outer.of_row
+    return np.array_equal(owner[inner.of_row], outer.of_row)
 
 
 def same_grouping(first: Fields, second: Fields) -> bool:

@@ -47,7 +47,7 @@ def test_fields_that_lack_classes_or_pool_sources_come_to_no_harm(model, vowel):
 
 
 def test_diagnostics(model, vowel, monkeypatch):
-    monkeypatch.setattr(model, "_profile", None)  # or the far field would be moved back
+    monkeypatch.setattr(model, "_training_range", None)  # or the far field would be moved back
     x, g = (
         np.vstack([vowel.test.x, vowel.test.x[:66] + 3]),
         np.append(vowel.test.g, [99] * 66),

@@ -59,7 +59,9 @@ def test_suggested_labels_mend_more_than_random_ones(vowel_classifier, vowel):
 
 
 def test_a_version_1_model_says_to_refit(vowel):
-    model = fieldjax.load(Path(__file__).parents[1] / "storage/released/v1-FieldClassifier.fieldjax")
+    model = fieldjax.load(
+        Path(__file__).parents[1] / "storage/released/v1-FieldClassifier.fieldjax"
+    )
     for method in model.predict_set, model.novelty:
         with pytest.raises(ValueError, match="Refit"):
             method(vowel.test.x, vowel.test.g)

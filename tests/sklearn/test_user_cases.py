@@ -131,12 +131,12 @@ def test_sparse_matrices_and_groups_of_two_columns(model, vowel):
 @pytest.mark.parametrize(
     ("a", "b"), [(1e-3, 0), (2, 0), (0.5, 0), (0.8, 0), (1.3, 0), (1.8, 32), (1, 5), (1, -0.5)]
 )
-@pytest.mark.filterwarnings("ignore:.*still changed labels")  # the papers stay literal
-def test_a_change_of_units_is_named_and_undone_where_it_may_be(model, vowel, a, b):
+def test_a_change_of_units_is_named_and_undone(model, vowel, a, b):
     with pytest.warns(UserWarning, match="change of units or origin") as caught:
         right = model.score(a * vowel.test.x + b, vowel.test.y, groups=vowel.test.g)
-    assert ("It was undone" in str(caught[0].message)) == model._takes_raw_tables
+    assert "It was undone" in str(caught[0].message)
     assert right >= 0.75 or not model._takes_raw_tables
+    assert right > model.score(vowel.test.x, vowel.test.y, groups=vowel.test.g) - 0.06
 
 
 def test_field_column_by_name_or_position(model, vowel):

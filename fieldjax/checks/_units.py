@@ -1,0 +1,64 @@
+"""The change of units that a group of rows suggests: a·x + b in place of x, in all columns."""
+
+import dataclasses
+
+import numpy as np
+
+from fieldjax.checks._moments import Moments, median
+
+# In variances of the training columns. A whole field spreads about 1, and its means miss by little.
+_LEAST_SPREAD, _MOST_MISS = 0.3, 0.75
+
+
+@dataclasses.dataclass(frozen=True)
+class Units:
+    """Each is [groups]."""
+
+    factor: np.ndarray  # a
+    offset: np.ndarray  # b
+    size: np.ndarray  # of that change
+    helps: np.ndarray  # whether undoing it makes most columns likelier, and not just a few
+    miss: np.ndarray  # the mean square of the columns' standard means, once it is undone
+    spread: np.ndarray  # `Moments.spread`, likewise
+
+    @property
+    def broad(self) -> np.ndarray:
+        """Whether the group then looks like a whole field. If not, its classes bias a and b."""
+        return (self.spread > _LEAST_SPREAD) & (self.miss < _MOST_MISS)
+
+
+def fit_units(moments: Moments, mean: np.ndarray, scale: np.ndarray) -> Units:
+    """Maximises Σ log s - ((s·x + t - mean) / scale)² / 2 over a group's cells, where s = 1 / a.
+
+    The term log s is the Jacobian, without which s = 0 would always win. The best t matches the
+    weighted means, and leaves a quadratic equation for s.
+    """
+    used = moments.count > 0
+    m, v = np.where(used, moments.mean, 0), np.where(used, moments.variance, 0)
+    weights = moments.count / moments.count.sum(1, keepdims=True) / scale**2
+
+    def total(values: np.ndarray | float) -> np.ndarray:
+        return (weights * values).sum(1, keepdims=True)
+
+    centre, trained_centre = total(m) / total(1), total(mean) / total(1)
+    apart, trained_apart = m - centre, mean - trained_centre
+    squares, products = total(apart**2 + v), total(apart * trained_apart)
+    s = (products + np.sqrt(products**2 + 4 * squares)) / (2 * squares)
+    misses, spreads = (s * apart - trained_apart) ** 2, s**2 * v
+    gains = np.log(s) + ((m - mean) ** 2 + v - misses - spreads) / (2 * scale**2)
+    factor, offset = 1 / s[:, 0], (centre - trained_centre / s)[:, 0]
+    helps = median(np.where(used, gains, np.nan)) > 0
+    size = change_size(factor, offset, mean, scale)
+    spread = moments.spread(scale) / factor**2
+    return Units(factor, offset, size, helps, total(misses)[:, 0], spread)
+
+
+def change_size(
+    factor: np.ndarray, offset: np.ndarray, mean: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    """The root of the symmetric divergence between the training columns and their changed form.
+
+    It is a shift in standard deviations, or about the factor by which they grow or shrink.
+    """
+    shift = (((factor[:, None] - 1) * mean + offset[:, None]) / scale) ** 2
+    return np.sqrt(((factor - 1 / factor) ** 2 + shift.mean(1) * (1 + factor**-2)) / 2)

@@ -1,0 +1,164 @@
+"""The user's `base` classifier, as a source of evidence."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax
+from sklearn import config_context
+from sklearn.base import clone, is_classifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import _safe_indexing, get_tags
+
+from fieldjax.adapt._evidence import Linear
+from fieldjax.adapt._forest import Forest, as_forest
+from fieldjax.core._progress import progress
+from fieldjax.sklearn._reading import Inputs
+from fieldjax.storage._classifier_schema import PLAIN_BASES
+from fieldjax.tables._ids import places_among
+
+_FOLDS = 5
+_VERIFIED_ROWS, _TOLERANCE = 2048, 2e-3  # of a conversion to arrays, which holds shares in float16
+
+
+class FittedBase(TypedDict):
+    classifier: Any
+    classes: np.ndarray  # the class number of each of its outputs
+    encoded: bool  # whether it gets `Inputs.x`, and not the user's own columns
+    means: np.ndarray | None  # for the gaps in those, if it takes none
+
+
+def fit_base(
+    base: Any, rows: Inputs, y: np.ndarray, classes: np.ndarray, seed: int
+) -> tuple[FittedBase, np.ndarray]:
+    """`base` fitted to all rows, and each row's evidence from a fit that lacked its field."""
+    if isinstance(base, type) or not (hasattr(base, "__sklearn_tags__") and is_classifier(base)):
+        raise ValueError(f"base must be a scikit-learn classifier or pipeline, not {base!r}.")
+    unset = [k for k, v in base.get_params().items() if k.endswith("random_state") and v is None]
+    if not isinstance(base, FrozenEstimator):
+        base = clone(base).set_params(**dict.fromkeys(unset, seed))
+    every = np.arange(len(y))
+
+    def fit(some: np.ndarray, encoded: bool, means: np.ndarray | None) -> FittedBase:
+        x = _safe_indexing(_columns(rows, encoded, means), some)
+        weights = None if rows.weights is None else rows.weights[some]
+        classifier, outputs = _fit(base, x, y[some], weights, classes)
+        return {"classifier": classifier, "classes": outputs, "encoded": encoded, "means": means}
+
+    takes_gaps = get_tags(base).input_tags.allow_nan
+    means = None if takes_gaps else pd.DataFrame(rows.x).mean().fillna(0).to_numpy()
+    try:
+        whole = fit(every, False, None)
+    except (TypeError, ValueError):  # no tag says whether a pipeline takes text, or fills gaps
+        if _are_numbers(rows.columns) and not np.isnan(rows.x).any():
+            raise
+        whole = fit(every, True, means)
+
+    field = pd.factorize(rows.training_fields.of_row)[0]  # as they come, whatever their ids
+    field = field if field.any() else every
+    fold = np.random.default_rng(seed).permutation(field.max() + 1)[field] % _FOLDS
+    evidence = np.zeros((len(y), len(classes)), np.float32)
+    for k in progress(np.unique(fold), "Base classifier"):
+        if len(np.unique(y[fold != k])) > 1:
+            fitted = fit(every[fold != k], whole["encoded"], whole["means"])
+            evidence[fold == k] = base_evidence(fitted, rows, len(classes), every[fold == k])
+    return _as_arrays(whole, rows, len(classes)), evidence
+
+
+def _are_numbers(columns: Any) -> bool:
+    return all(dtype.kind in "biuf" for dtype in pd.DataFrame(columns).dtypes)
+
+
+def _columns(rows: Inputs, encoded: bool, means: np.ndarray | None) -> Any:
+    if not encoded:
+        return rows.columns
+    return rows.x if means is None else np.where(np.isnan(rows.x), means, rows.x)
+
+
+def _fit(
+    base: Any, x: Any, y: np.ndarray, weights: np.ndarray | None, classes: np.ndarray
+) -> tuple[Any, np.ndarray]:
+    """A copy of `base` that saw the classes in `y` as 0 to k - 1, and their true numbers."""
+    if isinstance(base, FrozenEstimator):  # which keeps the labels that the user taught it
+        if ((outputs := places_among(base.classes_, classes)) < 0).any():
+            raise ValueError("The frozen base has classes that y lacks.")
+        return base, outputs
+    present, y = np.unique(y, return_inverse=True)
+    numbers = dict.fromkeys(classes.tolist()) | {
+        v: k for k, v in enumerate(classes[present].tolist())
+    }
+    named = ("class_weight", "param_grid", "param_distributions")
+    settings = {k: v for k, v in base.get_params().items() if k.endswith(named)}
+    model = clone(base).set_params(**_renumbered(settings, numbers))
+    last, argument = model, ""
+    while hasattr(last, "steps"):
+        last, argument = last.steps[-1][1], f"{argument}{last.steps[-1][0]}__"
+    with config_context(enable_metadata_routing=False):  # under which step__argument is refused
+        model.fit(x, y, **({} if weights is None else {f"{argument}sample_weight": weights}))
+    return model, present[model.classes_]
+
+
+def _renumbered(setting: Any, numbers: dict[Any, int | None], name: str = "") -> Any:
+    """`setting`, with each class_weight in it keyed by `numbers`, and without those of None."""
+    if isinstance(setting, list):
+        return [_renumbered(each, numbers, name) for each in setting]
+    if not isinstance(setting, Mapping):
+        return setting
+    if not name.endswith("class_weight"):
+        return {key: _renumbered(value, numbers, key) for key, value in setting.items()}
+    if strangers := setting.keys() - numbers.keys():
+        raise ValueError(f"The base's {name} names {strangers.pop()!r}, which is not a class.")
+    return {numbers[label]: w for label, w in setting.items() if numbers[label] is not None}
+
+
+def _as_arrays(fitted: FittedBase, rows: Inputs, classes: int) -> FittedBase:
+    """The form that a model file can hold, where there is one that gives the same probabilities."""
+    model, kind = fitted["classifier"], type(fitted["classifier"]).__name__
+    is_plain = kind in PLAIN_BASES and type(model).__module__.startswith("sklearn.")
+    if not is_plain or np.any(getattr(model, "is_categorical_", None)):
+        return fitted
+    converted = fitted.copy()
+    if kind == "LogisticRegression":
+        both = np.c_[model.coef_, model.intercept_]
+        both = both if len(both) > 1 else np.r_[0 * both, both]
+        converted["classifier"] = Linear(both[:, :-1].T, both[:, -1])
+        if _are_numbers(rows.columns):  # and so the same as `rows.x`, whose gaps can be filled
+            converted["encoded"], converted["means"] = (
+                True,
+                np.nan_to_num(pd.DataFrame(rows.x).mean()),
+            )
+    else:
+        trees = [tree.tree_ for tree in getattr(model, "estimators_", [model])]
+        converted["classifier"] = as_forest(trees, np.arange(classes), classes, with_gaps=True)
+    some = np.arange(0, len(rows.x), len(rows.x) // _VERIFIED_ROWS + 1)
+    own, found = (np.exp(base_evidence(each, rows, classes, some)) for each in (fitted, converted))
+    return converted if np.abs(found - own).max() < _TOLERANCE else fitted
+
+
+def base_evidence(
+    fitted: FittedBase, rows: Inputs, classes: int, some: np.ndarray | None = None
+) -> np.ndarray:
+    """Log probabilities [rows, classes] of all rows or `some`, to be calibrated."""
+    model, x = fitted["classifier"], _columns(rows, fitted["encoded"], fitted["means"])
+    x = x if some is None else _safe_indexing(x, some)
+    if isinstance(model, Forest | Linear) and isinstance(x, pd.DataFrame):
+        x = x.to_numpy(float, na_value=np.nan)
+    if isinstance(model, Forest):
+        found = np.log(model.predict(np.asarray(x, np.float32)) + 1e-30)
+    elif isinstance(model, Linear):
+        if np.isnan(x := np.asarray(x, float)).any():
+            raise ValueError(
+                "X has gaps, which the base LogisticRegression cannot take. Fill them."
+            )
+        found = log_softmax(x @ model.coefficients + model.intercepts, 1)
+    elif hasattr(model, "predict_proba"):
+        found = np.log(model.predict_proba(x) + 1e-30)
+    elif hasattr(model, "decision_function"):
+        scores = model.decision_function(x)
+        found = log_softmax(scores if scores.ndim == 2 else np.c_[0 * scores, scores], 1)
+    else:
+        found = np.log((model.predict(x)[:, None] == model.classes_) + 1e-30)
+    evidence = np.full((len(found), classes), -np.inf, np.float32)
+    evidence[:, fitted["classes"]] = found
+    return evidence
