@@ -44,7 +44,7 @@ def fit(path: str) -> None:
                 "There is no --field, so the model learns no styles. Name the sources' column."
             )
             warnings.warn(message, stacklevel=1)
-        model.fit(data.x, y, groups=data.groups)
+        model.fit(data.x, pd.Series(y, data.x.index), groups=data.groups)
         _restore_types(model, y, data.y)
     else:
         model.fit(data.x, y)

@@ -14,6 +14,7 @@ from fieldjax.cli._cache import drop_damaged_entry
 # The library's messages name Python's arguments.
 _AS_FLAGS = {
     r"""on_unfamiliar=["']predict["']""": "--on_unfamiliar=predict",
+    r"^y(?= is -1 | holds one )": "--label",
     r"hold_out=": "--hold_out",
     r"ordered=True": "--ordered",
     r"time_column=?": "--time",

@@ -54,7 +54,7 @@ def read_new(
     if labelled and not wanted.label:
         raise ValueError(f"Name the column of classes with --label: {listed(table.names)}.")
     if labelled or not table.read.is_typed:  # `predict` may see Parquet only a batch at a time
-        label = table.matches(wanted.label)[:1] if labelled else []
+        label = columns_of(table, wanted.label, several=False) if labelled else []
         table = _inputs.without_totals(table, label + wanted.fields(table))
     rows = wanted.rows(table, labelled)
     if needs_fields and rows.options.get("groups") is None:

@@ -123,7 +123,13 @@ def score(
     check_is_fitted(model)
     check_coverage(coverage)
     rows = read_rows(model, X, y, groups, model.classes_)
-    if strangers := np.setdiff1d(rows.labels.of_row, rows.labels.numbers(model.classes_)).tolist():
+    strangers = np.setdiff1d(rows.labels.of_row, rows.labels.numbers(model.classes_)).tolist()
+    if len(strangers) == len(np.unique(rows.labels.of_row)):
+        raise ValueError(
+            f"None of these labels, such as {rows.labels.names[strangers[0]]!r}, is a class of the "
+            f"model. Spell them as its classes are, which start {model.classes_[:5].tolist()}."
+        )
+    if strangers:
         warn(
             f"The model lacks {len(strangers)} of these rows' classes, such as "
             f"{rows.labels.names[strangers[0]]!r}. Their rows count as wrong."
@@ -171,7 +177,10 @@ def _one_fold(
     table, x = rows.without(rows.field_column), rows.features
     y, groups = rows.labels[train], rows.groups(train)
     model = _for_fold(model, set(rows.labels.values.tolist()) - set(y.tolist()))
-    model.fit(table.iloc[train], y, *[groups] * _adapts(model))
+    if _adapts(model):  # with the index, by which a refusal names a row
+        model.fit(table.iloc[train], pd.Series(y, table.index[train]), groups)
+    else:
+        model.fit(table.iloc[train], y)
     answers = _answer(model, rows, table, test, coverage, thorough)
     rival = model if rows.time is None else _rivals.without_order(model)
 
@@ -250,6 +259,16 @@ def _kernels(model: Any, rows: Rows) -> pd.DataFrame:
     return learned.iloc[np.argsort(numbers)]
 
 
+def _field_names(model: Any, rows: Rows, ids: set[Any]) -> list[str]:
+    """Of the fields that `model` knows by these `ids`."""
+    if not (ids and rows.fields):
+        return []
+    known = rows.fields.values.tolist()
+    if model.field_column is not None and len(rows.levels) > 1:
+        known = [levels[-1] for levels in known]
+    return [name for field, name in zip(known, rows.fields.names, strict=True) if field in ids]
+
+
 def _study(
     model: Any, rows: Rows, units: Units, parts: list[_Answers], folds: int, coverage: float
 ) -> Study:
@@ -265,8 +284,6 @@ def _study(
         if method in parts[0].labels
     }
     sets = joined([part.sets for part in parts])
-    refused = {field for part in parts for field in part.unfamiliar}
-    fields = zip(rows.fields.values.tolist(), rows.fields.names, strict=True) if rows.fields else ()
     return Study(
         model=type(model).__name__,
         folds=folds,
@@ -281,5 +298,7 @@ def _study(
         cleaned=joined([part.cleaned for part in parts]),
         sets=None if sets is None else Sets(coverage, *(sets[name].to_numpy() for name in sets)),
         time=rows.time,
-        unfamiliar=[name for field, name in fields if field in refused],
+        unfamiliar=_field_names(
+            model, rows, {field for part in parts for field in part.unfamiliar}
+        ),
     )

@@ -6,9 +6,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fieldjax.sklearn._labels import as_classes
 from fieldjax.sklearn._validation import as_column, as_dense
 from fieldjax.tables._columns import find_column
-from fieldjax.tables._ids import as_fields, factorize, same_grouping
+from fieldjax.tables._frames import as_pandas, check_indexes
+from fieldjax.tables._ids import as_fields, factorize, lie_within
 from fieldjax.tables._text import natural_key
 from fieldjax.tables._times import as_times
 
@@ -66,18 +68,14 @@ class Rows:
 
 def read_rows(model: Any, X: Any, y: Any, groups: Any, classes: Any = ()) -> Rows:
     """`classes` are those that a fitted model may answer, whether or not y has them."""
-    table = pd.DataFrame(as_dense(X)).infer_objects()
+    check_indexes(X=X, y=y, groups=groups)
+    table, groups = pd.DataFrame(as_dense(X)).infer_objects(), as_pandas(groups)
     at = [find_column(table, getattr(model, n, None), n) for n in ("field_column", "time_column")]
     field_column, time_column = (None if k is None else table.columns[k] for k in at)
     if field_column is not None:
-        inside = as_fields(table[field_column], len(table))
-        if groups is not None and not same_grouping(inside, as_fields(groups, len(table))):
-            raise ValueError(
-                "groups and field_column group the rows differently. Leave out groups or, for "
-                "fields within fields, leave out field_column and pass both columns as groups."
-            )
-        groups = table[field_column] if groups is None else groups
+        groups = _with_outer_levels(table[field_column], groups)
     levels, names = ([], []) if groups is None else _levels(groups, len(table))
+    y = as_classes(y, len(table), classes) if len(classes) else y
     labels, of_row = factorize(as_column(y, len(table), "y"), y, "y")
     given = set(labels.tolist())
     if absent := [label for label in np.asarray(classes).tolist() if label not in given]:
@@ -90,6 +88,22 @@ def read_rows(model: Any, X: Any, y: Any, groups: Any, classes: Any = ()) -> Row
     return Rows(table, field_column, time_column, Numbered.of(labels, of_row), levels, names, time)
 
 
+def _with_outer_levels(column: pd.Series, groups: Any) -> Any:
+    """A model's field column, after any larger `groups` that were given beside it."""
+    if groups is None:
+        return column
+    fields, outer = as_fields(column, len(column)), as_fields(groups, len(column))
+    if not lie_within(fields, outer):
+        raise ValueError(
+            "groups and field_column group the rows differently. Give only one of them."
+        )
+    if len(fields.ids) == len(outer.ids):
+        return column
+    levels = pd.DataFrame(outer.ids[outer.of_row, None], column.index, ["groups"])
+    levels = pd.DataFrame(groups).set_axis(column.index) if hasattr(groups, "iloc") else levels
+    return pd.concat([levels, column], axis=1)
+
+
 def _levels(groups: Any, rows: int) -> tuple[list[Numbered], list[Any]]:
     """The levels of `groups`, the outermost first, and the names of their columns."""
     fields = as_fields(groups, rows)
@@ -100,7 +114,7 @@ def _levels(groups: Any, rows: int) -> tuple[list[Numbered], list[Any]]:
         codes, values = pd.factorize(np.fromiter(ids, object))
         levels.append(Numbered.of(values, codes[fields.of_row]))
     levels.append(Numbered.of(fields.ids, fields.of_row))
-    given = (getattr(groups, name, None) for name in ("column_names", "columns", "names"))
+    given = (getattr(groups, name, None) for name in ("columns", "names"))
     names = next(
         (list(each) for each in given if each is not None), [getattr(groups, "name", None)]
     )

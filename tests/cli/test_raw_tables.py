@@ -10,6 +10,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 import fieldjax
+from fieldjax.cli import _new_rows
 from fieldjax.cli._flags import parse
 from fieldjax.cli._main import run
 from fieldjax.cli._training_rows import read_training
@@ -94,6 +95,15 @@ def test_the_time_column_is_remembered():
     recording(1).sample(frac=1, random_state=0).to_csv("shuffled.csv", index=False)
     shuffled = frame("predict", "model", "shuffled.csv", "--keep=id").set_index("id").sort_index()
     assert shuffled.equals(frame("predict", "model", "new.csv", "--keep=id").set_index("id"))
+
+
+def test_parquet_in_batches_gives_the_labels_of_the_whole(monkeypatch):
+    recording(1).to_parquet("new.parquet")
+    flags = "--keep=id,when", "--coverage=0.8", "--novelty"
+    whole = frame("predict", "model", "new.csv", *flags)
+    monkeypatch.setattr(_new_rows, "_NUMBERS_IN_A_BATCH", 3000)  # four people
+    found = frame("predict", "model", "new.parquet", *flags)
+    pd.testing.assert_frame_equal(found, whole, atol=1e-4)
 
 
 def test_an_unseen_category_counts_as_missing():

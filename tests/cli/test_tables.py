@@ -223,6 +223,42 @@ def test_evaluate_holds_out_one_level(output, vowel, monkeypatch, flags, level, 
     assert "\n2, 1 " in text
 
 
+@pytest.mark.parametrize("command", ["predict", "transform", "score"])
+def test_an_unfamiliar_field_is_refused_unless_the_flag_says_so(output, vowel, capsys, command):
+    strange(vowel.test.table, 9).to_csv("strange.csv", index=False)
+    assert run([command, "model", "strange.csv"]) == 1
+    out, err = capsys.readouterr()
+    assert not out
+    assert re.search("columns 'f0'.* of field '9'.* --on_unfamiliar=predict", err)
+    text = output(command, "model", "strange.csv", "--on_unfamiliar=predict")
+    assert "would refuse 1 of the 7" in text if command == "score" else len(frame(text)) == 462
+
+
+@pytest.mark.usefixtures("untuned")
+def test_evaluate_scores_an_unfamiliar_field_and_names_it(output, vowel):
+    strange(vowel.train.table[:198], 1).to_csv("strange.csv", index=False)
+    figures = json.loads(output("evaluate", "strange.csv", *COLUMNS, "--json"))
+    assert (figures["unfamiliar"], len(figures["fields"])) == (["1"], 3)
+
+
+def test_evaluate_refuses_fields_of_one_row(output, vowel, capsys):
+    vowel.train.table.to_csv("ids.csv", index_label="id")
+    assert run(["evaluate", "ids.csv", "--label=vowel", "--field=id"]) == 1
+    assert "Column 'id' does not group rows" in capsys.readouterr().err
+
+
+def strange(table, speaker):
+    """With each of this speaker's columns in other units of its own."""
+    x = table.filter(regex=r"f\d")
+    return table.assign(
+        **x.mask(
+            table.speaker == speaker,
+            x * np.arange(30, 330, 30) + 50 * (-1) ** np.arange(10),
+            axis=0,
+        )
+    )
+
+
 def test_demo(output):
     single, paper, ours = output("demo").split()[-3:]
     assert (single, paper) == ("49.35", "30.95")

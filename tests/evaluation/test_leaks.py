@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.naive_bayes import GaussianNB
@@ -67,6 +68,33 @@ def test_the_estimator_gets_every_level(vowel, days, seen, hold_out):
     units = days.person * 3 + days.day if hold_out else days.person
     wrong = result.predictions.ne(vowel.train.y, axis=0)
     assert result.figures["error_interval"] == intervals(wrong, units.to_numpy())
+
+
+def test_larger_groups_beside_a_field_column_are_held_out(vowel, days, seen):
+    model, calls = seen
+    x = pd.DataFrame(vowel.train.x).assign(session=days.person * 3 + days.day)
+    model.set_params(field_column="session")
+    assert evaluate(model, x, vowel.train.y, days.person, folds=2).figures["level"] == "person"
+    assert not calls[1].person.isin(calls[0].person).any()
+    with pytest.raises(ValueError, match="group the rows differently"):
+        evaluate(model, x, vowel.train.y, np.arange(528) % 2)
+
+
+def test_rows_are_not_paired_by_luck(vowel, days):
+    x, y = pd.DataFrame(vowel.train.x), vowel.train.y
+    with pytest.raises(ValueError, match="index of groups"):
+        evaluate(NEAREST, x, y, days[::-1])
+    assert evaluate(NEAREST, x, y, pa.table(days)).figures["level"] == "person"
+
+
+def test_labels_of_another_type_are_matched_or_refused(vowel):
+    model, x, y = GaussianNB().fit(vowel.train.x, vowel.train.y), vowel.test.x, vowel.test.y
+    for labels in y.astype(str), y.astype(float):
+        assert score(model, x, labels).figures["error"][PLAIN] == np.mean(model.predict(x) != y)
+    with pytest.raises(ValueError, match="another type"):
+        score(model, x, np.char.add("v", y.astype(str)))
+    with pytest.raises(ValueError, match="None of these labels, such as '100'"):
+        score(model, x, y + 100)
 
 
 def test_levels_that_cannot_be_held_out(vowel, days):
