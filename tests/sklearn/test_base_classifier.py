@@ -136,8 +136,8 @@ def test_a_conversion_that_changes_the_probabilities_is_not_used(monkeypatch):
     "categorical_features" not in FOREST.get_params(), reason="needs scikit-learn 1.10"
 )
 def test_a_forest_with_categorical_splits_gives_its_own_probabilities():
-    table, y = NUMBERS.assign(kind=np.arange(120) % 12), np.arange(120) % 2
-    base = clone(FOREST).set_params(categorical_features=["kind"])
+    table, y = np.c_[NUMBERS, np.arange(120) % 12], np.arange(120) % 2
+    base = clone(FOREST).set_params(categorical_features=[3])
     rows = Spy().fit(table, y, GROUPS).rows_
     found = np.exp(base_evidence(fit_base(base, rows, y, NAMES[:2], 0)[0], rows, 2))
     np.testing.assert_allclose(found, clone(base).fit(table, y).predict_proba(table), atol=1e-6)

@@ -163,6 +163,8 @@ def test_scikit_learn_never_drops_the_fields_silently(vowel):
     ]
     with sklearn.config_context(enable_metadata_routing=True):
         assert cross_val_score(model, x, y, cv=cv, params={"groups": g}).tolist() == by_hand
+        piped = make_pipeline("passthrough", model)
+        assert cross_val_score(piped, x, y, cv=cv, params={"groups": g}).tolist() == by_hand
     assert (
         cross_val_score(carried, table, y, groups=g, cv=cv, scoring="accuracy").tolist() == by_hand
     )
