@@ -22,7 +22,10 @@ def change_of_units(
     trusted = units.broad & (rows >= FEW_ROWS) & (whole | (usual.broad_change < _ROUGH))
     broad_mix = np.where(whole, usual.whole_change, usual.broad_change)
     any_mix = np.where(rows < MANY_ROWS, max(usual.row_change, 1), max(usual.group_change, 1))
-    sound = np.where(trusted, np.maximum(broad_mix, usual.row_change / np.sqrt(rows)), any_mix)
+    complete = units.used.all(1)  # a column that is absent may be what steadied the estimate
+    sound = np.where(
+        trusted & complete, np.maximum(broad_mix, usual.row_change / np.sqrt(rows)), any_mix
+    )
     excess = units.size / (usual.margin * sound)
     judged = judged & units.helps
     plain = judged & (excess > _PLAIN) & (moments.count.sum(1) >= FEW_ROWS)
@@ -50,7 +53,9 @@ def show_no_change(usual: TrainingRange, cells: np.ndarray) -> bool:
 
 def _rest(usual: TrainingRange, units: Units, a: np.ndarray, b: float = 0) -> np.ndarray:
     """The size of the change that is left once a·x + b is undone."""
-    return change_size(units.factor / a, (units.offset - b) / a, usual.mean, usual.scale)
+    return change_size(
+        units.factor / a, (units.offset - b) / a, usual.mean, usual.scale, units.used
+    )
 
 
 def _power_of_ten(

@@ -54,6 +54,7 @@ class _Survey(NamedTuple):
     wild: np.ndarray  # [rows, columns]
     lost: np.ndarray  # [rows]: far out in most columns
     astray: np.ndarray  # [fields, columns]: far out in many rows
+    given: Moments  # of the fields, with all their cells
     seen: Comparison  # of the fields, with wild cells only in the columns that are astray
 
 
@@ -70,7 +71,7 @@ def find_faults(usual: TrainingRange, x: np.ndarray, field: np.ndarray | None) -
     sizes = np.bincount(field)
     survey = _survey(usual, cells, field, len(sizes))
 
-    pairs, scaled = _mix_ups(usual, survey.seen)
+    pairs, scaled = _mix_ups(usual, survey)
     mixed_up = pairs.any(1) | scaled
     judged = ~mixed_up & ~_are_divided(usual, cells, field, survey.lost)
     factor, offset, gross = change_of_units(usual, survey.seen, judged)
@@ -118,23 +119,24 @@ def _survey(usual: TrainingRange, cells: np.ndarray, field: np.ndarray, fields: 
 
     moments, far = Moments.of(cells, field, fields), beyond(FAR * usual.reach)
     if not far.any():
-        return _Survey(far, far[:, 0], np.zeros(moments.count.shape, bool), usual.compare(moments))
+        return _Survey(
+            far, far[:, 0], np.zeros(moments.count.shape, bool), moments, usual.compare(moments)
+        )
     lost = 2 * far.sum(1) > (~np.isnan(cells)).sum(1).clip(far.shape[1] / 2)
     wild = beyond(usual.wild) | (far & lost[:, None])
     counts = np.array([np.bincount(field[rows], minlength=fields) for rows in far.T]).T
     astray = counts > _MANY * moments.count
-    if wild.any():
-        moments = moments.where(astray, Moments.of(np.where(wild, np.nan, cells), field, fields))
-    return _Survey(wild, lost, astray, usual.compare(moments))
+    sound = Moments.of(np.where(wild, np.nan, cells), field, fields) if wild.any() else moments
+    return _Survey(wild, lost, astray, moments, usual.compare(moments.where(astray, sound)))
 
 
-def _mix_ups(usual: TrainingRange, seen: Comparison) -> tuple[np.ndarray, np.ndarray]:
+def _mix_ups(usual: TrainingRange, survey: _Survey) -> tuple[np.ndarray, np.ndarray]:
     """Such mistakes are often made to a whole table, and then show best in all its rows."""
-    pairs, scaled = swapped(usual, seen), standardised(usual, seen)
+    pairs, scaled = swapped(usual, survey.seen), standardised(usual, survey.given)
     if len(pairs) == 1:
         return pairs, scaled
-    pooled = usual.compare(seen.moments.pooled())
-    return pairs | swapped(usual, pooled), scaled | standardised(usual, pooled)
+    pooled = usual.compare(survey.seen.moments.pooled())
+    return pairs | swapped(usual, pooled), scaled | standardised(usual, survey.given.pooled())
 
 
 def _are_divided(

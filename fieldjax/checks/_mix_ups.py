@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fieldjax.checks._moments import FEW_ROWS
+from fieldjax.checks._moments import FEW_ROWS, Moments
 from fieldjax.checks._range import FAR, Comparison, TrainingRange
 
 _MOST_ODD = 4  # among more odd columns, two may fit each other's places by chance
@@ -34,12 +34,12 @@ def swapped(usual: TrainingRange, seen: Comparison) -> np.ndarray:
     return found
 
 
-def standardised(usual: TrainingRange, seen: Comparison) -> np.ndarray:
+def standardised(usual: TrainingRange, moments: Moments) -> np.ndarray:
     """[groups]: whether each column was brought to one standard scale, unlike those of training.
 
     Sound rows may come near such a scale, so it must be met exactly, or leave the training range.
     """
-    moments, found = seen.moments, np.zeros(len(seen.flat), bool)
+    found = np.zeros(len(moments.count), bool)
     varies = (moments.variance > 0) & (moments.count >= FEW_ROWS)
     if not len(some := np.flatnonzero(2 * varies.sum(1) > varies.shape[1])):
         return found

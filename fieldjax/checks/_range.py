@@ -17,7 +17,7 @@ STRAYS = 0.05  # the share of a field's rows or columns that may be unlike the r
 MANY_ROWS = 4 * FEW_ROWS
 _MOST_FIELDS, _MOST_CELLS = 256, 2**21  # that the groups come from, so that the cost is bounded
 _SKEW = 2 / 3  # the share of a field that one class takes over, in a skewed group
-_NEARLY_WHOLE = 4 / 3
+_NEARLY_WHOLE = 4 / 3  # how much smaller or worse fitted than training fields a whole one is
 _NARROWER = 10  # than in any training field or class
 _WILD, _WILDEST = 10.0, 1000.0  # reaches, in a normal column and in the heaviest tail
 _NORMAL_REACH = 3  # in standard deviations
@@ -124,13 +124,12 @@ def fit_range(
 
 
 def _sample(field: np.ndarray, width: int) -> np.ndarray:
-    """All rows or, of a large table, some of those of its largest fields."""
+    """All rows or, of a large table, some rows of some fields, whatever their ids."""
     if len(field) * width <= _MOST_CELLS:
         return np.arange(len(field))
-    first = np.sort(np.unique(field, return_index=True)[1])  # so that the ids have no say
-    largest = field[first[np.argsort(-np.bincount(field)[field[first]], kind="stable")]]
-    rows = np.flatnonzero(np.isin(field, largest[:_MOST_FIELDS]))
-    return np.random.default_rng(0).permutation(rows)[: max(_MOST_CELLS // width, 256)]
+    rows = np.random.default_rng(0).permutation(len(field))
+    first = np.sort(np.unique(field[rows], return_index=True)[1])[:_MOST_FIELDS]
+    return rows[np.isin(field[rows], field[rows[first]])][: max(_MOST_CELLS // width, 256)]
 
 
 def _largest(units: Units, among: np.ndarray | bool = True) -> float:

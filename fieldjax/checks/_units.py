@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from fieldjax.checks._moments import Moments, median
+from fieldjax.checks._moments import Moments
 
 # In variances of the training columns. A whole field spreads about 1, and its means miss by little.
 _LEAST_SPREAD, _MOST_MISS = 0.3, 0.75
@@ -12,8 +12,9 @@ _LEAST_SPREAD, _MOST_MISS = 0.3, 0.75
 
 @dataclasses.dataclass(frozen=True)
 class Units:
-    """Each is [groups]."""
+    """Each is [groups], but for the first."""
 
+    used: np.ndarray  # [groups, columns]: those that have cells
     factor: np.ndarray  # a
     offset: np.ndarray  # b
     size: np.ndarray  # of that change
@@ -47,18 +48,18 @@ def fit_units(moments: Moments, mean: np.ndarray, scale: np.ndarray) -> Units:
     misses, spreads = (s * apart - trained_apart) ** 2, s**2 * v
     gains = np.log(s) + ((m - mean) ** 2 + v - misses - spreads) / (2 * scale**2)
     factor, offset = 1 / s[:, 0], (centre - trained_centre / s)[:, 0]
-    helps = median(np.where(used, gains, np.nan)) > 0
-    size = change_size(factor, offset, mean, scale)
+    helps = 2 * (used & (gains > 0)).sum(1) > len(mean)
+    size = change_size(factor, offset, mean, scale, used)
     spread = moments.spread(scale) / factor**2
-    return Units(factor, offset, size, helps, total(misses)[:, 0], spread)
+    return Units(used, factor, offset, size, helps, total(misses)[:, 0], spread)
 
 
 def change_size(
-    factor: np.ndarray, offset: np.ndarray, mean: np.ndarray, scale: np.ndarray
+    factor: np.ndarray, offset: np.ndarray, mean: np.ndarray, scale: np.ndarray, used: np.ndarray
 ) -> np.ndarray:
-    """The root of the symmetric divergence between the training columns and their changed form.
+    """The root of the symmetric divergence of the `used` training columns from their changed form.
 
     It is a shift in standard deviations, or about the factor by which they grow or shrink.
     """
-    shift = (((factor[:, None] - 1) * mean + offset[:, None]) / scale) ** 2
-    return np.sqrt(((factor - 1 / factor) ** 2 + shift.mean(1) * (1 + factor**-2)) / 2)
+    shift = (used * (((factor[:, None] - 1) * mean + offset[:, None]) / scale) ** 2).sum(1)
+    return np.sqrt(((factor - 1 / factor) ** 2 + shift / used.sum(1) * (1 + factor**-2)) / 2)

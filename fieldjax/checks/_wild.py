@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from fieldjax.checks._moments import chunks
-
 _GAP = 10  # how many times further out than all sound cells a wild one lies
 _NORMAL_REACH = 4  # the standard deviations that a column without heavy tails extends over
 _LEAST_CELLS = 15  # off a column's median, to show how far its values go
-_BLOCK = 16  # columns that are sorted together
 _NORMAL_MEDIAN = 0.67  # of the distances from a normal column's centre, in standard deviations
 
 # What programs write for "not measured". A positive 99 is too often an age or a percentage.
@@ -31,17 +28,14 @@ def wild_training_cells(x: np.ndarray) -> np.ndarray:
     lies a whole range away from the rest. A heavy tail thins out without such a gap.
     """
     wild, few = np.zeros(x.shape, bool), int(np.sqrt(len(x)) / 2)  # more are a class, or a tail
-    for start in range(0, x.shape[1], _BLOCK):
-        block = x[:, start : start + _BLOCK].astype(np.result_type(x, "f4"))
-        rising = np.hstack([block[rows].T.copy() for rows in chunks(*block.shape)])  # in the cache
-        rising.sort()
-        counts = len(x) - np.isnan(rising).sum(1)
-        places = np.c_[0 * counts, np.minimum(few, counts - 1), counts - 1 - few, counts - 1]
-        low, inner_low, inner_high, high = np.take_along_axis(rising, places.clip(0), 1).T
-        stretched = high - low > _GAP / 2 * (inner_high - inner_low)
-        for at in np.flatnonzero((low < high) & (stretched | are_codes(low) | are_codes(high))):
-            if len(values := _wild_values(rising[at, : counts[at]], few)):
-                wild[:, start + at] = np.isin(x[:, start + at], values)
+    low, high = np.fmin.reduce(x).astype(float), np.fmax.reduce(x).astype(float)
+    # Sorting is slow. A span that more than a few parts of the rows all cover has no glitch in it.
+    parts = x[: len(x) - len(x) % (few + 1)].reshape(-1, few + 1, x.shape[1])
+    span = np.fmax.reduce(parts).min(0).astype(float) - np.fmin.reduce(parts).max(0)
+    sound = (high - low <= _GAP / 2 * span) & ~are_codes(low) & ~are_codes(high)
+    for at in np.flatnonzero((low < high) & ~sound):
+        column = x[:, at].astype(float)
+        wild[:, at] = np.isin(column, _wild_values(np.sort(column[~np.isnan(column)]), few))
     return wild
 
 
@@ -50,7 +44,7 @@ def _wild_values(rising: np.ndarray, few: int) -> np.ndarray:
     rest, codes = rising[~codes], np.unique(rising[codes])
     if not len(rest):
         return rest
-    distance = np.abs(rest - np.float64(rest[len(rest) // 2]))
+    distance = np.abs(rest - rest[len(rest) // 2])
     varied = np.sort(distance[distance > 0])  # most of a sparse column lies at its median
     first = np.arange(max(len(varied) - few, _LEAST_CELLS), len(varied))  # of the wild ones
     glitches = np.zeros(len(rest), bool)

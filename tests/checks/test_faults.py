@@ -286,6 +286,19 @@ def test_strong_shifts_between_a_few_sources_are_not_refused(sources, width):
             assert faults is None or not faults.refused.any()
 
 
+def test_columns_that_a_field_lacks_have_no_say(vowel):
+    def with_offset(x):
+        return x + 1e6 * (np.arange(10) == 5)
+
+    usual = range_of(with_offset(vowel.train.x), vowel.train.y, vowel.train.g)
+    for lacking in np.arange(10) == 5, np.arange(10) > 0:
+        for groups in regimes(vowel):
+            assert (
+                check(usual, np.where(lacking, np.nan, with_offset(vowel.test.x)), groups)[0]
+                is None
+            )
+
+
 def test_a_class_that_differs_in_amplitude_is_no_change_of_units():
     random, g = np.random.default_rng(0), np.arange(3000) // 150
     y = random.integers(3, size=3000)
