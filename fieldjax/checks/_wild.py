@@ -5,6 +5,7 @@ import numpy as np
 _GAP = 10  # how many times further out than all sound cells a wild one lies
 _NORMAL_REACH = 4  # the standard deviations that a column without heavy tails extends over
 _LEAST_CELLS = 15  # off a column's median, to show how far its values go
+_ENOUGH_CELLS = 500  # to show a heavy tail, and so fewer need a wider gap
 _NORMAL_MEDIAN = 0.67  # of the distances from a normal column's centre, in standard deviations
 
 # What programs write for "not measured". A positive 99 is too often an age or a percentage.
@@ -50,7 +51,8 @@ def _wild_values(rising: np.ndarray, few: int) -> np.ndarray:
     glitches = np.zeros(len(rest), bool)
     if len(first):
         reach, scale = varied[first - 1], varied[len(varied) // 2] / _NORMAL_MEDIAN
-        gaps = varied[first] > _GAP * reach * np.maximum(reach / (_NORMAL_REACH * scale), 1)
+        room = np.maximum(reach / (_NORMAL_REACH * scale), max(_ENOUGH_CELLS / len(varied), 1))
+        gaps = varied[first] > _GAP * room * reach
         glitches = distance >= varied[first].min(where=gaps, initial=np.inf)
     low, high = rest[~glitches][[0, -1]]
     apart = (low < high) & ((codes < 2 * low - high) | (codes > 2 * high - low))

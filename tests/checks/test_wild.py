@@ -44,6 +44,7 @@ def test_honest_columns_are_left_alone(vowel):
         random.normal(size=shape) + 1000 * (rare < 60),  # a rare class
         random.normal(1000, 5, shape) * (rare > 200),  # 0 for "none"
         random.integers(1000, size=shape),  # 999 in its turn
+        random.lognormal(0, 1.5, (24, 1000)),  # few rows, as of histograms
         999.0 * (rare % 2),
         np.full((30, 2), np.nan),
         np.ones((1, 3)),
