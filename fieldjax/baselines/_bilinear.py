@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fieldjax.core._linalg import inverse_root
 from fieldjax.core._numerics import as_float, full_precision, scan_chunks, sum_chunks
-from fieldjax.core._on_jax import inverse_root
 from fieldjax.core._pytree import pytree
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.core._status import Info, Status

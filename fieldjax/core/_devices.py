@@ -1,7 +1,6 @@
 """Work on several devices: which ones, how a batch is split among them, and what hosts share."""
 
 import contextlib
-import contextvars
 import functools
 import itertools
 import pickle
@@ -17,7 +16,7 @@ T = TypeVar("T")
 
 AXIS = "batch"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
-_IN_USE: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("devices", default=())
+_IN_USE = jax.make_user_context(())  # a setting of JAX's, like its default device
 
 
 @contextlib.contextmanager
@@ -40,16 +39,13 @@ def use_devices(devices: Sequence[Any] | None = None) -> Iterator[None]:
             "devices must be this host's alone, or equally many from every host. "
             f"The hosts give {hosts.tolist()}."
         )
-    token = _IN_USE.set(chosen)
-    try:
+    with _IN_USE(chosen):
         yield
-    finally:
-        _IN_USE.reset(token)
 
 
 def devices_in_use() -> tuple[Any, ...]:
     """Those of the enclosing `use_devices`, and none outside it."""
-    return _IN_USE.get()
+    return _IN_USE.value
 
 
 def own_devices() -> tuple[Any, ...]:

@@ -9,8 +9,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax.core._arrays import in_numpy, xp
-
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -30,7 +28,7 @@ def full_precision(function: Callable[P, R]) -> Callable[P, R]:
 
 def as_float(x: ArrayLike) -> Array:
     """`x` as float32, or as float64 where it has that type and the user has enabled it."""
-    array = xp.asarray(x)
+    array = jnp.asarray(x)
     return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
 
 
@@ -47,10 +45,10 @@ def map_chunks(function: Callable[[Any], R], rows: Any, size: int) -> R:
     size = -(-n // count)
 
     def split(a: Array) -> Array:
-        filled = xp.pad(a, [(0, count * size - n)] + [(0, 0)] * (a.ndim - 1))
+        filled = jnp.pad(a, [(0, count * size - n)] + [(0, 0)] * (a.ndim - 1))
         return filled.reshape(count, size, *a.shape[1:])
 
-    chunks = xp.map_axis(function, jax.tree.map(split, rows))
+    chunks = lax.map(function, jax.tree.map(split, rows))
     return jax.tree.map(lambda a: a.reshape(count * size, *a.shape[2:])[:n], chunks)
 
 
@@ -90,11 +88,11 @@ def sum_chunks(function: Callable[..., R], rows: Any, weights: Array, size: int)
 
 def argmax(scores: Array) -> Array:
     """`jnp.argmax` over the last axis, as two plain reductions, which are vectorised on a CPU."""
-    if scores.shape[-1] < 64 and not in_numpy():  # too short for XLA's vectors to pay
+    if scores.shape[-1] < 64:  # too short for XLA's vectors to pay
         return scores.argmax(-1).astype(jnp.int32)
     last = scores.shape[-1] - 1
     is_best = scores >= scores.max(-1, keepdims=True)
-    return last - (is_best * xp.arange(last, -1, -1, jnp.float32)).max(-1).astype(jnp.int32)
+    return last - (is_best * jnp.arange(last, -1, -1, jnp.float32)).max(-1).astype(jnp.int32)
 
 
 def top_k(scores: Array, k: int) -> tuple[Array, Array]:

@@ -1,8 +1,9 @@
-"""Progress bars, which the command line, the launchers and `verbose=True` turn on."""
+"""Progress bars, which show while the logger "fieldjax.progress" is enabled for INFO."""
 
 import contextlib
-import contextvars
 import functools
+import logging
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -11,18 +12,18 @@ from tqdm import tqdm
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-# As tqdm's `disable`: None hides a bar unless standard error is a terminal.
-_HIDDEN = contextvars.ContextVar[bool | None]("progress_hidden", default=True)
+_LOGGER = logging.getLogger("fieldjax.progress")
 
 
 @contextlib.contextmanager
 def showing_progress(anywhere: bool = False) -> Iterator[None]:
     """Within this block, long loops draw a bar if standard error is a terminal, or `anywhere`."""
-    token = _HIDDEN.set(False if anywhere else None)
+    level = _LOGGER.level
+    _LOGGER.setLevel(logging.INFO if anywhere or sys.stderr.isatty() else level)
     try:
         yield
     finally:
-        _HIDDEN.reset(token)
+        _LOGGER.setLevel(level)
 
 
 def verbosely(method: Method) -> Method:
@@ -39,5 +40,5 @@ def verbosely(method: Method) -> Method:
 
 def progress(items: Iterable[T], title: str, delay: float = 1.0) -> Iterable[T]:
     """`items`, with a bar once they have taken `delay` seconds."""
-    hidden = _HIDDEN.get()
-    return items if hidden else tqdm(items, title, leave=False, disable=hidden, delay=delay)
+    is_shown = logging.NOTSET < _LOGGER.level <= logging.INFO  # the root logger's level is not ours
+    return tqdm(items, title, leave=False, delay=delay) if is_shown else items

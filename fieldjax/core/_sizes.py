@@ -2,10 +2,7 @@
 
 import jax
 
-from fieldjax.core._arrays import in_numpy
-
 _CHUNK = 2**20  # numbers in one temporary array: enough for fast products, few enough for cache
-_NUMPY_CHUNK = 2**17  # NumPy fuses nothing, so several such arrays must fit in a core's own cache
 _DEVICE_SHARE = 1024  # an accelerator's memory holds this many such arrays
 _CHEAP = 2**16  # padded numbers that cost less than compiling another shape
 
@@ -28,7 +25,5 @@ def padded_size(n: int, cost: int = 1) -> int:
 
 def chunk_rows(width: float, least: int = 1) -> int:
     """How many rows to work on at once, where each takes `width` numbers."""
-    if in_numpy():
-        return max(int(_NUMPY_CHUNK // max(width, 1)), least)
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
     return max(int(max(_CHUNK, memory // (4 * _DEVICE_SHARE)) // max(width, 1)), least)

@@ -28,7 +28,7 @@ from fieldjax.evaluation._study import (
     Units,
 )
 from fieldjax.evaluation._units import Split, hold_out_units, resampled_units
-from fieldjax.sklearn import FieldClassifier
+from fieldjax.sklearn import FieldClassifier, KernelCSC, SpinGlassMRF
 from fieldjax.sklearn._validation import check_coverage, warn
 from fieldjax.tables._columns import describe_gaps
 
@@ -100,7 +100,7 @@ def evaluate(
     if gaps := describe_gaps(np.where(rows.features.isna(), np.nan, 0), rows.features):
         warn(f"{gaps} They count as unknown.")
     study = _study(model, rows, units, answers, len(splits), coverage)
-    if thorough and hasattr(model, "describe"):
+    if thorough and isinstance(model, KernelCSC | SpinGlassMRF):
         whole = clone(model).fit(rows.features, rows.labels[:])
         study = dataclasses.replace(study, kernels=_kernels(whole, rows))
     return conclude(study, rows.labels.values)
@@ -139,7 +139,7 @@ def score(
     if ADAPTED in answers.labels and rows.field_column is None:
         answers.labels[PLAIN] = _one_by_one(model, rows.table)
     study = _study(model, rows, resampled_units(rows), [answers], 0, coverage)
-    if hasattr(model, "describe"):
+    if isinstance(model, KernelCSC | SpinGlassMRF):
         study = dataclasses.replace(study, kernels=_kernels(model, rows))
     return conclude(study, rows.labels.values)
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from fieldjax.core._linalg import one_by_one_on_cpu
 from fieldjax.core._numerics import as_float, full_precision, map_chunks
-from fieldjax.core._on_jax import one_by_one_on_cpu
 from fieldjax.core._pytree import pytree
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.field._class_model import NearestMean

@@ -11,8 +11,8 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
+from fieldjax.core._linalg import inverse_root
 from fieldjax.core._numerics import as_float, full_precision
-from fieldjax.core._on_jax import inverse_root
 from fieldjax.core._pytree import pytree
 from fieldjax.core._status import Status
 

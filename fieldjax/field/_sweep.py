@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fieldjax.core._compile import lean_jit
 from fieldjax.core._numerics import map_chunks
 from fieldjax.core._pytree import pytree
 from fieldjax.field._class_model import ClassModel
@@ -28,7 +27,7 @@ class Folds:
     test: Array  # [folds, tested, rows] weights
 
 
-@lean_jit(static_argnames=("rule", "batch"))
+@jax.jit(static_argnames=("rule", "batch"))
 def held_out_errors(
     models: ClassModel,
     folds: Folds,

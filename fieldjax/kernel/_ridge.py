@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fieldjax.core._linalg import inverse_root
 from fieldjax.core._numerics import full_precision, sum_chunks
-from fieldjax.core._on_jax import inverse_root
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.kernel._kernel import squared_distances
 from fieldjax.kernel._optimiser import cross_entropy, minimise

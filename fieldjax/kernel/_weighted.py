@@ -16,8 +16,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fieldjax.core._linalg import inverse_root
 from fieldjax.core._numerics import as_float, full_precision, map_chunks
-from fieldjax.core._on_jax import inverse_root
 from fieldjax.core._pytree import pytree, static
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.kernel._kernel import nearest, signed_power

@@ -13,9 +13,15 @@ from fieldjax.core._devices import spans_hosts
 from fieldjax.core._limits import check_memory
 from fieldjax.core._progress import verbosely
 from fieldjax.sklearn._labels import accuracy, encode_labels
-from fieldjax.sklearn._predicting import FieldPredictor, float_size
+from fieldjax.sklearn._predicting import FieldPredictor
 from fieldjax.sklearn._reading import Inputs
-from fieldjax.sklearn._validation import check_columns, find_wild_cells, warn, with_means
+from fieldjax.sklearn._validation import (
+    check_columns,
+    find_wild_cells,
+    float_size,
+    warn,
+    with_means,
+)
 from fieldjax.tables._columns import measured_columns
 from fieldjax.tables._frames import check_indexes
 from fieldjax.tables._ids import as_weights, only_rows

@@ -11,8 +11,8 @@ from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing, get_tags
 
-from fieldjax.adapt._evidence import Linear
-from fieldjax.adapt._forest import Forest, as_forest
+from fieldjax.adapt.evidence.linear import Linear
+from fieldjax.adapt.evidence.trees import Forest, as_forest
 from fieldjax.core._progress import progress
 from fieldjax.sklearn._reading import Inputs
 from fieldjax.storage._classifier_schema import PLAIN_BASES

@@ -10,14 +10,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from fieldjax.adapt._chain_fit import comes_in_runs
-from fieldjax.adapt._config import FieldConfig
-from fieldjax.adapt._training import fit_field_model
+from fieldjax.adapt.answers.profiles import Profile
+from fieldjax.adapt.labels.markov import comes_in_runs
+from fieldjax.adapt.training.classifier import fit_field_model
+from fieldjax.adapt.training.config import FieldConfig
 from fieldjax.sklearn._base import FieldEstimator
 from fieldjax.sklearn._base_classifier import fit_base
-from fieldjax.sklearn._evidence import forest_evidence
 from fieldjax.sklearn._fitted_classifier import FittedClassifier
 from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
+from fieldjax.sklearn._sources import Profiles
 from fieldjax.sklearn._stream import FieldStream
 from fieldjax.sklearn._validation import warn
 
@@ -68,34 +69,45 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
         """Learns from labelled rows. `groups` is as in `predict`. A row of weight 0 is absent."""
         return self._learn(X, y, groups, sample_weight)
 
-    def stream(self, forget: float = 0.0, lag: int = 0) -> FieldStream:
+    def transform(
+        self, X: Any, groups: Any = None, known: Any = None, profiles: Profiles | None = None
+    ) -> Any:
+        """The feature columns in their own units, after one smooth map for each field.
+
+        Gaps and categories stay as they are, and faulty cells take the training mean.
+        """
+        return self._run(X, groups, known, "rows", profiles=profiles)
+
+    def stream(
+        self, forget: float = 0.0, lag: int = 0, profile: Profile | None = None
+    ) -> FieldStream:
         """Opens one new field, to be fed piece by piece.
 
         Args:
           forget: the share of their weight that old rows lose with each new one, for a style that
             drifts. 0.01 remembers about the last hundred.
           lag: how many later rows each answer waits for.
+          profile: of this source, to start from.
         """
         check_is_fitted(self)
-        return FieldStream(self, forget, lag)
+        return FieldStream(self, forget, lag, profile)
 
     def _fit(self, rows: Inputs, y: np.ndarray) -> None:
         field, seed, evidence = rows.training_fields.of_row, self.random_state, None
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        learners = (*FieldConfig.learners, forest_evidence)
         weights = self._class_weights(y, rows.weights)
-        config = FieldConfig(
-            self._by_class("class_mix", absent=0), weights, bool(self.ordered), learners
-        )
+        config = FieldConfig(self._by_class("class_mix", absent=0), weights, bool(self.ordered))
         if not self.ordered and rows.time is None and comes_in_runs(y, field):
             warn("Training labels come in runs. If rows are in time order, pass ordered=True.")
         self._fitted_base = None
         if self.base is not None:
             self._fitted_base, evidence = fit_base(self.base, rows, y, self.classes_, seed)
         more = {"weights": rows.weights, "time": rows.time, "evidence": evidence}
-        self.model_ = fit_field_model(rows.x, y, field, config, int(seed), **more)
-        self.adapts_, self.validation_ = bool(self.model_.adapts), self.model_.validation
+        self.model_ = fit_field_model(
+            rows.x, y, self._training_levels(rows), config, int(seed), **more
+        )
+        self.adapts_, self.validation_ = bool(self.model_.adapter.adapts), self.model_.validation
         if field.any() and not self.adapts_:
             warn("Adapting did not help on held-out training fields: rows will go one by one.")
 

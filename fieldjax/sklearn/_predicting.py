@@ -2,17 +2,13 @@
 
 from typing import Any, Literal
 
-import jax
 import numpy as np
 
-from fieldjax.core._batches import Fields
-from fieldjax.core._limits import check_memory
 from fieldjax.core._progress import verbosely
 from fieldjax.core._status import Status
 from fieldjax.sklearn._labels import encode_known
 from fieldjax.sklearn._reading import Inputs, Reader
 from fieldjax.sklearn._validation import check_probabilities_fit, warn
-from fieldjax.tables._columns import as_array_if_numeric, with_measurements
 
 Output = Literal["labels", "probabilities", "rows"]
 
@@ -24,13 +20,6 @@ class FieldPredictor(Reader):
 
     def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:
         raise NotImplementedError
-
-    def _check_fitted(self) -> None:
-        """For a subclass that can exist unfitted."""
-
-    def _numbers_to_adapt(self, features: int) -> int:
-        """About how many floats `_apply` holds for each row of the largest field."""
-        return 10 * features
 
     def predict(self, X: Any, groups: Any = None, known: Any = None) -> np.ndarray:
         """Labels the rows of each field together, and keeps nothing between calls.
@@ -49,7 +38,7 @@ class FieldPredictor(Reader):
         return self._run(X, groups, known, "probabilities")
 
     @verbosely
-    def _run(self, X: Any, groups: Any, known: Any, output: Output) -> Any:
+    def _run(self, X: Any, groups: Any, known: Any, output: Output, **options: Any) -> Any:
         self._check_fitted()
         rows = self._read_new(X, groups, known)
         x, fields = rows.x, rows.fields
@@ -58,20 +47,8 @@ class FieldPredictor(Reader):
             check_probabilities_fit(len(x), len(self.classes_))
         if fields and self._uses_fields(training=False):
             self._check_fields_fit(x, fields)
-        result = self._finish(self._apply(rows, given, output), x, given, output)
-        if output == "rows" and rows.filled is not None:
-            result = np.where(np.isnan(x), rows.filled, result)
-        if output != "rows" or not self._categories:
-            return result
-        table = with_measurements(rows.columns, result, self._categories)
-        return as_array_if_numeric(table, self._categories, x.dtype)
-
-    def _check_fields_fit(self, x: np.ndarray, fields: Fields) -> None:
-        check_memory(
-            f"Adapting to a field of {fields.sizes.max():,} rows",
-            float_size(x) * float(fields.sizes.max()) * self._numbers_to_adapt(x.shape[1]),
-            "Split it into several fields.",
-        )
+        result = self._finish(self._apply(rows, given, output, **options), x, given, output)
+        return self._as_given(rows, result) if output == "rows" else result
 
     def _finish(
         self, result: np.ndarray, x: np.ndarray, known: np.ndarray, output: Output
@@ -86,15 +63,11 @@ class FieldPredictor(Reader):
             row = finite.all(1).argmin()
             raise ValueError(f"Row {row} is too far from the training rows to score in float32.")
         if output == "rows":
-            return np.where(gaps, x, result.astype(x.dtype, copy=False))
+            return result
         result = result.astype(np.float64)
         result[held] = known[held, None] == np.arange(len(self.classes_))
         result /= result.sum(1, keepdims=True)
         return result
-
-
-def float_size(x: np.ndarray) -> int:
-    return jax.dtypes.canonicalize_dtype(x.dtype).itemsize
 
 
 def report_statuses(statuses: np.ndarray, ids: np.ndarray) -> None:

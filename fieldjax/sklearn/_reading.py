@@ -11,10 +11,12 @@ from fieldjax.checks._findings import Findings, tabulate
 from fieldjax.checks._range import TrainingRange
 from fieldjax.checks._repair import repair
 from fieldjax.core._batches import Fields
+from fieldjax.core._limits import check_memory
 from fieldjax.core._wording import first_few
-from fieldjax.sklearn._validation import LARGEST, as_features, warn
+from fieldjax.sklearn._validation import LARGEST, as_features, float_size, warn
 from fieldjax.tables._columns import (
     Categories,
+    as_array_if_numeric,
     as_dense,
     as_indicators,
     as_numbers,
@@ -55,10 +57,13 @@ class Inputs:
         """Rows without groups train as one field."""
         return self.fields or Fields(np.zeros(1), np.zeros(len(self.x), np.int32))
 
-    @property
-    def fault_table(self) -> dict[str, Any]:
-        """What the check found, as columns with a line for each field."""
-        return tabulate(self.findings, len(self.training_fields.ids))
+    def by_field(self, by_row: dict[str, np.ndarray], how: dict[str, str]) -> pd.DataFrame:
+        """A line for each field: its size, `how` these columns sum up, and what the check found."""
+        fields = self.training_fields
+        lines = pd.DataFrame(by_row).groupby(fields.of_row).agg(how)
+        lines.insert(0, "rows", fields.sizes)
+        lines = lines.assign(**tabulate(self.findings, len(fields.ids)))
+        return lines.set_axis(pd.Index(fields.ids, name="field", tupleize_cols=False))
 
 
 class Reader:
@@ -79,6 +84,20 @@ class Reader:
 
     def _check_columns(self, X: Any, training: bool) -> None:
         """For a subclass whose callers have not matched the columns already."""
+
+    def _check_fitted(self) -> None:
+        """For a subclass that can exist unfitted."""
+
+    def _numbers_to_adapt(self, features: int) -> int:
+        """About how many floats adapting holds for each row of the largest field."""
+        return 10 * features
+
+    def _check_fields_fit(self, x: np.ndarray, fields: Fields) -> None:
+        check_memory(
+            f"Adapting to a field of {fields.sizes.max():,} rows",
+            float_size(x) * float(fields.sizes.max()) * self._numbers_to_adapt(x.shape[1]),
+            "Split it into several fields.",
+        )
 
     def _uses_fields(self, training: bool) -> bool:
         return True
@@ -167,20 +186,29 @@ class Reader:
     def _in_place_of_faults(self) -> str:
         return f"They count as {'missing' if self._takes_raw_tables else 'the training mean'}."
 
+    def _as_given(self, rows: Inputs, moved: np.ndarray) -> Any:
+        """`moved`, in place of `rows.x`, with the gaps and the categories of the user's table."""
+        gaps = rows.x if rows.filled is None else rows.filled
+        moved = np.where(np.isnan(rows.x), gaps, moved.astype(rows.x.dtype, copy=False))
+        if not self._categories:
+            return moved
+        table = with_measurements(rows.columns, moved, self._categories)
+        return as_array_if_numeric(table, self._categories, rows.x.dtype)
+
     def _encoded_names(self) -> list[Any]:
         """The name or position in X of each column of `Inputs.x`."""
         names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
         names = np.delete(names, self._no_features)
         return names[sources(len(names), self._categories)].tolist()
 
-    def _read_piece(self, X: Any, known: Any = None) -> Inputs:
+    def _read_piece(self, X: Any, known: Any = None, rule: str = "A stream is one field") -> Inputs:
         """Rows of one field, which may lack the field column and the time column."""
         check_indexes(X=X, known=known)
         names = getattr(self, "feature_names_in_", None)
         X, absent = fill_in(self._as_table(X), self._no_features, self.n_features_in_, names)
         rows = self._read_new(X, 0 if self._field_at is None else None, None)
         if (count := len(rows.training_fields.ids)) > 1:
-            raise ValueError(f"A stream is one field, but these rows come from {count}.")
+            raise ValueError(f"{rule}, but these rows come from {count}.")
         return dataclasses.replace(rows, time=None) if self._time_at in absent else rows
 
     def _encode(self, features: Any, training: bool) -> np.ndarray:

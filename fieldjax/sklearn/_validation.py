@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -108,6 +109,15 @@ def check_probabilities_fit(rows: int, classes: int) -> None:
         "Use predict, or pass fewer rows at a time, keeping each field whole.",
         on_device=False,
     )
+
+
+def float_size(x: np.ndarray) -> int:
+    return jax.dtypes.canonicalize_dtype(x.dtype).itemsize
+
+
+def check_how_many(n: Any) -> None:
+    if not (isinstance(n, numbers.Integral) and int(n) > 0):
+        raise ValueError(f"n must be a whole number above 0, not {n!r}.")
 
 
 def check_coverage(coverage: Any) -> None:

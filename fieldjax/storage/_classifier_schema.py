@@ -1,21 +1,34 @@
 """The records of `FieldClassifier`, its model and its streams."""
 
+from collections.abc import Callable
 from typing import Any
 
-from fieldjax.adapt._blend import Blend
-from fieldjax.adapt._embedding import Embedding
-from fieldjax.adapt._evidence import Evidence, KernelRidge, Linear, Quadratic
-from fieldjax.adapt._forest import Forest
-from fieldjax.adapt._gaps import Imputer
-from fieldjax.adapt._hypotheses import Adapter
-from fieldjax.adapt._inference import Adaptation
-from fieldjax.adapt._markov import Chain
-from fieldjax.adapt._model import FieldModel
-from fieldjax.adapt._stream import Feed, StreamState
-from fieldjax.adapt._style import StylePrior
-from fieldjax.adapt._tails import Tails
-from fieldjax.adapt._trust import Trust
-from fieldjax.adapt._views import Earlier, Reference
+from fieldjax.adapt.answers.feed import Answers, Feed
+from fieldjax.adapt.answers.profiles import Profile
+from fieldjax.adapt.answers.stream import StreamState
+from fieldjax.adapt.blend import statistics, terms
+from fieldjax.adapt.blend.mixture import Blend
+from fieldjax.adapt.columns.embedding import Embedding
+from fieldjax.adapt.columns.gaps import Imputer
+from fieldjax.adapt.columns.tails import Tails
+from fieldjax.adapt.columns.views import Standardised, Views
+from fieldjax.adapt.evidence import Pool
+from fieldjax.adapt.evidence.kernel import KernelMachine
+from fieldjax.adapt.evidence.linear import Linear
+from fieldjax.adapt.evidence.quadratic import Quadratic
+from fieldjax.adapt.evidence.trees import Forest
+from fieldjax.adapt.inference import InferenceConfig
+from fieldjax.adapt.labels.markov import Chain, Markov
+from fieldjax.adapt.labels.mix import AnyMix, FixedMix, FreeMix
+from fieldjax.adapt.memory import Memory, Moments, Signs
+from fieldjax.adapt.model import Adapter, FieldModel
+from fieldjax.adapt.one_run import Adaptation
+from fieldjax.adapt.plan import Budget, Plan
+from fieldjax.adapt.runs import Runs
+from fieldjax.adapt.style.gaussian import StylePrior
+from fieldjax.adapt.style.levels import Levels
+from fieldjax.adapt.trust import Trust
+from fieldjax.storage import _retired_parts as retired
 from fieldjax.storage._model_file import Record
 from fieldjax.storage._schema import FIELD_ESTIMATOR, Entry, fields
 
@@ -34,48 +47,108 @@ SCHEMA = {
         | fields(
             "class_mix class_weight base ordered time_column random_state adapts_ validation_",
             fitted_base="_fitted_base",
+            level_ids="_level_ids",
         ),
     ),
     "field_model": Entry(
         FieldModel,
         fields(
-            "embedding reference evidence calibration adapter blend adapts log_class_weights "
-            "class_means trust validation"
+            "embedding evidence calibration adapter log_class_weights class_means trust "
+            "validation levels sources plan"
         ),
-        unused=("episode_rows",),
     ),
+    "plan": Entry(
+        Plan,
+        fields(
+            "rows features classes fields shortlists views folds validated_folds episode_rows "
+            "remembers_sources for_fold final"
+        ),
+    ),
+    "budget": Entry(Budget, fields("rows centres trees")),
     # Columns and views
-    "embedding": Entry(Embedding, fields("width columns mean scale axes tails imputer")),
+    "embedding": Entry(
+        Embedding, fields("width columns mean scale furthest tails kept imputer axes")
+    ),
     "tails": Entry(Tails, fields("centre width mean scale")),
     "imputer": Entry(Imputer, fields("loadings noise")),
-    "reference": Entry(Reference, fields("covariance colour log_det copy_distance views")),
+    "views": Entry(Views, fields("maps copy_distance")),
+    "standardised_view": Entry(Standardised, fields("variance")),
+    "aligned_view": Entry(retired.Aligned, fields("covariance colour log_det")),
     # Evidence
-    "evidence": Entry(Evidence, fields("classifiers weights bias")),
-    "kernel_ridge": Entry(KernelRidge, fields("metric centres coefficients")),
+    "evidence": Entry(Pool, fields("classifiers weights bias")),
+    "kernel_machine": Entry(KernelMachine, fields("metric centres coefficients intercepts")),
     "quadratic": Entry(Quadratic, fields("metric model")),
     "linear": Entry(Linear, fields("coefficients intercepts")),
-    "forest": Entry(Forest, fields("roots columns thresholds children leaves shares")),
-    # Inference
-    "adapter": Entry(
-        Adapter,
-        fields("priors style_weights mix slack usual_size copy_distance chain smooth most_steps"),
-    ),
+    "forest": Entry(Forest, fields("roots columns thresholds children leaves", shares="values")),
+    # Style, label priors and inference
     "style_prior": Entry(
         StylePrior, fields("basis log_det means spread factors blend mix concentration")
     ),
-    "chain": Entry(Chain, fields("affinity temperature autocorrelation inner_weight final_weight")),
+    "levels": Entry(Levels, fields("nested crossed shifts")),
+    "free_mix": Entry(FreeMix, fields("mix concentration")),
+    "fixed_mix": Entry(FixedMix, fields("mix slack rounds")),
+    "any_mix": Entry(AnyMix, fields("free fixed")),
+    "markov": Entry(Markov, fields("affinity temperature weight")),
+    "chain": Entry(Chain, fields("inner final autocorrelation")),
+    "inference": Entry(InferenceConfig, fields("steps ramp damping stray_misfit settled")),
+    "runs": Entry(Runs, fields("styles views evidence_weights style_weights mixes config")),
+    "adapter": Entry(
+        Adapter, fields("views runs blend geometry mix usual_size adapts chain label_prior")
+    ),
     "adaptation": Entry(Adaptation, fields("log_posterior log_likelihood log_mix offsets")),
     "blend": Entry(Blend, fields("single weights gates biases log_half_size terms statistics")),
     "trust": Entry(Trust, fields("adapted single scales unusualness")),
-    # Streams
+    # Streams and profiles
+    "profile": Entry(Profile, fields("memory model")),
     "field_stream": Entry(
         "FieldStream",
-        fields("rows_seen", estimator="_estimator", forget="_forget", lag="_lag", feed="_state"),
+        fields(
+            "rows_seen",
+            estimator="_estimator",
+            forget="_forget",
+            lag="_lag",
+            feed="_state",
+            latest="_latest",
+        ),
     ),
     "feed": Entry(Feed, fields("state times waiting")),
-    "stream_state": Entry(StreamState, fields("rows weights known members earlier links evidence")),
-    "earlier_rows": Entry(Earlier, fields("counts sums products")),
+    "answers": Entry(Answers, fields("log_probabilities strangeness")),
+    "stream_state": Entry(
+        StreamState, fields("rows weights known links given members memory work")
+    ),
+    "memory": Entry(Memory, fields("counts sums moments signs")),
+    "moments": Entry(Moments, fields("mean square median")),
+    "signs": Entry(
+        Signs, fields("log_evidence best_log_evidence probabilities entropy log_misfit reach")
+    ),
 }
+
+# The terms and statistics of a blend. A file holds each as the record "function", with its name.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "evidence": terms.raw_evidence,
+    "raw evidence": terms.raw_evidence,
+    "scaled evidence": terms.standardised_evidence,
+    "marginal": terms.marginal_likelihood,
+    "rarity": terms.rarity,
+    "mean evidence": terms.mean_evidence,
+    "mean probability": terms.mean_probability,
+    "free likelihood": terms.free_likelihood,
+    "fixed likelihood": terms.fixed_likelihood,
+    "scaled likelihood": terms.standardised_likelihood,
+    "free mix": terms.free_mix,
+    "fixed mix": terms.fixed_mix,
+    "scaled mix": terms.standardised_mix,
+    "raw posterior": terms.fixed_posterior,
+    "fixed neighbours": terms.fixed_neighbours,
+    "free neighbours": terms.free_neighbours,
+    "size": statistics.size,
+    "evidence likeness": statistics.raw_likeness,
+    "scaled likeness": statistics.standardised_likeness,
+    "sharpening": statistics.sharpening,
+    "excess misfit": statistics.excess_misfit,
+    "regret": statistics.regret,
+    "spread": statistics.spread,
+} | retired.FUNCTIONS
 
 
 def base_record(base: Any) -> Any:

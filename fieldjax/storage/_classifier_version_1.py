@@ -1,4 +1,4 @@
-"""A version 1 `FieldClassifier`, as the special case of today's model that gives its answers.
+"""A version 1 `FieldClassifier`, as a special case of version 2's.
 
 It has one classifier in each view, two hypotheses, no order, and nothing for `Trust`.
 """
@@ -50,7 +50,6 @@ def _model(old: dict[str, Any], estimator: dict[str, Any]) -> Record:
         "usual_size": reference.pop("size"),
         "copy_distance": reference["copy_distance"],
         "chain": None,
-        "smooth": False,
     }
     width = estimator["n_features_in_"] - (estimator["_field_at"] is not None)
     embedding = old["embedding"].fields | {"width": width, "tails": None, "imputer": None}

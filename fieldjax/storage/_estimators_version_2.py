@@ -8,7 +8,7 @@ from fieldjax.storage._model_file import Record
 
 
 def migrate(record: Record) -> Record:
-    """One record, whose own fields are migrated already. Any that is of today stays as it is."""
+    """One record, whose own fields are migrated already."""
     if record.name == "training_profile":
         return Record("training_range", _training_range(record.fields))
     fields = dict(record.fields)

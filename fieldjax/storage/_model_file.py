@@ -21,7 +21,7 @@ import numpy as np
 from fieldjax.core._limits import check_memory
 from fieldjax.storage._atomic import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _TREE = "fieldjax.json"
 
 # Labels and ids beyond JSON's own types, each with its way to text and back.

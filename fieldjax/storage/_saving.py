@@ -6,6 +6,7 @@ import inspect
 import os
 import weakref
 from collections.abc import Mapping
+from types import FunctionType
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ import numpy as np
 from fieldjax.storage import (
     _classifier_schema,
     _classifier_version_1,
+    _classifier_version_2,
     _estimators_version_2,
     _schema,
     _version_1,
@@ -23,6 +25,7 @@ from fieldjax.storage._model_file import Record, damaged, map_records, read_tree
 _SCHEMA = _schema.SCHEMA | _classifier_schema.SCHEMA
 _MIGRATIONS = _version_1.MIGRATIONS | _classifier_version_1.MIGRATIONS
 _NAMES = {entry.cls: name for name, entry in _SCHEMA.items()}
+_FUNCTION_NAMES = {function: name for name, function in _classifier_schema.FUNCTIONS.items()}
 _ESTIMATORS = "fieldjax.sklearn"  # slow to import, so only a file with an estimator does
 _EXTRAS = "extras"  # the field for attributes that a user has put on an estimator
 
@@ -66,8 +69,11 @@ def load_with_source(
     try:
         if version == 1:
             tree, source = _version_1.migrate(tree, _MIGRATIONS)
+        if version <= 2:
+            tree = map_records(_estimators_version_2.migrate, tree)
+            tree = map_records(_classifier_version_2.migrate, tree)
+        if version == 1:
             tree = map_records(_with_extras_apart, tree)
-        tree = map_records(_estimators_version_2.migrate, tree)
         return map_records(functools.partial(_as_object, stand_ins or {}), tree), source
     except _NewerError as error:
         raise ValueError(f"{path} holds {error}, from a newer fieldjax: upgrade it.") from None
@@ -83,6 +89,8 @@ def _is_ours(value: Any) -> bool:
 def _as_tree(value: Any) -> Any:
     if name := _NAMES.get(type(value).__name__ if _is_ours(value) else type(value)):
         return _as_record(name, value)
+    if isinstance(value, FunctionType | functools.partial) and value in _FUNCTION_NAMES:
+        return Record("function", {"name": _FUNCTION_NAMES[value]})
     if isinstance(value, jax.Array):
         return np.asarray(value)
     if isinstance(value, Mapping):
@@ -120,6 +128,8 @@ def _as_record(name: str, value: Any) -> Record:
 
 def _with_extras_apart(record: Record) -> Record:
     """Version 1 kept a user's attributes among the estimator's own."""
+    if record.name == "function":
+        return record
     fields, known = dict(record.fields), _SCHEMA[record.name].attributes
     extras = {name: fields.pop(name) for name in record.fields if name not in known}
     return Record(record.name, fields | {_EXTRAS: extras}) if extras else record
@@ -135,9 +145,13 @@ def _as_object(stand_ins: Mapping[str, type], record: Record) -> Any:
         kind, settings = record.fields["kind"], record.fields["settings"]
         module = importlib.import_module(_classifier_schema.PLAIN_BASES[kind])
         return _with_settings(getattr(module, kind)(), settings)
+    if record.name == "function":
+        if (name := record.fields["name"]) not in _classifier_schema.FUNCTIONS:
+            raise _NewerError(f"the function {name!r}")
+        return _classifier_schema.FUNCTIONS[name]
     if (entry := _SCHEMA.get(record.name)) is None:
         raise _NewerError(f"a {record.name!r}")
-    fields = {name: value for name, value in record.fields.items() if name not in entry.unused}
+    fields = dict(record.fields)
     if unknown := fields.keys() - {*entry.attributes, _EXTRAS}:
         raise _NewerError(f"a {record.name!r} with {min(unknown)!r}")
     state = fields.pop(_EXTRAS, {}) | {entry.attributes[k]: value for k, value in fields.items()}

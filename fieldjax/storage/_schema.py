@@ -27,7 +27,6 @@ class Entry:
 
     cls: type | str  # a dataclass, or the public name of an estimator, which this layer cannot see
     attributes: dict[str, str]  # the attribute that each field is kept in
-    unused: tuple[str, ...] = ()  # fields that a file may have, and that change no answer
 
 
 def fields(same: str, **renamed: str) -> dict[str, str]:

@@ -112,7 +112,7 @@ def as_fields(groups: Any, rows: int) -> Fields:
         combined = of_row * len(part.ids) + part.of_row
         _, first, of_row = np.unique(combined, return_index=True, return_inverse=True)
     names = zip(*(part.ids[part.of_row[first]].tolist() for part in parts), strict=True)
-    return Fields(np.fromiter(names, dtype=object), of_row.astype(np.int32))
+    return Fields(np.fromiter(names, dtype=object), of_row.astype(np.int32), tuple(parts))
 
 
 def lie_within(inner: Fields, outer: Fields) -> bool:

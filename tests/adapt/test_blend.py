@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.special import log_softmax
-
-from fieldjax.adapt import _blend_fit
 from fieldjax.adapt._blend import blended, shares, starting_blend
 from fieldjax.adapt._blend_fit import Objective, ValidationRows, fit_blend
 from fieldjax.adapt._explanation import Explanation
 from fieldjax.adapt._validation import say_of
+from scipy.special import log_softmax
+
+from fieldjax.adapt import _blend_fit
 
 START, ROWS = starting_blend(classes=4, views=3, declared=False, balance=0), 600
 

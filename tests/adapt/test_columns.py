@@ -3,16 +3,15 @@
 import jax
 import numpy as np
 import pytest
-from scipy.linalg import sqrtm
-from scipy.spatial.distance import cdist
-from scipy.stats import kurtosis
-
 from fieldjax.adapt._absent import _marginal_prior
 from fieldjax.adapt._embedding import Embedding
 from fieldjax.adapt._gaps import Imputer
 from fieldjax.adapt._neighbours import independence, neighbours_mean
 from fieldjax.adapt._style import StylePrior
 from fieldjax.adapt._views import FLOOR, Earlier, Reference, medians, view_maps
+from scipy.linalg import sqrtm
+from scipy.spatial.distance import cdist
+from scipy.stats import kurtosis
 
 
 def test_heavy_tails_are_drawn_in_and_can_be_let_out_again():

@@ -1,15 +1,14 @@
 import jax
 import numpy as np
 import pytest
-from scipy.optimize import minimize
-from scipy.spatial.distance import cdist
-from scipy.special import log_softmax, softmax
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
-
 from fieldjax.adapt._evidence import KernelRidge
 from fieldjax.adapt._forest import as_forest
 from fieldjax.adapt._learners import Sample, kernel_coefficients, linear_evidence
 from fieldjax.adapt._pool import fit_pool
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+from scipy.special import log_softmax, softmax
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.integers(3, size=512)

@@ -3,7 +3,6 @@ import itertools
 import jax
 import numpy as np
 import pytest
-
 from fieldjax.adapt._chain_fit import comes_in_runs, fit_affinity
 from fieldjax.adapt._markov import autocorrelation, forward_backward, links_of
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from fieldjax.adapt._table import Labelled, training_table
 
 import fieldjax
 from fieldjax import FieldConfig, classify_field, fit_field_model
-from fieldjax.adapt._table import Labelled, training_table
 
 
 @pytest.fixture(scope="module")

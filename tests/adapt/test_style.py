@@ -2,15 +2,15 @@ import chex
 import jax
 import numpy as np
 import pytest
+from fieldjax.adapt._candidates import AllClasses, Shortlist
+from fieldjax.adapt._known import corrected
+from fieldjax.adapt._label_prior import Field, FixedMix, FreeMix
+from fieldjax.adapt._style import posterior
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 
 from fieldjax import Status, adapt_field, fit_style_prior
-from fieldjax.adapt._candidates import AllClasses, Shortlist
-from fieldjax.adapt._known import corrected
-from fieldjax.adapt._label_prior import Field, FixedMix, FreeMix
-from fieldjax.adapt._style import posterior
 
 CLASSES, FEATURES, FIELDS, ROWS = 6, 4, 60, 48
 MEANS = 2.5 * np.random.default_rng(0).normal(size=(CLASSES, FEATURES))

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fieldjax.adapt._episodes import Episodes
+from fieldjax.adapt._trust import _quantiles
 from sklearn.metrics import roc_auc_score
 
 import fieldjax
-from fieldjax.adapt._episodes import Episodes
-from fieldjax.adapt._trust import _quantiles
 from fieldjax.core._batches import Fields
 
 

@@ -1,0 +1,256 @@
+"""One field whose rows arrive over time, in constant memory and at a constant cost for each.
+
+The latest rows keep their labels open, and older ones go into a `Memory`. A large piece is answered
+as a batch would be. For a few rows that costs too much, so the work is spread over the calls: each
+new row renews the evidence of one old row, and takes a fresh inference one step on. When that ends,
+it replaces the one that answers. So early mistakes do not stay.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from fieldjax.adapt import inference
+from fieldjax.adapt.blend.statistics import signs_by_row
+from fieldjax.adapt.columns.views import Shown, show
+from fieldjax.adapt.field import Field
+from fieldjax.adapt.inference import State
+from fieldjax.adapt.memory import Memory
+from fieldjax.adapt.model import (
+    Adapter,
+    Answer,
+    FieldModel,
+    Rows,
+    as_log_probabilities,
+    conclude,
+    evidence_of,
+    inner_priors,
+    observe,
+    weigh,
+)
+from fieldjax.adapt.neighbours import shares_of
+from fieldjax.adapt.runs import found_by
+from fieldjax.core._numerics import argmax, as_float, full_precision
+from fieldjax.core._pytree import Leaf, pytree
+
+WINDOW = 256
+_LARGE_PIECE = 8  # rows
+
+
+@pytree
+class StreamState:
+    """A field so far. Arrays by row cover the window, with the oldest first."""
+
+    rows: Leaf  # embedded
+    weights: Leaf
+    known: Leaf
+    links: Leaf  # 1 where a row follows the one before in time
+    given: Leaf | None  # the evidence, where the user brings it
+    members: Leaf  # [window, classes]: the rows' soft labels, times their independence
+    memory: Memory  # of the rows before the window
+    work: tuple[Leaf, ...]  # the leaves of a `_Work`. Without them, the next call starts it anew.
+
+
+class _Work(NamedTuple):
+    """What one call hands to the next, to save it time."""
+
+    evidence: Array  # [window, views, classes] logits
+    median: Array
+    settled: State  # stacked over the runs, like the next
+    fresh: State
+    turn: Array  # counts the old rows that were renewed. It is -1 before the first call.
+
+
+class Arrivals(NamedTuple):
+    """The first `size` of these rows are new."""
+
+    rows: Array  # embedded
+    known: Array
+    links: Array
+    given: Array | None
+    size: ArrayLike
+
+
+def open_stream(model: FieldModel, memory: Memory | None = None) -> StreamState:
+    """A new field without rows, for a model from `fit_field_model` or an estimator's `model_`."""
+    means = jnp.asarray(model.adapter.geometry.means, float)
+    classes, features = means.shape
+    window = max(WINDOW, 2 ** classes.bit_length())
+    rows, weights, members = (
+        jnp.zeros((window, *s), means.dtype) for s in ([features], [], [classes])
+    )
+    unknown, given = jnp.full(window, -1, jnp.int32), None if model.evidence else members
+    nothing = Memory.none(classes, means)
+    memory = nothing if memory is None else nothing + memory
+    return with_work(
+        model, StreamState(rows, weights, unknown, weights, given, members, memory, ())
+    )
+
+
+def with_work(model: FieldModel, state: StreamState) -> StreamState:
+    if state.work:
+        return state
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(_blank_work, model.adapter, state))
+    return replace(state, work=tuple(jax.tree.leaves(blank._replace(turn=blank.turn - 1))))
+
+
+def _blank_work(adapter: Adapter, state: StreamState) -> _Work:
+    evidence = jnp.repeat(state.members[:, None], len(adapter.views), 1)
+    rows = Rows(state.rows, state.weights, evidence, state.known, state.links)
+    field = observe(
+        adapter, rows, show(state.rows, state.weights, state.weights, None), state.memory
+    )
+    start = _each_run(adapter, field, inference.init)
+    return _Work(evidence, state.rows[0], start, start, jnp.int32(0))
+
+
+def _each_run(adapter: Adapter, field: Field, function: Any, *states: State) -> Any:
+    def one(each: tuple) -> Any:
+        return function(adapter.runs.problem(each[0], field, inner_priors(adapter)), *each[1:])
+
+    return lax.map(one, (jnp.arange(len(adapter.runs)), *states))
+
+
+def _work_of(adapter: Adapter, state: StreamState) -> _Work:
+    return jax.tree.structure(jax.eval_shape(_blank_work, adapter, state)).unflatten(state.work)
+
+
+@jax.jit
+@full_precision
+def remembered(adapter: Adapter, state: StreamState, leaving: Any = 1.0) -> Memory:
+    """The memory, with the rows of the window that are `leaving` it."""
+    work, votes = _work_of(adapter, state), state.weights * leaving * state.members.sum(1)
+    misfit = jnp.where(work.turn < 0, 1, work.settled.misfit)
+    signs = signs_by_row(adapter.geometry, state.rows, as_log_probabilities(work.evidence), misfit)
+    median = jnp.broadcast_to(work.median, state.rows.shape)
+    return state.memory + Memory.of(state.rows, votes, shares_of(state.members), median, signs)
+
+
+@full_precision
+def advance(
+    model: FieldModel, state: StreamState, new: Arrivals, forget: Array
+) -> tuple[StreamState, Answer]:
+    """Takes in the new rows, and answers for the whole window."""
+    adapter, count, work = model.adapter, jnp.asarray(new.size), _work_of(model.adapter, state)
+    decay, places = (1 - forget) ** count, jnp.arange(len(state.rows))
+    memory = remembered(adapter, state, places < count).times(decay)
+
+    def push(kept: Array, arriving: Any = 0, axis: int = 0) -> Array:
+        shape = (*kept.shape[:axis], len(new.rows), *kept.shape[axis + 1 :])
+        both = jnp.concatenate([kept, jnp.broadcast_to(arriving, shape).astype(kept.dtype)], axis)
+        return lax.dynamic_slice_in_dim(both, count, len(places), axis)
+
+    def moved_up(old: State) -> State:
+        opinions = tuple(o._replace(log_prior=push(o.log_prior, axis=1)) for o in old.opinions)
+        return old._replace(
+            labels=push(old.labels, axis=1), misfit=push(old.misfit, 1, 1), opinions=opinions
+        )
+
+    x, known = push(state.rows, new.rows), push(state.known, new.known)
+    ages = jnp.maximum(count - 1 - places[: len(new.rows)], 0)
+    weights = push(decay * state.weights, (1 - forget) ** ages)
+    links = push(state.links, new.links) * jnp.append(False, weights[:-1] > 0)
+    given = None if state.given is None or new.given is None else push(state.given, new.given)
+    shown = show(x, weights, adapter.views.votes(x, weights), memory)
+
+    anew = (count >= _LARGE_PIECE) | (work.turn < 0)
+    evidence = _renewed(model, shown, given, push(work.evidence), count, work.turn, anew)
+    rows = Rows(x, shown.votes, evidence, known, links)
+    field = observe(adapter, rows, shown, memory)
+    settled, fresh = _inferred(
+        adapter, field, moved_up(work.settled), moved_up(work.fresh), count, anew
+    )
+    answer, _ = weigh(adapter, field, shown, memory, _each_run(adapter, field, found_by, settled))
+    log_p = conclude(
+        adapter, rows._replace(links=answer.links), weights, answer.log_probabilities, memory
+    )
+
+    members = jnp.exp(log_p) * (shown.votes / jnp.maximum(weights, 1e-30))[:, None]
+    work = _Work(evidence, shown.moments.median, settled, fresh, (work.turn + count) % 2**20)
+    state = StreamState(
+        x, weights, known, links, given, members, memory, tuple(jax.tree.leaves(work))
+    )
+    return state, answer._replace(log_probabilities=log_p)
+
+
+def _renewed(
+    model: FieldModel,
+    shown: Shown,
+    given: Array | None,
+    old: Array,
+    count: Array,
+    turn: Array,
+    anew: Array,
+) -> Array:
+    """The evidence of all rows, or of each new one and of as many old ones in turn."""
+
+    def of(rows: Any) -> Array:
+        viewed = model.adapter.views.rows(shown, shown.x[rows])
+        return evidence_of(model, viewed, None if given is None else given[rows]).astype(old.dtype)
+
+    def add_pair(k: Array, evidence: Array) -> Array:
+        # As the window moves on, a fixed place in it would meet every row once.
+        place = (2 * (turn + k)) % jnp.maximum((shown.weights > 0).sum(), 1)
+        rows = len(old) - 1 - jnp.stack([k, place])
+        return evidence.at[rows].set(of(rows))
+
+    return lax.cond(anew, lambda: of(slice(None)), lambda: lax.fori_loop(0, count, add_pair, old))
+
+
+def _inferred(
+    adapter: Adapter, field: Field, settled: State, fresh: State, count: Array, anew: Array
+) -> tuple[State, State]:
+    start, steps = _each_run(adapter, field, inference.init), adapter.runs.config.steps
+
+    def choose(first: Array, a: State, b: State) -> State:
+        return jax.tree.map(lambda a, b: jnp.where(first, a, b), a, b)
+
+    def turn(k: Array, states: tuple[State, State]) -> tuple[State, State]:
+        """All turns but the last step the fresh inference."""
+        (settled, fresh), is_last = states, k == turns
+        stepped = _each_run(adapter, field, inference.step, choose(is_last, settled, fresh))
+        has_ended = ~is_last & (stepped.steps[0] >= steps - 1)
+        fresh = choose(is_last, fresh, choose(has_ended, start, stepped))
+        return choose(is_last | has_ended, stepped, settled), fresh
+
+    turns = jnp.where(anew, steps - 1, count)
+    return lax.fori_loop(0, turns + 1, turn, (settled, choose(anew, start, fresh)))
+
+
+def stream_step(
+    model: FieldModel,
+    state: StreamState,
+    rows: ArrayLike,
+    known: ArrayLike | None = None,
+    forget: ArrayLike = 0.0,
+    evidence: ArrayLike | None = None,
+) -> tuple[StreamState, Array]:
+    """Takes rows into a stream, and gives their class numbers. It works in `lax.scan`.
+
+    Args:
+      model: from `fit_field_model`, or the `model_` of a fitted `FieldClassifier`.
+      state: from `open_stream` or the last step.
+      rows: [rows, features], in the training table's units. 256 rows at most.
+      known: [rows] class numbers to hold fixed, and -1 elsewhere.
+      forget: each new row multiplies the weight of all before it by 1 - `forget`.
+      evidence: [rows, classes] log probabilities, for a model that was fitted to yours.
+    """
+    x = as_float(model.embedding(rows if isinstance(rows, Array) else np.asarray(rows)))
+    chex.assert_axis_dimension_lteq(x, 0, len(state.rows))
+    if evidence is not None and state.given is None:
+        raise ValueError("A stream takes `evidence` only if its model was fitted to your evidence.")
+    known = jnp.full(len(x), -1) if known is None else jnp.asarray(known)
+    new = Arrivals(
+        x, known, jnp.ones(len(x)), None if evidence is None else as_float(evidence), len(x)
+    )
+    state, answer = compiled_advance(model, with_work(model, state), new, jnp.asarray(forget))
+    return state, argmax(answer.log_probabilities[-len(x) :] + model.log_class_weights)
+
+
+compiled_advance = jax.jit(advance)

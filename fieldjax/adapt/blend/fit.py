@@ -1,0 +1,121 @@
+"""Moves the blend from its prior, as far as the validation episodes of one table bear out."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fieldjax.adapt.blend.mixture import Blend, Reading
+from fieldjax.core._numerics import full_precision
+from fieldjax.core._pytree import Leaf, pytree
+
+T = TypeVar("T")
+
+
+@pytree
+class BlendConfig:
+    """Each caution is the cost of a squared move from the prior, times the number of fields."""
+
+    weight_caution: float = 0.1
+    gate_caution: float = 0.03  # statistics vary by less than terms do
+    bias_caution: float = 0.015  # every cut of a field informs a bias
+    log_loss: float = 0.35  # beside the error, which alone would not calibrate
+    harm: float = 1.0  # the surcharge on doing worse than single rows in any regime
+    least_loss: float = 0.03  # losses are compared as ratios, which chance rules below this
+    steps: int = 30
+
+
+class HeldOutRows(NamedTuple):
+    """A sample of the validation rows. Each has its true class first, and then its best rivals."""
+
+    reading: Reading  # with statistics and sizes for each row
+    excluded: Leaf  # [candidates, 1]: large where a table has too few classes to fill the list
+    regimes: Leaf  # [regimes, rows] weights. Each regime's add up to 1, or to 0 if it is absent.
+    stakes: Leaf  # [regimes]
+    fields: Leaf  # how many the rows came from
+
+
+def answers(blend: Blend, rows: HeldOutRows) -> tuple[Array, Array]:
+    """Probabilities [candidates, rows] with adaptation, and without."""
+    single = jax.nn.softmax(blend.single_row_logits(rows.reading.terms) - rows.excluded, 0)
+    return blend.probabilities(rows.reading, rows.excluded), single
+
+
+def loss(blend: Blend, rows: HeldOutRows, config: BlendConfig) -> Array:
+    """The log of each regime's smooth error, with a surcharge on any excess over single rows'."""
+
+    def by_regime(p: Array) -> Array:
+        error = 1 - p[0] ** 2 / (p**2).sum(0)
+        by_row = error - config.log_loss * jnp.log((p[0] + 0.003) / 1.003)
+        return jnp.log(rows.regimes @ by_row + config.least_loss)
+
+    adapted, single = map(by_regime, answers(blend, rows))
+    harm = jax.nn.softplus(50 * (adapted - lax.stop_gradient(single))) / 50
+    return (
+        rows.stakes @ (adapted + config.harm * harm) + rows.stakes[0] * single[0]
+    ) / rows.stakes.sum()
+
+
+def moved(start: Blend, move: Blend, rows: HeldOutRows) -> Blend:
+    """A number that starts at 0 stays there, and no weight changes its sign.
+
+    A gate turns about the mean of its statistics, so that only its bias opens or shuts it.
+    """
+
+    def same_sign(a: Array, change: Array) -> Array:
+        return jnp.sign(a) * jnp.maximum(jnp.sign(a) * (a + change), 0)
+
+    weights, turn = rows.regimes.sum(0), move.gates * (start.gates != 0)
+    return dataclasses.replace(
+        start,
+        single=same_sign(start.single, move.single),
+        weights=same_sign(start.weights, move.weights),
+        gates=start.gates + turn,
+        biases=start.biases
+        + move.biases
+        - turn @ rows.reading.statistics @ weights / weights.sum(),
+        log_half_size=start.log_half_size + move.log_half_size,
+    )
+
+
+def caution(move: Blend, config: BlendConfig) -> Array:
+    weights = (move.single**2).sum() + (move.weights**2).sum() + move.log_half_size**2 / 3
+    gates = (
+        config.gate_caution * (move.gates**2).sum() + config.bias_caution * (move.biases**2).sum()
+    )
+    return config.weight_caution * weights + gates
+
+
+def step_sizes(like: Blend) -> Blend:
+    sizes: dict[str, Any] = {"single": 0.06, "weights": 0.06, "gates": 0.25, "biases": 0.25}
+    return dataclasses.replace(like, **sizes, log_half_size=0.1)
+
+
+def descend(objective: Callable[[T], Array], start: T, sizes: Any, steps: Any) -> T:
+    """Adam, with steps that shrink from `sizes` to nothing. It forgets fast, as they are few."""
+    import optax  # slow to import, and prediction does without it
+
+    adam = optax.scale_by_adam(0.8, 0.95)
+
+    def step(k: Array, state: tuple[T, Any]) -> tuple[T, Any]:
+        direction, memory = adam.update(jax.grad(objective)(state[0]), state[1])
+        change = jax.tree.map(lambda d, size: (k / steps - 1) * size * d, direction, sizes)
+        return optax.apply_updates(state[0], change), memory
+
+    return lax.fori_loop(0, steps, step, (start, adam.init(start)))[0]
+
+
+@jax.jit
+@full_precision
+def fit_blend(start: Blend, rows: HeldOutRows, config: BlendConfig) -> tuple[Blend, tuple]:
+    """The blend, and its `answers`."""
+
+    def objective(move: Blend) -> Array:
+        return loss(moved(start, move, rows), rows, config) + caution(move, config) / rows.fields
+
+    nothing = jax.tree.map(jnp.zeros_like, start)
+    blend = moved(start, descend(objective, nothing, step_sizes(start), config.steps), rows)
+    return blend, answers(blend, rows)

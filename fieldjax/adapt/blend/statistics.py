@@ -1,0 +1,71 @@
+"""Numbers that tell the kinds of field apart. They read only means, which a `Memory` can keep."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from fieldjax.adapt.blend import Explanation, last
+from fieldjax.adapt.memory import Signs
+from fieldjax.adapt.style.gaussian import StylePrior
+
+_USUAL_MISFIT = 0.2  # in logs
+
+
+def signs_by_row(geometry: StylePrior, x: Array, evidence: Array, misfit: Array) -> Signs:
+    """From log probabilities [views, rows, classes], and the misfit [runs, rows]."""
+    log_p = jnp.stack([evidence[0], last(evidence, 1)], 1)
+    p, log_misfit = jnp.exp(log_p), jnp.log(last(misfit, 2) + 0.05)
+    entropy = -(p * log_p).sum(2)
+    return Signs(evidence[0], evidence[0].max(1), p, entropy, log_misfit, reach(geometry, x))
+
+
+def size(field: Explanation) -> Array:
+    """Below 0 for a field that is smaller than the training ones, and so may be a part of one."""
+    return jnp.minimum(jnp.log((field.shown.size + 1e-6) / field.usual_size), 0)
+
+
+def raw_likeness(field: Explanation) -> Array:
+    """How near the evidence comes to the fixed mix."""
+    return likeness(field.signs.probabilities[0], field.mix)
+
+
+def standardised_likeness(field: Explanation) -> Array:
+    return likeness(field.signs.probabilities[1], field.mix)
+
+
+def sharpening(field: Explanation) -> Array:
+    """How much surer the evidence is once the field is standardised."""
+    mix = field.geometry.mix
+    return (field.signs.entropy[0] - field.signs.entropy[1]) / -(mix @ jnp.log(mix))
+
+
+def excess_misfit(field: Explanation) -> Array:
+    """Rows that fit badly even once standardised have another mix, or share no one style."""
+    return jnp.maximum(field.signs.log_misfit - _USUAL_MISFIT, 0)
+
+
+def regret(field: Explanation) -> Array:
+    """What one label for all rows costs."""
+    return jnp.log(field.signs.best_log_evidence - field.signs.log_evidence.max() + 0.05)
+
+
+def spread(field: Explanation) -> Array:
+    """The variance along the axes that separate the classes, over that of the training mix."""
+    between = _between(field.geometry)
+    signal = (between**2).sum()
+    own = field.signs.reach - reach(field.geometry, field.shown.moments.mean[None])[0]
+    return jnp.log((jnp.maximum(own, 0) + 0.02 * signal + 1e-9) / (signal + between.trace() + 1e-9))
+
+
+def likeness(shares: Array, mix: Array) -> Array:
+    return -jnp.sqrt(jnp.maximum(shares @ jnp.log(shares / mix + 1e-9), 0) + 1e-6)
+
+
+def _between(geometry: StylePrior) -> Array:
+    """The covariance of the class means."""
+    centred = geometry.means - geometry.mix @ geometry.means
+    return geometry.mix * centred.T @ centred
+
+
+def reach(geometry: StylePrior, x: Array) -> Array:
+    z = geometry.embed(x)
+    return (z @ _between(geometry) * z).sum(1)

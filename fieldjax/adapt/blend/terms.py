@@ -1,0 +1,92 @@
+"""Logits that each say something about every row's class."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from fieldjax.adapt.blend import Explanation, last
+from fieldjax.adapt.neighbours import neighbours_mean
+
+
+def raw_evidence(field: Explanation) -> Array:
+    return field.evidence[0]
+
+
+def standardised_evidence(field: Explanation) -> Array:
+    return last(field.evidence, 1)
+
+
+def marginal_likelihood(field: Explanation) -> Array:
+    """The style model's, before anything is known of the style."""
+    return field.among.narrow(field.geometry.marginal(field.geometry.embed(field.x)))
+
+
+def rarity(field: Explanation) -> Array:
+    """It takes the training mix out of the evidence."""
+    return field.among.lookup(-jnp.log(field.geometry.mix))
+
+
+def mean_evidence(field: Explanation) -> Array:
+    return field.among.lookup(field.signs.log_evidence)
+
+
+def mean_probability(field: Explanation) -> Array:
+    return field.among.lookup(log_smoothed(field.signs.probabilities[0]))
+
+
+def free_likelihood(field: Explanation) -> Array:
+    return likelihood(field, 0)
+
+
+def fixed_likelihood(field: Explanation) -> Array:
+    return likelihood(field, 1)
+
+
+def standardised_likelihood(field: Explanation) -> Array:
+    return likelihood(field, 2)
+
+
+def free_mix(field: Explanation) -> Array:
+    return field.found.log_mix[0]
+
+
+def fixed_mix(field: Explanation) -> Array:
+    return last(field.found.log_mix, 1)
+
+
+def standardised_mix(field: Explanation) -> Array:
+    return last(field.found.log_mix, 2)
+
+
+def fixed_posterior(field: Explanation) -> Array:
+    return posterior(field, 1)
+
+
+def fixed_neighbours(field: Explanation) -> Array:
+    runs = field.found.log_posterior
+    return neighbours(field, jnp.exp(runs[min(1, len(runs) - 1) :]).mean(0))
+
+
+def free_neighbours(field: Explanation) -> Array:
+    return neighbours(field, jnp.exp(field.found.log_posterior[0]))
+
+
+def likelihood(field: Explanation, run: int) -> Array:
+    return last(field.runs.style_weights, run) * last(field.found.log_likelihood, run)
+
+
+def posterior(field: Explanation, run: int) -> Array:
+    """The run's own answer, but with known rows judged like all others."""
+    evidence = jnp.tensordot(last(field.runs.evidence_weights, run), field.evidence, 1)
+    return evidence + likelihood(field, run) + last(field.found.log_mix, run)
+
+
+def neighbours(field: Explanation, labels: Array) -> Array:
+    """The `labels` of the nearest rows. Among many classes, few of those share a row's own."""
+    if labels.shape[1] < len(field.mix):
+        return jnp.zeros_like(labels)
+    distance = field.views.copy_distance
+    return log_smoothed(neighbours_mean(field.x, field.shown.weights, labels, distance))
+
+
+def log_smoothed(p: Array) -> Array:
+    return jnp.log(p + 0.02 / p.shape[-1])

@@ -1,0 +1,100 @@
+"""Views: a field's rows under a map that needs no labels.
+
+The first view is always the raw one. Standardising within the field undoes a change of gain or
+offset, but is right only where the field has the training mix of classes.
+"""
+
+from typing import NamedTuple, Protocol
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fieldjax.adapt.columns import ColumnConfig
+from fieldjax.adapt.memory import Memory, Moments, mean_of, pooled
+from fieldjax.adapt.moments import pooled_covariance
+from fieldjax.adapt.neighbours import independence
+from fieldjax.core._numerics import full_precision
+from fieldjax.core._pytree import Leaf, pytree
+
+_IMAGINED_ROWS = 2  # with the usual variances, in every field
+_MEDIAN_STEPS, _MEDIAN_SOFTNESS = 8, 0.02  # the latter in standard scores
+
+
+class Shown(NamedTuple):
+    """What a field shows of itself without labels."""
+
+    x: Array  # [rows, features], embedded
+    weights: Array
+    votes: Array  # the weights, shared out among near copies
+    size: Array  # independent rows, with any earlier ones
+    moments: Moments  # likewise
+
+
+class View(Protocol):
+    def __call__(self, field: Shown, rows: Array) -> tuple[Array, Array]:
+        """`rows` under this field's map, and the map's log determinant."""
+
+
+@pytree
+class Standardised:
+    """Each feature with mean 0, and with the `variance` that it has within a training field."""
+
+    variance: Leaf
+
+    def __call__(self, field: Shown, rows: Array) -> tuple[Array, Array]:
+        usual = self.variance + 1e-3 * self.variance.mean() + 1e-12
+        own = field.size * field.moments.variance + _IMAGINED_ROWS * usual
+        gains = jnp.sqrt(usual * (field.size + _IMAGINED_ROWS) / own)
+        return (rows - field.moments.mean) * gains, jnp.log(gains).sum()
+
+
+@pytree
+class Views:
+    maps: tuple[View, ...]  # beside the raw view
+    copy_distance: Leaf  # squared, under which two rows count as copies
+
+    def __len__(self) -> int:
+        return 1 + len(self.maps)
+
+    @full_precision
+    def votes(self, x: Array, weights: Array) -> Array:
+        return weights * independence(x, weights, self.copy_distance)
+
+    @full_precision
+    def rows(self, field: Shown, rows: Array) -> Array:
+        """[rows, views + 1, features]. The last are less the field's medians, for `context`."""
+        mapped = (view(field, rows)[0] for view in self.maps)
+        return jnp.stack([rows, *mapped, rows - field.moments.median], 1)
+
+
+def context(rows: Leaf) -> Leaf:
+    """What a classifier sees beside its own view: the raw rows, and those less the medians."""
+    return rows[:, [0, -1]].reshape(len(rows), -1)
+
+
+@full_precision
+def show(x: Array, weights: Array, votes: Array, memory: Memory | None) -> Shown:
+    size, moments = votes.sum(), Moments(*mean_of(weights, (x, x**2)), _medians(x, weights))
+    if memory is None:
+        return Shown(x, weights, votes, size, moments)
+    moments = pooled(moments, size, memory.moments, memory.size)
+    return Shown(x, weights, votes, size + memory.size, moments)
+
+
+def _medians(x: Array, weights: Array) -> Array:
+    """By Weiszfeld's steps. Where one class fills most of every field, they ignore the others."""
+
+    def step(_: int, centre: Array) -> Array:
+        pull = lax.rsqrt((x - centre) ** 2 + _MEDIAN_SOFTNESS**2)
+        return weights @ (pull * x) / (weights @ pull + 1e-12)
+
+    return lax.fori_loop(0, _MEDIAN_STEPS, step, mean_of(weights, x))
+
+
+def fit_views(
+    x: np.ndarray, y: np.ndarray, field: np.ndarray, count: int, config: ColumnConfig
+) -> Views:
+    copy_distance = config.copy_distance * np.trace(pooled_covariance(x, y)) + np.float32(1e-4)
+    maps = (Standardised(np.diagonal(pooled_covariance(x, field)).copy()),)
+    return Views(maps[: count - 1], copy_distance)

@@ -1,0 +1,285 @@
+"""The fitted model, and the classification of one field as a pure function.
+
+A field goes through four stages: its rows in each view, their evidence, the runs of inference with
+their blend, and a conclusion from known labels and time order.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from fieldjax.adapt.blend import Explanation
+from fieldjax.adapt.blend.mixture import FULL, LEAST_LOG_PROBABILITY, Blend, Reading, stack
+from fieldjax.adapt.blend.statistics import signs_by_row
+from fieldjax.adapt.candidates import AllClasses, Candidates, Shortlist
+from fieldjax.adapt.columns.embedding import Embedding
+from fieldjax.adapt.columns.views import Shown, Views, context, show
+from fieldjax.adapt.evidence import LEAST_EVIDENCE, Pool
+from fieldjax.adapt.field import Field
+from fieldjax.adapt.inference import with_known
+from fieldjax.adapt.known import corrected
+from fieldjax.adapt.labels import LabelPrior, first_opinions, next_opinions
+from fieldjax.adapt.labels.markov import Chain
+from fieldjax.adapt.memory import Memory, mean_of, pooled
+from fieldjax.adapt.plan import MANY_CLASSES, Plan
+from fieldjax.adapt.runs import Found, Runs, run_all
+from fieldjax.adapt.style.gaussian import StylePrior
+from fieldjax.adapt.style.levels import Levels
+from fieldjax.adapt.trust import Trust
+from fieldjax.core._numerics import argmax, as_float, full_precision
+from fieldjax.core._pytree import Leaf, pytree, static
+from fieldjax.core._status import Info
+from fieldjax.field._snt import row_weights
+
+_FINAL_PASSES = 4  # of the label priors, so that a chain reaches three blocks to either side
+
+
+@pytree
+class Adapter:
+    """All that adapts to a field, once its rows have their evidence."""
+
+    views: Views
+    runs: Runs
+    blend: Blend
+    geometry: StylePrior  # the built-in style model in the raw view, whatever the runs use
+    mix: Leaf  # [classes]: the training or the declared one
+    usual_size: Leaf  # independent rows in a smallish training field
+    adapts: Leaf  # if not, only a field with known labels is adapted to
+    chain: Chain | None  # None where rows have no order
+    label_prior: LabelPrior | None  # the user's own
+
+
+@pytree
+class FieldModel:
+    """What `fit_field_model` learns. It holds NumPy arrays, and `save` and `load` take it."""
+
+    embedding: Embedding
+    evidence: tuple[Pool, ...]  # for each view, or none where the user brings the evidence
+    calibration: Pool | None  # of the user's evidence
+    adapter: Adapter
+    log_class_weights: Leaf
+    class_means: Leaf  # of the embedding's scores
+    trust: Trust | None  # None if no field was held out, or the model is from a version 1 file
+    validation: dict[str, dict[str, float]]  # errors by regime, adapted and as single rows
+    levels: Levels | None  # where the training groups had several
+    sources: Memory | None  # of the outermost training groups, stacked, unless they are too many
+    plan: Plan | None = static()  # None for a model from a file of version 1 or 2
+
+    def describe(self) -> str:
+        """How the sizes of the training table shaped the method."""
+        return self.plan.describe() if self.plan else "This model's file records no plan."
+
+
+class Rows(NamedTuple):
+    """One field's rows, with their evidence."""
+
+    x: Leaf  # embedded
+    votes: Leaf  # the weights, shared out among near copies
+    evidence: Leaf  # [rows, views, classes] logits
+    known: Leaf  # class numbers, or -1
+    links: Leaf  # 1 where a row follows the one before in time
+
+
+class Answer(NamedTuple):
+    """By row, before class weights."""
+
+    log_probabilities: Leaf  # [rows, classes]
+    single_label: Leaf  # of the row alone
+    strangeness: Leaf  # [rows, 2]: signs that it is of no known class
+    misfit: Leaf  # [rows, runs]
+    links: Leaf  # as far as this field's order is trusted
+
+
+class Verdict(NamedTuple):
+    """On the field as a whole."""
+
+    reading: Reading
+    among: Candidates
+    fixed_mix: Leaf  # the probability that the field has it
+    info: Info  # on the slowest run
+
+
+def evidence_of(model: FieldModel, rows: Array, given: Array | None) -> Array:
+    """Logits [rows, views, classes] of `rows` in their views, or of the `given` evidence."""
+    if given is not None:
+        floored = given.clip(LEAST_EVIDENCE)
+        logits = model.calibration.logits([floored]) if model.calibration else floored
+        return logits[:, None].repeat(len(model.adapter.views), 1)
+    if not model.evidence:
+        raise ValueError("This model was fitted to your own evidence, so it needs `evidence`.")
+    scores = (
+        [c(rows[:, v], context(rows)) for c in p.classifiers] for v, p in enumerate(model.evidence)
+    )
+    return jnp.stack([pool.logits(s) for pool, s in zip(model.evidence, scores, strict=True)], 1)
+
+
+def as_log_probabilities(evidence: Array) -> Array:
+    """[views, rows, classes]."""
+    return jnp.maximum(jax.nn.log_softmax(evidence.swapaxes(0, 1)), LEAST_LOG_PROBABILITY)
+
+
+def observe(adapter: Adapter, rows: Rows, shown: Shown, memory: Memory) -> Field:
+    """The field in every view, as `Runs.problem` takes it."""
+    evidence, links = as_log_probabilities(rows.evidence), rows.links
+    if adapter.chain:
+        links = adapter.chain.trusted(links, jnp.exp(evidence[0]), shown.weights)
+    among: Candidates = AllClasses()
+    if len(adapter.mix) >= MANY_CLASSES and adapter.label_prior is None:
+        among = Shortlist.of(with_known(evidence[0], rows.known))
+    mapped = adapter.views.rows(shown, jnp.vstack([rows.x, memory.class_means]))
+    x, means = jnp.split(mapped[:, :-1].swapaxes(0, 1), [len(rows.x)], 1)
+    by_row = shown.weights, rows.votes, rows.known, links
+    return Field(x, evidence, *by_row, memory.counts, means, among)
+
+
+def inner_priors(adapter: Adapter) -> tuple[LabelPrior, ...]:
+    """Those that act in every run, beside its prior of the mix."""
+    priors = adapter.chain and adapter.chain.inner, adapter.label_prior
+    return tuple(prior for prior in priors if prior is not None)
+
+
+def weigh(
+    adapter: Adapter, field: Field, shown: Shown, memory: Memory, found: Found
+) -> tuple[Answer, Verdict]:
+    """Blends what the runs have `found`."""
+    blend, among = adapter.blend, field.among
+    signs = mean_of(
+        shown.weights, signs_by_row(adapter.geometry, shown.x, field.evidence, found.misfit)
+    )
+    signs = pooled(signs, field.votes.sum(), memory.signs, memory.size)
+    evidence = jax.vmap(among.narrow)(field.evidence)
+    about = adapter.runs, adapter.views, adapter.mix, adapter.usual_size, memory.counts
+    reading = blend.read(
+        Explanation(shown.x, evidence, among, adapter.geometry, shown, signs, found, *about)
+    )
+    single = jax.nn.softmax(blend.single_row_logits(reading.terms), 0)
+    adapts = adapter.adapts | (field.known >= 0).any()
+    p = jnp.where(adapts, blend.probabilities(reading), single)
+    log_p = among.widen(jnp.log(jnp.maximum(p.T, 1e-30)), 10)
+
+    # Most runs rest on a wrong assumption, so a row is only as strange as it is in the best.
+    support = jnp.exp(found.log_posterior + evidence[adapter.runs.views[: len(found.misfit)]])
+    doubt = jnp.log(jnp.maximum(1 - support[:3].sum(2).max(0), 0) + 1e-3)
+    strangeness = jnp.stack([found.misfit.min(0), doubt], 1)
+    answer = Answer(
+        log_p, among.classes(argmax(single.T)), strangeness, found.misfit.T, field.links
+    )
+    info = Info(found.info.steps.max(), found.info.objective[0], found.info.status.max())
+    return answer, Verdict(reading, among, adapts * blend.shares(reading)[0], info)
+
+
+@full_precision
+def explain(
+    adapter: Adapter, rows: Rows, weights: Array, memory: Memory | None = None
+) -> tuple[Answer, Verdict]:
+    """Runs inference under each assumption, and blends the results."""
+    classes, count = len(adapter.mix), len(adapter.runs)
+    if memory is None and classes >= MANY_CLASSES and len(weights) <= FULL[0] * classes:
+        count = 1  # the fixed mix is out of reach, and dear
+    shown = show(rows.x, weights, rows.votes, memory)
+    memory = memory or Memory.none(classes, rows.x)
+    field = observe(adapter, rows, shown, memory)
+    found = run_all(adapter.runs, field, inner_priors(adapter), count)
+    return weigh(adapter, field, shown, memory, found)
+
+
+@full_precision
+def conclude(
+    adapter: Adapter, rows: Rows, weights: Array, log_p: Array, memory: Memory | None = None
+) -> Array:
+    """Corrects `log_p` near the known rows, if `rows.known` is not None, and applies the priors."""
+    z, known = adapter.geometry.embed(rows.x), jnp.full(len(weights), -1)
+    if rows.known is not None:
+        known = rows.known
+        log_p = lax.cond((known >= 0).any(), corrected, lambda p, *_: p, log_p, z, known, weights)
+        log_p = with_known(log_p, known)
+    priors = adapter.chain and adapter.chain.final, adapter.label_prior
+    final, earlier = (
+        tuple(p for p in priors if p is not None),
+        memory or Memory.none(len(adapter.mix), z),
+    )
+    before = earlier.counts, adapter.geometry.embed(earlier.class_means)
+    field = Field(z, log_p, weights, rows.votes, known, rows.links, *before, AllClasses())
+
+    def once(_: int, state: tuple) -> tuple:
+        opinions = next_opinions(final, state[0], field, log_p, jnp.exp(state[1]))
+        return opinions, jax.nn.log_softmax(log_p + sum(o.log_prior for o in opinions))
+
+    start = first_opinions(final, field), log_p
+    return lax.fori_loop(0, _FINAL_PASSES, once, start)[1] if final else log_p
+
+
+@full_precision
+def classify_rows(adapter: Adapter, x: Array, evidence: Array) -> Array:
+    """Log probabilities [rows, classes] of rows without a field, from their raw evidence."""
+    blend, evidence = adapter.blend, as_log_probabilities(evidence[:, None])
+    terms = stack(
+        blend.terms[: len(blend.single)], Explanation(x, evidence, AllClasses(), adapter.geometry)
+    )
+    return jax.nn.log_softmax(blend.single_row_logits(terms), 0).T
+
+
+@jax.jit
+@full_precision
+def _classify(
+    model: FieldModel, x: Array, weights: Array | None, known: Array | None, given: Array | None
+) -> tuple[Array, Info]:
+    adapter, weights = model.adapter, row_weights(x, weights)
+    real = weights > 0
+    x, given = jax.tree.map(lambda a: jnp.where(real[:, None], a, 0), (x, given))
+    votes = adapter.views.votes(x, weights)
+    evidence = evidence_of(model, adapter.views.rows(show(x, weights, votes, None), x), given)
+    links = (real & jnp.roll(real, 1)).at[0].set(False).astype(x.dtype)
+    labels = jnp.full(len(x), -1) if known is None else jnp.where(real, known, -1)
+    rows = Rows(x, votes, evidence.astype(x.dtype), labels, links)
+    answer, verdict = explain(adapter, rows, weights)
+    rows = rows._replace(known=None if known is None else labels, links=answer.links)
+    log_p = conclude(adapter, rows, weights, answer.log_probabilities)
+    return jax.nn.log_softmax(log_p + model.log_class_weights), verdict.info
+
+
+def classify_field(
+    model: FieldModel,
+    rows: ArrayLike,
+    weights: ArrayLike | None = None,
+    known: ArrayLike | None = None,
+    evidence: ArrayLike | None = None,
+    *,
+    label_prior: LabelPrior | None = None,
+) -> tuple[Array, Info]:
+    """Classifies the rows of one field together. It works under `jit`, `vmap` and `grad`.
+
+    Args:
+      model: from `fit_field_model`, or the `model_` of a `FieldClassifier`.
+      rows: [rows, features], in the training units, and in time order if the model is ordered.
+        NaN is a missing cell.
+      weights: [rows]. Weight 0 is padding.
+      known: [rows] class numbers to hold fixed, and -1 elsewhere.
+      evidence: [rows, classes] log probabilities from any classifier of single rows, in place of
+        the model's own.
+      label_prior: a prior of your own, which acts in every run and on their blend.
+
+    Returns:
+      Log probabilities [rows, classes], and an `Info` on the slowest run of inference.
+    """
+    if not isinstance(model, FieldModel):
+        raise TypeError(
+            f"model must be a FieldModel, such as an estimator's model_, not {type(model)}."
+        )
+    table = rows if isinstance(rows, Array) else np.asarray(rows)
+    chex.assert_rank(table, 2)
+    model.embedding.check_width(table.shape[1])
+    given = None if evidence is None else as_float(evidence)
+    if given is not None:
+        chex.assert_shape(given, (len(table), len(model.log_class_weights)))
+    if label_prior is not None:
+        model = replace(model, adapter=replace(model.adapter, label_prior=label_prior))
+    known = None if known is None else jnp.asarray(known, jnp.int32)
+    weights = None if weights is None else jnp.asarray(weights)
+    return _classify(model, as_float(model.embedding(table)), weights, known, given)

@@ -1,0 +1,113 @@
+"""The stages of `model.py`, run from the host on whole tables in padded batches.
+
+Each stage is a program of its own. So training and prediction share what they compile, and the
+evidence, which costs the most, sees no padding.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from fieldjax.adapt.columns.views import Views, context, show
+from fieldjax.adapt.evidence import Classifier, Pool
+from fieldjax.adapt.memory import Memory
+from fieldjax.adapt.model import Adapter, Answer, Rows, Verdict, conclude, explain
+from fieldjax.adapt.plan import BATCH_ROWS
+from fieldjax.core._batches import Fields, map_fields, map_rows
+from fieldjax.core._numerics import full_precision
+
+_SCORED_TOGETHER = 1024  # rows
+
+
+def over_fields(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiles `function(shared, *of one field)` for a batch of fields."""
+
+    @jax.jit
+    @functools.wraps(function)
+    @full_precision
+    def mapped(shared: Any, *batch: Any) -> Any:
+        one = functools.partial(function, shared)
+        if len(jax.tree.leaves(batch)[0]) > 1:
+            return jax.vmap(one)(*batch)
+        # A batch of one is spared the selects that batched conditions need.
+        return jax.tree.map(lambda a: a[None], one(*jax.tree.map(lambda a: a[0], batch)))
+
+    return mapped
+
+
+def run(
+    stage: Callable[..., Any], shared: Any, fields: Fields, rows: Any, width: int, *each: Any
+) -> tuple[Any, Any]:
+    stage = functools.partial(stage, jax.device_put(shared))
+    return map_fields(stage, fields, rows, 4 * width, BATCH_ROWS, each)
+
+
+@over_fields
+def _viewed(views: Views, x: Array, weights: Array, memory: Memory | None) -> tuple:
+    votes = views.votes(x, weights)
+    return (views.rows(show(x, weights, votes, memory), x), votes), ()
+
+
+def views_of(
+    views: Views, x: np.ndarray, fields: Fields, memory: Memory | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """All rows in each view of their own field, and their independence."""
+    return run(_viewed, views, fields, x, x.shape[1], memory)[0]
+
+
+@jax.jit
+@full_precision
+def _score(classifier: Classifier, rows: tuple[Array, Array]) -> Array:
+    return classifier(*rows)
+
+
+def scores_of(classifier: Classifier, rows: np.ndarray, view: int, outputs: int) -> np.ndarray:
+    """A classifier's scores for `rows` [rows, views + 1, features]."""
+    score = functools.partial(_score, jax.device_put(classifier))
+    width = 8 * max(rows.shape[2], outputs)
+    return map_rows(score, (rows[:, view], context(rows)), width, least=_SCORED_TOGETHER)
+
+
+def pooled_scores(pool: Pool, rows: np.ndarray, view: int, outputs: int) -> np.ndarray:
+    return pool.logits([scores_of(c, rows, view, outputs) for c in pool.classifiers])
+
+
+@over_fields
+def _explained(adapter: Adapter, rows: Rows, weights: Array, memory: Memory | None) -> tuple:
+    return explain(adapter, rows._replace(votes=weights * rows.votes), weights, memory)
+
+
+def _picked(pick: Callable[[Answer, Verdict], tuple], *batch: Any) -> tuple:
+    return pick(*_explained(*batch))
+
+
+def explain_fields(
+    adapter: Adapter,
+    rows: Rows,
+    fields: Fields,
+    pick: Callable[[Answer, Verdict], tuple],
+    memory: Memory | None = None,
+) -> tuple[Any, Any]:
+    """What `pick` takes from each batch, by row and by field. The rest is never fetched."""
+    stage = functools.partial(_picked, pick)
+    return run(stage, adapter, fields, rows, max(adapter.geometry.means.shape), memory)
+
+
+@over_fields
+def _concluded(adapter: Adapter, rows: tuple, weights: Array, memory: Memory | None) -> tuple:
+    given = rows[0]._replace(votes=weights * rows[0].votes)
+    return conclude(adapter, given, weights, rows[1], memory), ()
+
+
+def conclude_fields(
+    adapter: Adapter, rows: Rows, fields: Fields, answer: Answer, memory: Memory | None = None
+) -> np.ndarray:
+    known = rows.known if (rows.known >= 0).any() else None
+    if known is None and adapter.chain is None and adapter.label_prior is None:
+        return answer.log_probabilities
+    given = Rows(rows.x, rows.votes, None, known, answer.links), answer.log_probabilities
+    return run(_concluded, adapter, fields, given, max(adapter.geometry.means.shape), memory)[0]

@@ -1,0 +1,76 @@
+"""Groups with several levels, such as person and session: the size of each level's style.
+
+A field's style is the sum of one for each level. Where a level's ids repeat across the outer ones,
+as devices do across people, it also has a shift of its own. This runs in NumPy on the host.
+"""
+
+import numpy as np
+
+from fieldjax.adapt.moments import group_means, group_sums, pooled_covariance, residuals
+from fieldjax.core._pytree import Leaf, pytree
+
+_BACKFITS = 10
+
+
+@pytree
+class Levels:
+    """Variances are for each feature, in units of the noise within a class of one field."""
+
+    nested: Leaf  # [levels]: of the style that each adds, within the levels outside it
+    crossed: Leaf  # [levels]: of the style that an id has wherever it occurs
+    shifts: tuple[Leaf, ...]  # [ids, features] for each level, with no rows unless it is crossed
+
+    def shift(self, ids: np.ndarray) -> np.ndarray | float:
+        """Of rows with these training `ids` [rows, levels]. An id of -1 is new, and has none."""
+        pairs = zip(self.shifts, ids.T, strict=True)
+        return sum((k >= 0)[:, None] * shifts[k] for shifts, k in pairs if len(shifts))
+
+
+def fit_levels(x: np.ndarray, y: np.ndarray, ids: np.ndarray) -> Levels:
+    """By the method of moments: two rows of a class covary by the styles that they share."""
+    nests = [_numbered(ids[:, : k + 1]) for k in range(ids.shape[1])]
+    repeats = [k for k, nest in enumerate(nests) if len(np.unique(ids[:, k])) <= nest.max()]
+    keys = [np.zeros_like(y), *nests, *(ids[:, k] for k in repeats)]  # the first is for centring
+    noise = pooled_covariance(x, _numbered(np.c_[nests[-1], y]))
+    freedom = max(1 - (_numbered(np.c_[nests[-1], y]).max() + 1) / len(y), 1e-3)
+    values, vectors = np.linalg.eigh(noise / freedom)
+    moves = residuals(x, y)
+    z = (moves @ (vectors / np.sqrt(values.clip(0) + 1e-3 * values.mean() + 1e-9))).astype(float)
+    pairs = [[_pairs(np.ones((len(y), 1)), np.c_[a, b, y]) for b in keys] for a in keys]
+    products = [_pairs(z, np.c_[key, y]) / x.shape[1] for key in keys]
+    scale = np.maximum(np.diagonal(pairs), 1)
+    variances = np.linalg.lstsq(pairs / scale[:, None], products / scale)[0][1:].clip(0)
+    nested, crossed = variances[: len(nests)], np.zeros(len(nests))
+    crossed[repeats] = variances[len(nests) :]
+
+    shifts = [np.zeros((0, x.shape[1]), x.dtype)] * len(nests)
+    by_field = group_means(moves, nests[-1], nests[-1].max() + 1)
+    first = np.unique(nests[-1], return_index=True)[1]
+    for k in np.flatnonzero(crossed):
+        unshared = nested[k:].sum() + np.mean(1 / np.bincount(nests[-1]))
+        shifts[k] = _effects(by_field, nests[k - 1][first], ids[first, k], unshared / crossed[k])
+    return Levels(nested.astype("f4"), crossed.astype("f4"), tuple(shifts))
+
+
+def _numbered(columns: np.ndarray) -> np.ndarray:
+    number = np.zeros(len(columns), np.int64)
+    for column in columns.T.astype(np.int64):
+        number = np.unique(number * (column.max() + 1) + column, return_inverse=True)[1]
+    return number
+
+
+def _pairs(z: np.ndarray, keys: np.ndarray) -> float:
+    """The sum of the inner products of all ordered pairs of different rows with the same keys."""
+    group = _numbered(keys)
+    return (group_sums(z, group, group.max() + 1) ** 2).sum() - (z**2).sum()
+
+
+def _effects(moves: np.ndarray, outer: np.ndarray, own: np.ndarray, shrinkage: float) -> np.ndarray:
+    """Of each `own` id on the fields' `moves`, beside that of their `outer` groups."""
+    effects, counts = np.zeros((own.max() + 1, moves.shape[1]), moves.dtype), np.bincount(own)
+    for _ in range(_BACKFITS):
+        left = moves - group_means(moves - effects[own], outer, outer.max() + 1)[outer]
+        effects = (group_sums(left, own, len(effects)) / (counts + shrinkage)[:, None]).astype(
+            moves.dtype
+        )
+    return effects

@@ -1,0 +1,230 @@
+"""Fits the whole model, with every setting chosen on held-out training fields."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fieldjax.adapt.blend.fit import HeldOutRows, fit_blend
+from fieldjax.adapt.evidence import LEAST_EVIDENCE, Pool
+from fieldjax.adapt.model import Adapter, FieldModel, Rows
+from fieldjax.adapt.moments import group_means
+from fieldjax.adapt.plan import MANY_CLASSES
+from fieldjax.adapt.stages import scores_of, views_of
+from fieldjax.adapt.training import validation
+from fieldjax.adapt.training.adapters import (
+    fit_adapter,
+    starting_blend,
+    with_mix,
+    with_style_weight,
+)
+from fieldjax.adapt.training.arguments import checked, with_classes
+from fieldjax.adapt.training.chain import fit_chain, untried_chain
+from fieldjax.adapt.training.config import FieldConfig
+from fieldjax.adapt.training.episodes import (
+    REGIMES,
+    SKEWED,
+    WHOLE,
+    Episodes,
+    draw_episodes,
+    ordered_episodes,
+)
+from fieldjax.adapt.training.evidence import (
+    fit_classifiers,
+    held_out_scores,
+    pool_weights,
+    truth_first,
+    unvalidated_weights,
+)
+from fieldjax.adapt.training.quantiles import fit_trust
+from fieldjax.adapt.training.samples import Samples
+from fieldjax.adapt.training.sources import remember_sources
+from fieldjax.adapt.training.table import TrainingTable, training_table
+from fieldjax.adapt.trust import Trust
+from fieldjax.core._batches import take
+
+_DEFAULTS = FieldConfig()
+Weights = list[dict[int, np.float32]]  # for each view, those of the learners that apply
+
+
+class Validated(NamedTuple):
+    """What held-out fields settled."""
+
+    adapter: Adapter
+    trust: Trust | None = None
+    errors: dict[str, dict[str, float]] | None = None
+    rows: HeldOutRows | None = None  # that the blend was fitted to
+    dispersion: float = 0.0
+
+
+def fit_field_model(
+    x: ArrayLike,
+    y: ArrayLike,
+    field: ArrayLike,
+    config: FieldConfig = _DEFAULTS,
+    seed: int = 0,
+    *,
+    weights: ArrayLike | None = None,
+    time: ArrayLike | None = None,
+    evidence: ArrayLike | None = None,
+) -> FieldModel:
+    """Learns the evidence, the style and the label priors, and how far to trust each.
+
+    It loops on the host, so it cannot be traced. The order of the rows plays no part unless
+    `config.ordered` is set or `time` is given.
+
+    Args:
+      x: [rows, features] in any units, with NaN for missing cells.
+      y: [rows] class numbers, from 0.
+      field: [rows] field numbers from 0, or [rows, levels] with the outermost level first.
+      config: the settings.
+      seed: of the validation episodes, the samples of rows and the trees.
+      weights: [rows]. A row of weight 0 is as if absent.
+      time: [rows] numbers that order each field's rows. A long gap breaks the chain.
+      evidence: [rows, classes] log probabilities from a classifier of your own, each from a fit
+        that did not see the row's field. `classify_field` then needs that classifier's too.
+    """
+    return train(x, y, field, config, seed, weights, time, evidence)[0]
+
+
+def train(
+    x: ArrayLike,
+    y: ArrayLike,
+    field: ArrayLike,
+    config: FieldConfig,
+    seed: int,
+    *more: ArrayLike | None,
+) -> tuple[FieldModel, Validated]:
+    """`fit_field_model`, and what its validation found."""
+    data = with_classes(checked(x, y, field, *more))
+    classes, ordered = int(data.y.max()) + 1, config.ordered or data.time is not None
+    mix, log_class_weights = config.declared_mix(classes), config.log_weights(classes)
+    if ordered and classes >= MANY_CLASSES:
+        raise ValueError(
+            f"Time order takes up to {MANY_CLASSES - 1} classes, and there are {classes}."
+        )
+    embedding, table = training_table(data, data.y, ordered, config.columns, seed)
+    samples = Samples.of(table, table.plan.views if mix is None else 1, config.columns)
+    is_open = table.has_fields and mix is None and config.class_mix == "auto"
+    episodes = draw_episodes(table, REGIMES if is_open else [WHOLE])
+
+    adapter, pooling = fit_adapter(samples, config, starting_blend(config, classes), None), None
+    if episodes:
+        pooling, found = _validate(adapter, samples, episodes, config)
+    else:
+        adapter = with_style_weight(adapter, float(np.mean(config.style_weights)))
+        chain = untried_chain(table) if ordered else None
+        found = Validated(replace(adapter, adapts=np.False_, chain=chain))
+    adapter = found.adapter
+    if mix is not None:  # only now, as the episodes have the training mix, which cannot confirm it
+        adapter = replace(with_mix(adapter, mix), adapts=np.True_)
+
+    pools, calibration = (), None
+    if data.evidence is None:
+        pools = _final_pools(samples, config, pooling)
+    elif pooling:
+        calibration = Pool((), np.array([pooling[0][0]]), np.float32(0))
+    means = group_means(embedding.filled_scores(table.given.x), table.y, classes)
+    sources = remember_sources(samples, adapter.geometry) if table.plan.remembers_sources else None
+    parts = embedding, pools, calibration, adapter, log_class_weights, means, found.trust
+    return FieldModel(*parts, found.errors or {}, table.levels, sources, table.plan), found
+
+
+def _final_pools(
+    samples: Samples, config: FieldConfig, pooling: Weights | None
+) -> tuple[Pool, ...]:
+    pools = []
+    for view, fitted in enumerate(fit_classifiers(samples, config.learners, None)):
+        kept = [
+            c for k, c in enumerate(fitted) if (k in pooling[view] if pooling else c is not None)
+        ]
+        if pooling:
+            weights = np.array(list(pooling[view].values()))
+        else:
+            weights = unvalidated_weights(
+                [scores_of(c, samples.rows, view, samples.table.classes) for c in kept]
+            )
+        pools.append(Pool(tuple(kept), weights, np.float32(0)))
+    return tuple(pools)
+
+
+def _validate(
+    adapter: Adapter, samples: Samples, episodes: Episodes, config: FieldConfig
+) -> tuple[Weights, Validated]:
+    """The pools, then the blend, and then the chain: so order changes neither of the others."""
+    table = samples.table
+    recordings = None if table.links is None else ordered_episodes(table)
+    pooling, rows, recorded = _with_evidence(samples, config, episodes, recordings)
+    folds = np.unique(table.fold[table.held_out])
+    adapters = {fold: fit_adapter(samples, config, adapter.blend, fold) for fold in folds}
+    kept, weights = validation.sample_of(episodes, table)
+    sample, fields = episodes.take(kept), len(np.unique(table.source[episodes.rows]))
+
+    def attempt(style_weight: float) -> tuple:
+        tried = {fold: with_style_weight(a, style_weight) for fold, a in adapters.items()}
+        read = take(validation.by_fold(validation.read, tried, rows, episodes, table), kept)
+        held_out = validation.held_out_rows(read, sample.regime, weights, table.classes, fields)
+        blend, answers = jax.device_get(fit_blend(adapter.blend, held_out, config.blend_fit))
+        loss = -held_out.stakes @ held_out.regimes @ np.log(answers[0][0] + 0.003)
+        return loss, style_weight, tried, read, held_out, blend, answers
+
+    best = min(map(attempt, config.style_weights), key=lambda found: found[0])
+    _, style_weight, adapters, read, held_out, blend, (adapted, single) = best
+    errors, helps = validation.judge(adapted, single, held_out.regimes, table.dispersion)
+    errors, helps = (errors, helps) if table.has_fields else ({}, False)
+    answers = [p[:, : len(kept)] * read.listed for p in (adapted if helps else single, single)]
+    trust = fit_trust(
+        answers, read.strangeness, [sample.of(WHOLE), sample.of(SKEWED)], sample, table
+    )
+    chosen = {"blend": blend, "adapts": np.bool_(helps)}
+    adapter = replace(with_style_weight(adapter, style_weight), **chosen)
+    if recordings:
+        adapters = {fold: replace(a, **chosen) for fold, a in adapters.items()}
+        chain, p, strangeness = fit_chain(adapters, recorded, recordings, table)
+        p = np.take_along_axis(p, truth_first(p, table.y[recordings.rows], 1), 1).T
+        in_order = fit_trust([p, p], strangeness, [recordings.of(WHOLE)], recordings, table)
+        # A new field may turn out to have no order, so sets must cover both cases.
+        trust = replace(
+            in_order, adapted=np.minimum(trust.adapted, in_order.adapted), single=trust.single
+        )
+        adapter = replace(adapter, chain=chain)
+    return pooling, Validated(adapter, trust, errors, held_out, table.dispersion)
+
+
+def _with_evidence(
+    samples: Samples, config: FieldConfig, episodes: Episodes, recordings: Episodes | None
+) -> tuple[Weights, Rows, Rows]:
+    """The pools' weights, and the rows of both sets of episodes with their held-out evidence."""
+    table, both = samples.table, episodes.followed_by(recordings)
+    viewed, votes = views_of(samples.views, table.x[both.rows], both.fields)
+    if table.given.evidence is None:
+        scores = held_out_scores(samples, config.learners, both.rows, viewed, table.classes)
+    else:
+        scores = [{0: table.given.evidence[both.rows].clip(LEAST_EVIDENCE).astype("f4")}]
+    whole = np.flatnonzero(episodes.of(WHOLE))
+    whole = whole[np.argsort(table.uniform(both.rows[whole], 1))]
+    rows, lengths = both.rows[whole], np.bincount(both.episode)[both.episode[whole]]
+    labels = (
+        table.y[rows],
+        table.weights[rows] / np.sqrt(lengths),
+        len(np.unique(table.source[rows])),
+    )
+    pooling = [
+        dict(zip(s, pool_weights([a[whole] for a in s.values()], *labels), strict=True))
+        for s in scores
+    ]
+    pooled = [sum(w[k] * s[k] for k in s) for w, s in zip(pooling, scores, strict=True)]
+    evidence = np.stack((pooled * len(samples.views))[: len(samples.views)], 1)
+    found = Rows(
+        table.x[both.rows], votes, evidence, np.full(len(votes), -1, np.int32), _links(both, table)
+    )
+    first = np.arange(len(votes)) < len(episodes.rows)
+    return pooling, take(found, np.flatnonzero(first)), take(found, np.flatnonzero(~first))
+
+
+def _links(episodes: Episodes, table: TrainingTable) -> np.ndarray:
+    if table.links is None:
+        return np.zeros(len(episodes.rows), np.float32)
+    return table.links[episodes.rows] * (np.diff(episodes.rows, prepend=-2) == 1)

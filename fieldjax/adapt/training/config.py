@@ -1,0 +1,76 @@
+"""What `fit_field_model` can be told."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from fieldjax.adapt.blend.fit import BlendConfig
+from fieldjax.adapt.blend.mixture import Blend
+from fieldjax.adapt.blend.prior import PRIOR
+from fieldjax.adapt.columns import ColumnConfig
+from fieldjax.adapt.evidence import Learner
+from fieldjax.adapt.evidence.kernel import KernelLearner
+from fieldjax.adapt.evidence.quadratic import QuadraticLearner
+from fieldjax.adapt.evidence.trees import TreeLearner
+from fieldjax.adapt.inference import CERTAIN, InferenceConfig
+from fieldjax.adapt.labels import LabelPrior
+from fieldjax.adapt.style import StyleLearner
+from fieldjax.adapt.style.gaussian_fit import GaussianStyleLearner
+
+
+@dataclasses.dataclass(frozen=True)
+class FieldConfig:
+    """The settings of `fit_field_model`. All else is chosen on held-out training fields.
+
+    Attributes:
+      class_mix: "auto" lets each field decide between the training mix of classes and a free one.
+        "as_trained" declares that every field has the training mix, and proportions another.
+      class_weights: a factor for each class's probability.
+      ordered: whether each field's rows come in time order.
+      learners: the kinds of evidence. Each maps a `Sample` to a classifier, or to None.
+      style_weights: weights of the style's likelihood beside the evidence. Of several, held-out
+        fields choose one.
+      style: maps a `Sample` to a `StyleModel`.
+      label_prior: a `LabelPrior` that acts beside the class mix and time order.
+      columns, inference, blend, blend_fit: the numbers of those parts.
+    """
+
+    class_mix: Literal["auto", "as_trained"] | Sequence[float] = "auto"
+    class_weights: Sequence[float] | None = None
+    ordered: bool = False
+    learners: tuple[Learner, ...] = (KernelLearner(), TreeLearner(), QuadraticLearner())
+    style_weights: tuple[float, ...] = (0.4,)
+    style: StyleLearner = dataclasses.field(default_factory=GaussianStyleLearner)
+    label_prior: LabelPrior | None = None
+    columns: ColumnConfig = dataclasses.field(default_factory=ColumnConfig)
+    inference: InferenceConfig = dataclasses.field(default_factory=InferenceConfig)
+    blend: Blend = dataclasses.field(default_factory=lambda: PRIOR, repr=False)
+    blend_fit: BlendConfig = dataclasses.field(default_factory=BlendConfig)
+
+    def declared_mix(self, classes: int) -> np.ndarray | None:
+        """`class_mix` as shares, if it is given as numbers."""
+        if isinstance(self.class_mix, str) and self.class_mix in ("auto", "as_trained"):
+            return None
+        expected = 'class_mix must be "auto", "as_trained", or a proportion'
+        shares = _for_each_class(self.class_mix, classes, expected)
+        return shares / shares.sum()
+
+    def log_weights(self, classes: int) -> np.ndarray:
+        """What is added to log probabilities. It rules out a class that the mix leaves out."""
+        weights = np.ones(classes) if self.class_weights is None else self.class_weights
+        weights = _for_each_class(weights, classes, "class_weights must hold a number")
+        mix = self.declared_mix(classes)
+        absent = 0 if mix is None else CERTAIN * (mix == 0)
+        return (np.log(np.maximum(weights, 1e-300)) - absent).astype(np.float32)
+
+
+def _for_each_class(given: object, classes: int, expected: str) -> np.ndarray:
+    values = np.asarray(given)
+    numeric = values.dtype.kind in "iuf" and values.shape == (classes,)
+    if not (numeric and (values >= 0).all() and 0 < values.sum() < np.inf):
+        raise ValueError(
+            f"{expected} of at least 0 for each of the {classes} classes, not {given!r}."
+        )
+    return values.astype(float)

@@ -1,0 +1,169 @@
+"""Validation episodes: held-out training fields, cut and pooled as new fields may be."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from fieldjax.adapt.plan import BATCH_ROWS
+from fieldjax.adapt.training.table import TrainingTable
+from fieldjax.core._batches import Fields
+
+_MOST_FIELDS = 40  # that are held out. More would tell little more.
+_RECORDING, _STRETCH = 1024, 128  # rows in an episode in time order, and in one unbroken piece
+
+
+class Cut(NamedTuple):
+    """What an episode is cut from. No draw depends on the number or the order of the rows."""
+
+    table: TrainingTable
+    wholes: list[np.ndarray]  # the rows of held-out fields, with this episode's first
+    salt: int
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.wholes[0]
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.table.y[self.rows]
+
+    @property
+    def pool(self) -> np.ndarray:
+        return np.concatenate(self.wholes[: int(self.between(3, 9))])
+
+    def between(self, low: float, high: float) -> float:
+        return np.random.default_rng(self.salt).uniform(low, high)
+
+    def shuffled(self, rows: np.ndarray) -> np.ndarray:
+        return rows[np.argsort(self.table.uniform(rows, self.salt))]
+
+    def any_class(self) -> int:
+        return self.y[self.table.class_draws(self.salt)[self.y].argmin()]
+
+
+def thinned(cut: Cut) -> np.ndarray:
+    return cut.rows[cut.table.uniform(cut.rows, cut.salt) < cut.between(0.3, 0.9)]
+
+
+def skewed(cut: Cut) -> np.ndarray:
+    shares = special.gammaincinv(cut.between(0.2, 1.2), 0.999 * cut.table.class_draws(cut.salt))[
+        cut.y
+    ]
+    return cut.rows[cut.table.uniform(cut.rows, cut.salt) * shares.max() <= shares]
+
+
+def similar_classes(cut: Cut) -> np.ndarray:
+    """These are the easiest to mistake for a style."""
+    apart = ((cut.table.means - cut.table.means[cut.any_class()]) ** 2).sum(1)
+    return cut.rows[apart[cut.y] <= np.quantile(apart, cut.between(0.1, 0.5))]
+
+
+def one_class(cut: Cut) -> np.ndarray:
+    return cut.rows[cut.y == cut.any_class()]
+
+
+def tiny(cut: Cut) -> np.ndarray:
+    return cut.shuffled(cut.rows)[: int(cut.between(2, 10))]
+
+
+def pooled(cut: Cut) -> np.ndarray:
+    """Several sources that are passed as one."""
+    return cut.shuffled(cut.pool)[: len(cut.rows)]
+
+
+def pooled_class(cut: Cut) -> np.ndarray:
+    """One class of several sources is as wide as several classes of one."""
+    return cut.shuffled(cut.pool[cut.table.y[cut.pool] == cut.any_class()])[: len(cut.rows)]
+
+
+class Regime(NamedTuple):
+    name: str
+    cut: Callable[[Cut], np.ndarray]
+    episodes: int  # at most
+    stake: float  # its weight in the blend's loss, by how often users will meet it
+
+
+WHOLE = Regime("whole", lambda cut: cut.rows, _MOST_FIELDS, 4.0)
+SKEWED = Regime("skewed", skewed, 24, 1.5)
+REGIMES = (
+    WHOLE,
+    SKEWED,
+    Regime("one class", one_class, 24, 1.0),
+    Regime("tiny", tiny, 24, 1.0),
+    Regime("half", thinned, 8, 0.7),
+    Regime("similar classes", similar_classes, 12, 0.7),
+    Regime("pooled", pooled, 6, 0.5),
+    Regime("pooled class", pooled_class, 10, 0.5),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Episodes:
+    """Each episode's rows are classified together, by a model that has not seen their field."""
+
+    rows: np.ndarray  # of the table, episode after episode
+    episode: np.ndarray  # of each
+    regime: np.ndarray  # of each, as a place in `REGIMES`
+
+    def take(self, kept: np.ndarray) -> "Episodes":
+        return Episodes(self.rows[kept], self.episode[kept], self.regime[kept])
+
+    def followed_by(self, others: "Episodes | None") -> "Episodes":
+        if others is None:
+            return self
+        numbers = np.append(self.episode, others.episode + self.episode.max() + 1)
+        return Episodes(
+            np.append(self.rows, others.rows), numbers, np.append(self.regime, others.regime)
+        )
+
+    @property
+    def fields(self) -> Fields:
+        return Fields.numbered(self.episode)
+
+    def of(self, regime: Regime) -> np.ndarray:
+        """Which rows are in its episodes."""
+        return self.regime == REGIMES.index(regime)
+
+
+def _held_out_fields(table: TrainingTable) -> list[np.ndarray]:
+    """They take turns by source, so that the first few come from as many as they can."""
+    rows = table.held_out
+    fields = np.split(rows, np.flatnonzero(np.diff(table.field[rows])) + 1) if len(rows) else []
+    sources = np.array([table.source[field[0]] for field in fields])
+    turns = [np.count_nonzero(sources[:k] == sources[k]) for k in range(min(len(fields), 1024))]
+    return [fields[k] for k in np.argsort(turns, kind="stable")[:_MOST_FIELDS]]
+
+
+def draw_episodes(table: TrainingTable, regimes: Sequence[Regime] = REGIMES) -> Episodes | None:
+    """None if no row can be held out. A long field is thinned evenly, which keeps its mix."""
+    wholes, episodes = [], []
+    for rows in _held_out_fields(table):
+        rows = rows[np.lexsort((table.hashes[rows], table.class_draws(0)[table.y[rows]]))]
+        count = min(len(rows), table.plan.episode_rows)
+        wholes.append(rows[np.linspace(0, len(rows), count, False, dtype=int)])
+    for regime in regimes if wholes else ():
+        number, budget = REGIMES.index(regime), regime.episodes * BATCH_ROWS
+        for k in range(len(wholes) if regime is WHOLE else regime.episodes):
+            turned = wholes[k % len(wholes) :] + wholes[: k % len(wholes)]
+            if budget > 0 and len(rows := regime.cut(Cut(table, turned, 100 * number + k))):
+                episodes.append((rows, number))
+                budget -= len(rows)
+    return _joined(episodes) if episodes else None
+
+
+def ordered_episodes(table: TrainingTable) -> Episodes:
+    """Whole held-out fields in time order. A long one gives stretches from all along it."""
+    episodes = []
+    for rows in _held_out_fields(table):
+        stretch = np.arange(len(rows)) // _STRETCH
+        episodes.append((rows[stretch % -(-len(rows) // _RECORDING) == 0][:_RECORDING], 0))
+    return _joined(episodes)
+
+
+def _joined(episodes: list[tuple[np.ndarray, int]]) -> Episodes:
+    parts, regimes = zip(*episodes, strict=True)
+    episode = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    return Episodes(np.concatenate(parts), episode, np.array(regimes)[episode])

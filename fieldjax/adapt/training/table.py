@@ -1,0 +1,155 @@
+"""The training rows, in an order and with random draws that depend on their values alone.
+
+So shuffling a table, or renaming its fields or its classes, changes nothing.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from fieldjax.adapt.columns import ColumnConfig
+from fieldjax.adapt.columns.embedding import Embedding
+from fieldjax.adapt.columns.embedding_fit import fit_embedding
+from fieldjax.adapt.hashes import row_hashes, scramble, uniform
+from fieldjax.adapt.labels.markov import links_of
+from fieldjax.adapt.moments import group_means
+from fieldjax.adapt.plan import Plan, plan_for
+from fieldjax.adapt.style.gaussian_fit import dispersion
+from fieldjax.adapt.style.levels import Levels, fit_levels
+from fieldjax.adapt.training.arguments import Labelled
+from fieldjax.adapt.training.folds import folds_of
+from fieldjax.checks._wild import wild_training_cells
+
+_MOST_COUNTED = 512  # fields whose mixes are compared
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingTable:
+    """Rows are by field. Where there is only one, parts of it stand in for fields."""
+
+    x: np.ndarray  # embedded, and less the shifts of crossed levels
+    y: np.ndarray  # class numbers, or a regression's bins
+    field: np.ndarray  # numbered in a random order
+    source: np.ndarray  # the outermost group
+    fold: np.ndarray
+    weights: np.ndarray  # with a mean of 1
+    hashes: np.ndarray
+    links: np.ndarray | None  # for rows in time order: 1 where a row follows the one before
+    given: Labelled  # the same rows, as they came
+    levels: Levels | None
+    plan: Plan
+    seed: int
+
+    @property
+    def classes(self) -> int:
+        return self.plan.classes
+
+    @property
+    def has_fields(self) -> bool:
+        return self.plan.fields > 1
+
+    @functools.cached_property
+    def means(self) -> np.ndarray:
+        return group_means(self.x, self.y, self.classes)
+
+    @functools.cached_property
+    def mix(self) -> np.ndarray:
+        counts = np.bincount(self.y, self.weights, self.classes)
+        return (counts / counts.sum() + 1e-9).astype(np.float32)
+
+    @functools.cached_property
+    def dispersion(self) -> float:
+        """How far the fields' class counts stray from the mix: 0 if not at all, 1 if by chance."""
+        some = self.field < _MOST_COUNTED
+        counts = np.zeros((self.field[some].max() + 1, self.classes))
+        np.add.at(counts, (self.field[some], self.y[some]), self.weights[some])
+        return float(dispersion(counts, self.mix))
+
+    @functools.cached_property
+    def held_out(self) -> np.ndarray:
+        """The rows of the validated folds, but for classes that their fold's model lacks."""
+        counts = np.zeros((self.plan.folds, self.classes), int)
+        np.add.at(counts, (self.fold, self.y), 1)
+        elsewhere = (counts.sum(0) > counts)[self.fold, self.y]
+        return np.flatnonzero(elsewhere & (self.fold < self.plan.validated_folds))
+
+    def class_draws(self, salt: int) -> np.ndarray:
+        """A draw from (0, 1] for each class."""
+        return uniform(self._class_hashes, salt)
+
+    @functools.cached_property
+    def _class_hashes(self) -> np.ndarray:
+        return _least(self.hashes, self.y)
+
+    def uniform(self, rows: np.ndarray | slice, salt: int) -> np.ndarray:
+        """A draw from (0, 1] for each of these rows."""
+        return uniform(self.hashes[rows], salt)
+
+
+def training_table(
+    data: Labelled, y: np.ndarray, ordered: bool, config: ColumnConfig, seed: int
+) -> tuple[Embedding, TrainingTable]:
+    """`y` has the class, or the bin, of each row."""
+    if (wild := wild_training_cells(data.x)).any():
+        data = data._replace(x=np.where(wild, np.nan, data.x))
+    field = np.unique(data.field, axis=0, return_inverse=True)[1]
+    embedding = fit_embedding(data.x, y, field, config)
+    hashes = row_hashes(data.x[:, embedding.columns[embedding.kept]], seed)
+    hashes = scramble(hashes + _least(hashes, y)[y])  # equal rows may differ in class
+    field, source = _renumbered(field, hashes), _renumbered(data.field[:, 0], hashes)
+    time = np.arange(len(y)) if data.time is None else data.time
+    order = np.lexsort((time if ordered else hashes, field))
+    data, y, hashes, field, source = (
+        data.take(order),
+        y[order],
+        hashes[order],
+        field[order],
+        source[order],
+    )
+    links = (
+        links_of(time[order] if data.time is not None else np.arange(len(y)), field)
+        if ordered
+        else None
+    )
+    source = source if source.any() else field  # within one source, its fields are held out
+    x, levels = embedding(data.x), None
+    if data.field.shape[1] > 1:
+        levels = fit_levels(x, y, data.field)
+        x -= levels.shift(data.field)
+    plan = plan_for(len(y), x.shape[1], int(y.max()) + 1, int(field.max()) + 1)
+
+    if field.any():
+        folds = min(plan.folds, source.max() + 1)
+        plan = dataclasses.replace(
+            plan, folds=folds, validated_folds=min(plan.validated_folds, folds)
+        )
+        signs = np.sign(
+            [uniform(_least(hashes, y), k) - 0.5 * bool(k) for k in range(4)], dtype="f4"
+        )
+        fold = folds_of(x, y, source, folds, signs.T)[source]
+    elif ordered:
+        fold = field = source = np.arange(len(y)) * plan.folds // len(y)
+    else:  # copies of a row become its weight, or they would vouch for each other
+        hashes, first, copy = np.unique(hashes, return_index=True, return_inverse=True)
+        data, x, y = (
+            data.take(first)._replace(weights=np.bincount(copy, data.weights)),
+            x[first],
+            y[first],
+        )
+        fold = field = source = np.arange(len(y)) * plan.folds // len(y)
+    weights = (data.weights / data.weights.mean()).astype(np.float32)
+    by_row = x, y, field.astype(np.int32), source, fold, weights, hashes, links
+    return embedding, TrainingTable(*by_row, data, levels, plan, seed)
+
+
+def _least(hashes: np.ndarray, group: np.ndarray) -> np.ndarray:
+    least = np.full(group.max() + 1, np.iinfo(np.uint64).max)
+    np.minimum.at(least, group, hashes)
+    return least
+
+
+def _renumbered(ids: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """Groups numbered in an order that follows from their rows, and not from their ids."""
+    group = np.unique(ids, return_inverse=True)[1]
+    return np.argsort(np.argsort(scramble(_least(hashes, group)), kind="stable"))[group]

@@ -1,0 +1,46 @@
+"""Decompositions that are safe under `vmap`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def one_by_one_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes `vmap` loop over a function that calls LAPACK, where it runs on a CPU.
+
+    A batched LAPACK call blocks one of XLA's threads while it waits for the others, so two such
+    calls at once can hang a machine with two cores for ever.
+    """
+    looped = jax.custom_batching.sequential_vmap(function)
+    return lambda *args: lax.platform_dependent(*args, cpu=looped, default=function)
+
+
+@functools.partial(jnp.vectorize, signature="(n,n)->(n),(n,n)")
+@one_by_one_on_cpu
+def eigh(matrix: Array) -> tuple[Array, ...]:
+    return tuple(jnp.linalg.eigh(matrix, symmetrize_input=False))
+
+
+@one_by_one_on_cpu
+def _inverse_root(matrix: Array) -> Array:
+    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True).T
+
+
+@jax.custom_jvp
+def inverse_root(matrix: Array) -> Array:
+    """The upper triangular t for which t @ t.T inverts `matrix`. NaN if it is not positive."""
+    return _inverse_root(matrix)
+
+
+@inverse_root.defjvp
+def _inverse_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The loop of `one_by_one_on_cpu` cannot be run backward."""
+    root = inverse_root(*primals)
+    change = root.T @ tangents[0] @ root
+    return root, -root @ (jnp.triu(change, 1) + jnp.diag(jnp.diagonal(change) / 2))

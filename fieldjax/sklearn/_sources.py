@@ -1,0 +1,132 @@
+"""What the two flagship estimators know of sources: the levels of their groups, and profiles."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fieldjax.adapt.answers.batches import NewRows
+from fieldjax.adapt.answers.profiles import Profile, digest, memory_in, stacked
+from fieldjax.core._batches import Fields, take
+from fieldjax.sklearn._reading import Inputs, Reader
+from fieldjax.sklearn._validation import warn
+from fieldjax.tables._ids import places_among
+
+Profiles = Mapping[Any, Profile]
+
+
+class SourceKeeper(Reader):
+    """Subclasses supply `_known`, `_evidence`, `_remember`, `_faded` and `_with_siblings`."""
+
+    model_: Any
+    _takes_raw_tables = True
+    _largest_value = 1e150  # the columns are standardised in float64
+    _level_ids: tuple[np.ndarray, ...] = ()  # those of training, for each column of the groups
+
+    def _known(self, known: Any, rows: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def _evidence(self, rows: Inputs) -> np.ndarray | None:
+        """That of the user's `base`, if there is one."""
+        raise NotImplementedError
+
+    def _remember(self, new: NewRows) -> Any:
+        """The memory of each field, stacked."""
+        raise NotImplementedError
+
+    def _faded(self, memory: Any) -> Any:
+        """A profile's, as far as it speaks of a later visit."""
+        raise NotImplementedError
+
+    def _with_siblings(self, new: NewRows) -> NewRows:
+        raise NotImplementedError
+
+    def profile(self, X: Any, known: Any = None) -> Profile:
+        """What the model learns about one source from its rows, for `profiles=` and `stream`.
+
+        Args:
+          X: [rows, features], all from that source. The field column may be left out.
+          known: as in `predict`.
+        """
+        self._check_fitted()
+        rows = self._read_piece(X, known, "A profile is of one source")
+        new = self._as_new(rows, self._known(known, len(rows.x)))
+        return Profile(take(self._remember(new), np.array(0)), digest(self.model_))
+
+    @property
+    def profiles_(self) -> dict[Any, Profile]:
+        """Those of the training sources, by the outermost id."""
+        if self.model_.sources is None:
+            raise AttributeError(
+                "This model keeps no profiles_: it is from an older file, or its sources are one "
+                "or very many. Make each with profile(X, known=y)."
+            )
+        model, ids = digest(self.model_), self._level_ids[0].tolist()
+        return {
+            id_: Profile(take(self.model_.sources, np.array(k)), model) for k, id_ in enumerate(ids)
+        }
+
+    @property
+    def style_sizes_(self) -> dict[str, list[float]]:
+        """For groups of several columns, the standard deviation of each level's style.
+
+        It is in units of the noise. "nested" is what a level adds within the outer ones, and
+        "crossed" what its ids have wherever they occur.
+        """
+        if (levels := self.model_.levels) is None:
+            raise AttributeError("style_sizes_ needs a fit with groups of several columns.")
+        return {kind: np.sqrt(getattr(levels, kind)).tolist() for kind in ("nested", "crossed")}
+
+    def _training_levels(self, rows: Inputs) -> np.ndarray:
+        """Each row's number at each level of its groups."""
+        levels = rows.training_fields.levels or (rows.training_fields,)
+        self._level_ids = tuple(level.ids for level in levels)
+        return np.stack([level.of_row for level in levels], 1)
+
+    def _new(
+        self, X: Any, groups: Any, known: Any, profiles: Profiles | None, method: str = ""
+    ) -> tuple[Inputs, NewRows]:
+        """A `method` that is named describes fields, and so needs them."""
+        self._check_fitted()
+        rows = self._read_new(X, groups, known, refuses=method != "diagnose")
+        if rows.fields:
+            self._check_fields_fit(rows.x, rows.fields)
+        elif method:
+            raise ValueError(f"{method} describes fields: pass groups=, or set field_column.")
+        return rows, self._informed(rows, self._known(known, len(rows.x)), profiles)
+
+    def _as_new(self, rows: Inputs, known: np.ndarray) -> NewRows:
+        fields, ids = rows.fields, None
+        if fields and len(fields.levels) == len(self._level_ids) > 1:
+            pairs = zip(fields.levels, self._level_ids, strict=True)
+            ids = np.stack([places_among(new.ids, old)[new.of_row] for new, old in pairs], 1)
+        return NewRows(rows.x, fields, known, rows.time, self._evidence(rows), None, ids)
+
+    def _informed(self, rows: Inputs, known: np.ndarray, profiles: Profiles | None) -> NewRows:
+        """With what the `profiles`, and each field's siblings, say of it."""
+        new = self._as_new(rows, known)
+        if profiles is not None:
+            new = dataclasses.replace(new, memory=self._memories(profiles, rows.fields))
+        return self._with_siblings(new)
+
+    def _memories(self, profiles: Profiles, fields: Fields | None) -> Any:
+        """A field takes the profile with its own id, or else that of its outermost group."""
+        if not isinstance(profiles, Mapping):
+            raise TypeError("profiles must be a dict from a field's id to its profile.")
+        if fields is None:
+            raise ValueError("profiles are matched by field id: pass groups=, or set field_column.")
+        memories = [memory_in(profile, self.model_) for profile in profiles.values()]
+        names = np.fromiter(profiles, object)
+        places = places_among(fields.ids, names) if memories else np.full(len(fields.ids), -1)
+        if fields.levels and memories:
+            outer = np.fromiter((id_[0] for id_ in fields.ids), object)
+            places = np.where(places < 0, places_among(outer, names), places)
+        if (places >= 0).any():
+            return self._faded(stacked(memories, places))
+        if memories:
+            warn(
+                f"No field has a profile. The profiles are of {names[:5].tolist()}, "
+                f"and the fields start {fields.ids[:5].tolist()}."
+            )
+        return None
