@@ -13,13 +13,14 @@ from fieldjax.adapt.blend import prior as prior_module
 from fieldjax.adapt.blend.fit import BlendConfig, HeldOutRows
 from fieldjax.adapt.blend.mixture import Blend
 from fieldjax.adapt.training import validation
+from fieldjax.adapt.training.config import FieldConfig
 from fieldjax.adapt.training.episodes import REGIMES
 from fieldjax.core._batches import take
 from fieldjax.storage._atomic import replacing
 
 _STEPS = 80
 _FIELDS = 3  # each table's own move is as cautious as if it had this many
-_HYPOTHESES = "FIXED_MIX", "ONE_CLASS", "FREE_MIX"
+HYPOTHESES = "FIXED_MIX", "ONE_CLASS", "NO_STYLE", "FREE_MIX"
 _answers = jax.jit(fit.answers)
 
 
@@ -48,14 +49,15 @@ def _validation_rows(rows: HeldOutRows, regime: int) -> validation.Read:
     return take(read, np.flatnonzero(rows.regimes[regime]))
 
 
-def learn_prior(form: Blend, tables: list[HeldOutRows], config: BlendConfig) -> Blend:
+def learn_prior(form: Blend, tables: list[HeldOutRows], config: FieldConfig) -> Blend:
     """The mean of a hierarchical model, in which each table's blend may move from it.
 
     Only which numbers of `form` are 0 is used, so that nothing learned before can leak in.
     """
     used = jax.tree.map(lambda a: (a != 0).astype("f4"), form)
     start = replace(used, weights=0.3 * used.weights, gates=0.01 * used.gates, biases=-used.biases)
-    return jax.device_get(_learn(start, jax.tree.map(lambda *a: np.stack(a), *tables), config))
+    stacked = jax.tree.map(lambda *a: np.stack(a), *tables)
+    return jax.device_get(_learn(start, stacked, config.blend_fit))
 
 
 @jax.jit
@@ -80,25 +82,19 @@ def _learn(start: Blend, tables: HeldOutRows, config: BlendConfig) -> Blend:
     return prior_at(fit.descend(objective, (nothing, own), (sizes, sizes), _STEPS)[0])
 
 
-def errors(prior: Blend, folds: list[FoldReadings], config: BlendConfig) -> np.ndarray:
-    """Percent errors [adapted and single rows, regimes], as `fit_field_model` would make them."""
-    wrong, rows = np.zeros((2, len(folds[0].tests))), 0
+def errors(prior: Blend, folds: list[FoldReadings], config: FieldConfig) -> np.ndarray:
+    """Percent errors in each regime, as `fit_field_model` would make them from this prior."""
+    wrong, rows = np.zeros((2, len(folds[0].tests)))
     for fold in folds:
-        blend, answers = jax.device_get(fit.fit_blend(prior, fold.validation, config))
+        blend, answers = jax.device_get(fit.fit_blend(prior, fold.validation, config.blend_fit))
         _, adapts = validation.judge(*answers, fold.validation.regimes, fold.dispersion)
         for k, read in enumerate(fold.tests):
-            for some in np.array_split(
-                np.arange(len(read.size)), len(read.size) // validation.ROWS + 1
-            ):
+            count = len(read.size)
+            for some in np.array_split(np.arange(count), count // validation.ROWS + 1):
                 test = validation.held_out_rows(take(read, some), 0 * some, 1, fold.classes, 1)
-                missed = np.array(
-                    [
-                        validation.is_wrong(np.asarray(p))[: len(some)].sum()
-                        for p in _answers(blend, test)
-                    ]
-                )
-                wrong[:, k] += missed[[0 if adapts else 1, 1]]
-        rows += np.array([len(read.size) for read in fold.tests])
+                p = np.asarray(_answers(blend, test)[0 if adapts else 1])
+                wrong[k] += validation.is_wrong(p)[: len(some)].sum()
+            rows[k] += count
     return 100 * wrong / rows
 
 
@@ -115,13 +111,13 @@ def write_prior(prior: Blend) -> None:
     path = Path(prior_module.__file__)
     text = path.read_text().partition("SINGLE_ROWS =")[0]
     text += f"SINGLE_ROWS = {mapping('terms', prior.terms, prior.single, '')}\n"
-    for h, name in enumerate(_HYPOTHESES):
+    for h, name in enumerate(HYPOTHESES):
         parts = [mapping("terms", prior.terms, prior.weights[h], "    ")]
         if h < len(prior.gates):
             gate = mapping("statistics", prior.statistics, prior.gates[h], "    ")
             parts += [f"gate={gate}", f"bias={round(float(prior.biases[h]), 2)}"]
         text += f"{name} = Hypothesis(\n" + "".join(f"    {part},\n" for part in parts) + ")\n"
-    text += f"HYPOTHESES = {', '.join(_HYPOTHESES)}\n"
+    text += f"HYPOTHESES = {', '.join(HYPOTHESES)}\n"
     text += f"PRIOR = Blend.of(SINGLE_ROWS, HYPOTHESES, log_half_size={prior.log_half_size:.2f})\n"
     with replacing(path) as file:
         file.write(text.encode())

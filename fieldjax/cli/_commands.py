@@ -18,14 +18,25 @@ from fieldjax.cli._inputs import field_numbers
 from fieldjax.cli._messages import tell
 from fieldjax.cli._new_rows import NewRows, read_new, read_new_in_batches
 from fieldjax.cli._training_rows import Training, read_class_mix, read_training
+from fieldjax.core._wording import first_few
 from fieldjax.sklearn._fitted_classifier import FittedClassifier
 from fieldjax.storage._atomic import replacing
-from fieldjax.storage._saving import load_with_source, save_with_source
+from fieldjax.storage._saving import load_with_source, save, save_with_source
 from fieldjax.tables._images import printable
 from fieldjax.tables._output import write_batches, write_table
 from fieldjax.tables._text import listed
 
-__all__ = ["demo", "diagnose", "evaluate", "fit", "predict", "score", "suggest", "transform"]
+__all__ = [
+    "demo",
+    "diagnose",
+    "evaluate",
+    "fit",
+    "predict",
+    "profile",
+    "score",
+    "suggest",
+    "transform",
+]
 _MODELS = {"ncm": "FieldNCM", "qdf": "FieldQDF", "csc": "KernelCSC", "sgmrf": "SpinGlassMRF"}
 # Loading scikit-learn would take half the time of a prediction.
 _BARE = {"FieldClassifier": FittedClassifier}
@@ -121,6 +132,15 @@ def suggest(model_path: str, path: str) -> None:
     write_table(table.iloc[:, np.roll(np.arange(table.shape[1]), 1)], FLAGS.out)
 
 
+def profile(model_path: str, path: str) -> None:
+    if FLAGS.out is None:
+        raise ValueError("Say where to save the profiles with --out=FILE.")
+    model, rows = _open(model_path, path, "profile", needs_fields=True)
+    profiles = model._profile_each(rows.x, **rows.options)
+    save(profiles, FLAGS.out)
+    tell(f"Saved the profiles of {first_few(map(repr, profiles))} to {FLAGS.out}.")
+
+
 def _predicted(model: Any, rows: NewRows) -> pd.DataFrame:
     p, sets, novelty = _ask(model, rows)
     labels = model.predict(rows.x, **rows.options) if p is None else model.classes_[p.argmax(1)]
@@ -200,7 +220,7 @@ def _check_output(path: str | None, *inputs: str) -> None:
 def _load(path: str, bare: bool = False) -> tuple[Any, dict[str, Any]]:
     model, source = load_with_source(path, _BARE if bare else None)
     if not hasattr(model, "classes_"):
-        raise ValueError(f"{path} holds a stream or a bare pytree, which only Python can use.")
+        raise ValueError(f"{path} holds no model, but profiles, a stream or a bare pytree.")
     if hasattr(model, "field_column"):
         model.on_unfamiliar = FLAGS.on_unfamiliar
     return model, source
@@ -216,7 +236,8 @@ def _open(
 
 def _load_for(model_path: str, path: str, methods: dict[str, str]) -> tuple[Any, dict[str, Any]]:
     """The model must have the `methods`, which the user asked for by these names."""
-    _check_output(FLAGS.out, model_path, path)
+    _check_output(FLAGS.out, model_path, *filter(None, [FLAGS.profiles]), path)
+    methods = methods | ({"profile": "--profiles"} if FLAGS.profiles else {})
     model, source = _load(model_path, bare=all(hasattr(FittedClassifier, m) for m in methods))
     for method, asked in methods.items():
         if not hasattr(model, method):

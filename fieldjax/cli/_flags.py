@@ -22,6 +22,7 @@ _TEXTS = {
     "class_mix": "MIX: of each field, as auto, as_trained or LABEL=SHARE,...",
     "cues": "NAME,...: for images, some of dxdy1, dxdy2, dxdy4, colour.",
     "known": "COLUMN: labels for some rows, to learn from.",
+    "profiles": "FILE: from the profile command, for fields to start from.",
     "keep": "COLUMN,...: columns to write beside the results, such as ids.",
     "report": "FILE: also write a page of HTML.",
     "out": "FILE: where to write.",
@@ -85,7 +86,8 @@ _TRAINING = (
     "cues",
 )
 _SCORING = "coverage", "json", "report"
-_APPLYING = "field", "known", "on_unfamiliar", "out", *_TABLE
+_PROFILING = "field", "known", "on_unfamiliar", "out", *_TABLE
+_APPLYING = "profiles", *_PROFILING
 COMMANDS = {
     "demo": Command((), "Compare the methods on new speakers' vowels."),
     "evaluate": Command(
@@ -108,6 +110,9 @@ COMMANDS = {
     "diagnose": Command(("MODEL", "INPUT"), "Say how each field differs, as CSV.", _APPLYING),
     "suggest": Command(
         ("MODEL", "INPUT"), "List the rows most worth labelling.", ("n", "keep", *_APPLYING)
+    ),
+    "profile": Command(
+        ("MODEL", "INPUT"), "Save what is learned about each source to --out.", _PROFILING
     ),
 }
 _FIRST_FLAGS = "label", "field", "ignore", "time", "keep", "proba", "report", "out"

@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fieldjax.adapt.answers.profiles import Profile
 from fieldjax.cli import _images, _inputs
 from fieldjax.cli._flags import FLAGS
 from fieldjax.cli._inputs import columns_of, split
 from fieldjax.sklearn._fitted_classifier import FittedClassifier
+from fieldjax.storage._saving import load
 from fieldjax.tables._batches import batch_ends, read_batches, specimen
 from fieldjax.tables._columns import find_column
 from fieldjax.tables._features import Kind
@@ -32,7 +34,7 @@ class NewRows:
     """Rows for a fitted model."""
 
     x: Any
-    options: dict[str, Any]  # groups= and known=, where there are any
+    options: dict[str, Any]  # groups=, known= and profiles=, where there are any
     ids: pd.DataFrame  # the columns that say what each row is, to write beside the results
     table: Table | None  # None for images
     y: Any = None
@@ -97,6 +99,7 @@ class _Wanted:
         self.label = FLAGS.label or source.get("label", "")
         self.missing = _inputs.gap_marks(source.get("missing", []))
         features = (name for name in model.feature_names_in_ if name not in self.inside + self.time)
+        self.profiles = {"profiles": _profiles_in(FLAGS.profiles)} if FLAGS.profiles else {}
         self.kinds = {name: _kind(name, model, source) for name in features}
 
     def fields(self, table: Table) -> list[str]:
@@ -131,7 +134,17 @@ class _Wanted:
             is_nested = isinstance(groups, pd.DataFrame)
             x[name] = pd.MultiIndex.from_frame(groups).to_flat_index() if is_nested else groups
         options = {"groups": groups, "known": known} if self.adapts else {}
-        return NewRows(x[list(model.feature_names_in_)], options, ids, table, y)
+        return NewRows(x[list(model.feature_names_in_)], options | self.profiles, ids, table, y)
+
+
+def _profiles_in(path: str) -> dict[Any, Profile]:
+    found = load(path)
+    if not (isinstance(found, dict) and all(isinstance(p, Profile) for p in found.values())):
+        raise ValueError(
+            f"{path} holds no profiles by field id. Make them with fieldjax profile, or save a "
+            "dict of them from Python."
+        )
+    return found
 
 
 def _named_by(model: Any, argument: str) -> list[str]:

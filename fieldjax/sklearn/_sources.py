@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fieldjax.adapt.answers.batches import NewRows
-from fieldjax.adapt.answers.profiles import Profile, digest, memory_in, stacked
+from fieldjax.adapt.answers.profiles import Profile, added_up, digest, memory_in, stacked
 from fieldjax.core._batches import Fields, take
 from fieldjax.sklearn._reading import Inputs, Reader
 from fieldjax.sklearn._validation import warn
@@ -54,6 +54,21 @@ class SourceKeeper(Reader):
         new = self._as_new(rows, self._known(known, len(rows.x)))
         return Profile(take(self._remember(new), np.array(0)), digest(self.model_))
 
+    def _profile_each(self, X: Any, groups: Any, known: Any = None) -> dict[Any, Profile]:
+        """Of each outermost group in X."""
+        fields = (new := self._new(X, groups, known, None, "profile")[1]).fields
+        assert fields is not None
+        sources = fields.levels[0] if fields.levels else fields
+        first = np.unique(fields.of_row, return_index=True)[1]
+        memories = added_up(self._remember(new), sources.of_row[first], len(sources.ids))
+        return self._by_id(sources.ids, memories)
+
+    def _by_id(self, ids: np.ndarray, memories: Any) -> dict[Any, Profile]:
+        model = digest(self.model_)
+        return {
+            id_: Profile(take(memories, np.array(k)), model) for k, id_ in enumerate(ids.tolist())
+        }
+
     @property
     def profiles_(self) -> dict[Any, Profile]:
         """Those of the training sources, by the outermost id."""
@@ -62,10 +77,7 @@ class SourceKeeper(Reader):
                 "This model keeps no profiles_: it is from an older file, or its sources are one "
                 "or very many. Make each with profile(X, known=y)."
             )
-        model, ids = digest(self.model_), self._level_ids[0].tolist()
-        return {
-            id_: Profile(take(self.model_.sources, np.array(k)), model) for k, id_ in enumerate(ids)
-        }
+        return self._by_id(self._level_ids[0], self.model_.sources)
 
     @property
     def style_sizes_(self) -> dict[str, list[float]]:
