@@ -51,6 +51,7 @@ class Adapter:
     mix: Leaf  # [classes]: the training or the declared one
     usual_size: Leaf  # independent rows in a smallish training field
     adapts: Leaf  # if not, only a field with known labels is adapted to
+    locality: Leaf  # how far a field's errors come in clumps, which known labels then mend
     chain: Chain | None  # None where rows have no order
     label_prior: LabelPrior | None  # the user's own
 
@@ -197,7 +198,8 @@ def conclude(
     z, known = adapter.geometry.embed(rows.x), jnp.full(len(weights), -1)
     if rows.known is not None:
         known = rows.known
-        log_p = lax.cond((known >= 0).any(), corrected, lambda p, *_: p, log_p, z, known, weights)
+        given = log_p, z, known, weights, adapter.locality
+        log_p = lax.cond((known >= 0).any(), corrected, lambda p, *_: p, *given)
         log_p = with_known(log_p, known)
     priors = adapter.chain and adapter.chain.final, adapter.label_prior
     final, earlier = (

@@ -10,7 +10,7 @@ import pandas as pd
 from fieldjax.adapt.answers import outputs
 from fieldjax.adapt.answers.batches import NewRows, classify_fields, classify_single_rows
 from fieldjax.adapt.answers.profiles import from_profile, remember, with_siblings
-from fieldjax.adapt.answers.suggestions import suggestions
+from fieldjax.adapt.answers.suggestions import expected_errors, suggestions
 from fieldjax.adapt.memory import Memory
 from fieldjax.adapt.model import FieldModel
 from fieldjax.adapt.plan import MOST_FEATURES
@@ -94,7 +94,7 @@ class FittedClassifier(SourceKeeper, FieldPredictor):
         """The positions in X of the `n` rows of each field most worth labelling, for `known`."""
         check_how_many(n)
         _, new = self._new(X, groups, known, profiles, "suggest")
-        return suggestions(self.model_, new, self._by_field(new, outputs.doubts)[0], int(n))
+        return suggestions(self.model_, new, self._by_field(new, expected_errors), int(n))
 
     def diagnose(
         self, X: Any, groups: Any = None, known: Any = None, profiles: Profiles | None = None

@@ -93,7 +93,8 @@ SCHEMA = {
     "inference": Entry(InferenceConfig, fields("steps ramp damping stray_misfit settled")),
     "runs": Entry(Runs, fields("styles views evidence_weights style_weights mixes config")),
     "adapter": Entry(
-        Adapter, fields("views runs blend geometry mix usual_size adapts chain label_prior")
+        Adapter,
+        fields("views runs blend geometry mix usual_size adapts locality chain label_prior"),
     ),
     "adaptation": Entry(Adaptation, fields("log_posterior log_likelihood log_mix offsets")),
     "blend": Entry(Blend, fields("single weights gates biases log_half_size terms statistics")),

@@ -68,6 +68,7 @@ def _model(old: Old) -> Record:
     parts = {"views": old["reference"], "runs": _runs(adapter), "geometry": geometry}
     parts |= {name: adapter[name] for name in ("mix", "usual_size", "chain")}
     parts |= {"blend": old["blend"], "adapts": old["adapts"], "label_prior": None}
+    parts["locality"] = np.float32(0.9)  # known labels were trusted on every table
     same = [
         "embedding",
         "evidence",

@@ -8,6 +8,7 @@ import numpy as np
 
 from fieldjax.adapt.blend import Hypothesis, statistics, terms
 from fieldjax.adapt.blend.mixture import Blend
+from fieldjax.adapt.known import KNOWN
 from fieldjax.adapt.labels import DEFAULTS
 from fieldjax.adapt.labels.mix import AnyMix, FixedMix, FreeMix
 from fieldjax.adapt.model import Adapter
@@ -47,7 +48,7 @@ def fit_adapter(samples: Samples, config: FieldConfig, blend: Blend, fold: int |
     sizes = np.bincount(table.field, samples.independence)
     usual = np.float32(min(np.quantile(sizes, 0.25), max(BATCH_ROWS, table.classes)))
     parts = samples.views, runs, blend, geometry, table.mix, usual, np.True_
-    return Adapter(*parts, None, config.label_prior)
+    return Adapter(*parts, np.float32(KNOWN.untried_locality), None, config.label_prior)
 
 
 def _stacked(trees: list[Any]) -> Any:

@@ -9,10 +9,10 @@ from scipy.special import softmax
 
 from fieldjax.adapt.labels.markov import Chain, Markov, autocorrelation, fit_affinity
 from fieldjax.adapt.model import Adapter, Answer, Rows
-from fieldjax.adapt.stages import conclude_fields, explain_fields
+from fieldjax.adapt.stages import conclude_fields
 from fieldjax.adapt.training.episodes import Episodes
 from fieldjax.adapt.training.table import TrainingTable
-from fieldjax.adapt.training.validation import by_fold
+from fieldjax.adapt.training.validation import answered, by_fold
 from fieldjax.core._batches import Fields
 
 _ORDER_SHOWN = 0.75  # of a low held-out field's autocorrelation earns the chain its full trust
@@ -58,7 +58,7 @@ def fit_chain(
             - answer.log_probabilities
         )
 
-    answers = [by_fold(_answered, under(inner, 1, 1), rows, episodes, table) for inner in (0, 1)]
+    answers = [by_fold(answered, under(inner, 1, 1), rows, episodes, table) for inner in (0, 1)]
     errors = np.zeros((2, len(_TEMPERATURES), len(_WEIGHTS)))
     for (i, answer), (t, temperature) in itertools.product(
         enumerate(answers), enumerate(_TEMPERATURES)
@@ -72,14 +72,6 @@ def fit_chain(
     answer = answers[round(inner)]
     p = softmax(answer.log_probabilities + weight * messages(answer, temperature), 1)
     return chain(None, inner, temperature, weight), p, answer.strangeness
-
-
-def _answered(adapter: Adapter, rows: Rows, fields: Fields, y: np.ndarray) -> Answer:
-    return explain_fields(adapter, rows, fields, _answer_alone)[0]
-
-
-def _answer_alone(answer: Answer, _: object) -> tuple:
-    return answer, ()
 
 
 def _concluded(adapter: Adapter, rows: tuple, fields: Fields, y: np.ndarray) -> np.ndarray:

@@ -179,9 +179,10 @@ def _validate(
         answers, read.strangeness, [sample.of(WHOLE), sample.of(SKEWED)], sample, table
     )
     chosen = {"blend": blend, "adapts": np.bool_(helps)}
+    adapters = {fold: replace(a, **chosen) for fold, a in adapters.items()}
+    chosen["locality"] = validation.locality(adapters, rows, episodes, table)
     adapter = replace(with_style_weight(adapter, style_weight), **chosen)
     if recordings:
-        adapters = {fold: replace(a, **chosen) for fold, a in adapters.items()}
         chain, p, strangeness = fit_chain(adapters, recorded, recordings, table)
         p = np.take_along_axis(p, truth_first(p, table.y[recordings.rows], 1), 1).T
         in_order = fit_trust([p, p], strangeness, [recordings.of(WHOLE)], recordings, table)

@@ -8,15 +8,17 @@ import numpy as np
 
 from fieldjax.adapt.blend.fit import HeldOutRows
 from fieldjax.adapt.blend.mixture import Reading
+from fieldjax.adapt.known import KNOWN, fit_locality
 from fieldjax.adapt.model import Adapter, Answer, Rows, Verdict
 from fieldjax.adapt.stages import explain_fields
-from fieldjax.adapt.training.episodes import REGIMES, Episodes
+from fieldjax.adapt.training.episodes import REGIMES, WHOLE, Episodes
 from fieldjax.adapt.training.evidence import excluded, truth_first
 from fieldjax.adapt.training.table import TrainingTable
 from fieldjax.core._batches import Fields, place, take
 from fieldjax.core._progress import progress
 
 ROWS, RIVALS = 4096, 7  # that the blend is fitted to. One size means one program for all tables.
+_LOCAL_FIELDS = 12  # that show how far errors come in clumps
 _LEAST_GAIN = 0.02  # of the log loss of single rows
 _UNEVEN = 3.0  # dispersion, from which the training fields plainly have mixes of their own
 
@@ -48,6 +50,10 @@ def read(adapter: Adapter, rows: Rows, fields: Fields, y: np.ndarray) -> Read:
     return Read(terms, *take(by_field[1:], fields.of_row), strangeness, is_true.any(1))
 
 
+def answered(adapter: Adapter, rows: Rows, fields: Fields, y: np.ndarray) -> Answer:
+    return explain_fields(adapter, rows, fields, lambda answer, _: (answer, ()))[0]
+
+
 def by_fold(
     stage: Any,
     adapters: Mapping[int, Adapter],
@@ -64,6 +70,20 @@ def by_fold(
         found = stage(adapters[fold], take(rows, own), some.fields, table.y[some.rows])
         whole = place(whole, len(folds), own, found)
     return whole
+
+
+def locality(
+    adapters: Mapping[int, Adapter], rows: Rows, episodes: Episodes, table: TrainingTable
+) -> np.float32:
+    """From the first few episodes, which are whole fields of different sources."""
+    own = np.flatnonzero(episodes.of(WHOLE) & (episodes.episode < _LOCAL_FIELDS))
+    some, rows = episodes.take(own), take(rows, own)
+    log_p = by_fold(answered, adapters, rows, some, table).log_probabilities
+    bases = {fold: adapter.geometry.basis for fold, adapter in adapters.items()}
+    return fit_locality(
+        (rows.x[r] @ bases[table.fold[some.rows[r[0]]]], log_p[r], table.y[some.rows[r]])
+        for r in (r[:: len(r) // KNOWN.most_rows + 1] for r in some.fields.rows())
+    )
 
 
 def sample_of(episodes: Episodes, table: TrainingTable) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,89 @@
+"""What a few labels, a profile and named levels are worth: python -m experiments.few_labels
+
+Known rows are left out of every error. Each fold's model and each part's counts are cached in the
+output folder, so a stopped run resumes.
+"""
+
+import json
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from absl import app, flags
+from tqdm import tqdm
+
+from experiments._common import OUT_DIR, SEED, markdown_table, write_results
+from experiments.benchmarks._label_parts import LABELS, PARTS, RIVALS, Trial
+from experiments.benchmarks._tables import Table, chosen_tables
+from fieldjax.storage._atomic import replacing
+
+RUN = flags.DEFINE_list("measure", list(PARTS), "The parts to run.")
+flags.register_validator("measure", lambda parts: set(parts) <= set(PARTS), f"one of {[*PARTS]}")
+flags.FLAGS.set_default("suites", ["everyday", "wider"])
+_LEAST_ERROR = 0.1  # percent: zero has no logarithm
+
+
+def measure(table: Table, part: str) -> dict[str, float]:
+    """Percent errors over all folds, by the name of the method."""
+    folder = Path(OUT_DIR.value) / "few_labels" / f"seed{SEED.value}"
+    if not (path := folder / f"{table.name}.{part}.json").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        errors, rows = Counter[str](), Counter[str]()
+        for fold in table.folds:
+            for name, wrong in PARTS[part](Trial(table, fold, folder)):
+                errors[name] += int(wrong.sum())
+                rows[name] += len(wrong)
+        with replacing(path) as file:
+            file.write(json.dumps({k: 100 * errors[k] / rows[k] for k in rows if rows[k]}).encode())
+    return json.loads(path.read_text())
+
+
+def headlines(errors: pd.DataFrame) -> Iterator[tuple[str, float]]:
+    """Geometric means over the tables. Gains, which may be below 0, are summed as logs of errors."""
+    logs = np.log(errors.clip(_LEAST_ERROR))
+
+    def gain(before: str, after: str) -> float:
+        return (logs[before] - logs[after]).mean()
+
+    for k in LABELS if "1 known" in errors else ():
+        best = logs[[f"{k} known, {rival}" for rival in RIVALS]].min(axis=1)
+        yield (
+            f"{k} known for each class, over the best rival",
+            np.exp((logs[f"{k} known"] - best).mean()),
+        )
+    for name in "first rows", "one class", "some wrong":
+        if name in errors:
+            yield f"Known: {name}, over no labels", np.exp(-gain(f"{name}, unlabelled", name))
+    if "suggested" in errors:
+        chosen, drawn = (gain(f"{name}, unlabelled", name) for name in ("suggested", "random"))
+        yield "Errors that suggested labels remove, over random ones", chosen / drawn
+    if "profile" in errors:
+        closed = gain("five rows", "profile") / gain("five rows", "whole field")
+        yield "Share of the gap to the whole field that a profile closes", closed
+    for size in ("whole", "short") if "nested, whole" in errors else ():
+        yield (
+            f"Nested over flat ids, {size} sessions",
+            np.exp(-gain(f"flat, {size}", f"nested, {size}")),
+        )
+
+
+def main(_: list[str]) -> None:
+    warnings.simplefilter("ignore", UserWarning)  # such as the advice to declare an order
+    results = {
+        table.name: {name: e for part in RUN.value for name, e in measure(table, part).items()}
+        for table in tqdm(chosen_tables(), "Tables", disable=None)
+    }
+    errors = pd.DataFrame(results)
+    shown = errors.astype(object).where(errors.notna(), None)
+    tables = (
+        markdown_table(["Over all tables", "Figure"], headlines(errors.T)),
+        markdown_table(["Percent error", *shown], shown.itertuples()),
+    )
+    write_results("few_labels", results, "\n".join(tables))
+
+
+if __name__ == "__main__":
+    app.run(main)
