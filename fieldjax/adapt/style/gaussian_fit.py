@@ -129,10 +129,9 @@ def _diagonalise(cells: _Cells, estimate: _Estimate, config: GaussianStyleLearne
 
     at = (cells.means - cells.means.mean(0)) @ basis / jnp.sqrt(1 + spread)
     at *= lax.rsqrt((at**2).sum(1).mean() + 1e-12)
-    blend = estimate.blend + config.blend_shrinkage * (1 / 4 - estimate.blend)
-    values, vectors = eigh(jnp.tensordot(blend, _kernels(at, config), 1))
+    values, vectors = eigh(jnp.tensordot(estimate.blend, _kernels(at, config), 1))
     factors = vectors * jnp.sqrt(jnp.maximum(values, 1e-12))
-    return _Basis(basis, basis.T @ noise, log_det, spread, at, factors, blend)
+    return _Basis(basis, basis.T @ noise, log_det, spread, at, factors, estimate.blend)
 
 
 def _expectations(factors: Array, spread: Array, counts: Array, offsets: Array) -> tuple:
@@ -217,15 +216,16 @@ def fit_style_prior(
     sizes, mix = sizes[:-1], sizes.sum(0) / weights.sum() + 1e-9
     cells = _summarise(x, y, field, weights, sizes)
 
-    def step(state: tuple[_Estimate, _Basis], _: None) -> tuple:
-        now = _diagonalise(cells, state[0], config)
+    def step(state: tuple[_Estimate, _Basis], shrinkage: Array) -> tuple:
+        blend = state[0].blend + shrinkage * (1 / 4 - state[0].blend)
+        now = _diagonalise(cells, state[0]._replace(blend=blend), config)
         return (_update(cells, now, config), now), None
 
     start = _Estimate(cells.total / 2, cells.total / 2, jnp.full(4, 0.25, x.dtype))
     blank = jax.eval_shape(lambda: _diagonalise(cells, start, config))
-    (_, now), _ = lax.scan(
-        step, (start, jax.tree.map(jnp.zeros_like, blank)), length=config.steps + 1
-    )
+    # The blend shrinks only at the end. Within EM, moves that no field shows would dilute S.
+    shrinkages = jnp.zeros(config.steps + 1, x.dtype).at[-1].set(config.blend_shrinkage)
+    (_, now), _ = lax.scan(step, (start, jax.tree.map(jnp.zeros_like, blank)), shrinkages)
     basis, log_det, factors = now.basis, now.log_det, now.factors
     spread = now.spread * (1 + 1 / cells.fields)  # a new field differs from uncertain means
     if n_classes > STYLE_CLASSES:
