@@ -19,9 +19,10 @@ FIXED_MIX = Hypothesis(
         statistics.raw_likeness: 1.77,
         statistics.standardised_likeness: 2.44,
         statistics.sharpening: 1.95,
-        statistics.excess_misfit: -2.37,
+        statistics.excess_misfit: -1.8,
+        statistics.sharing: 2.4,
     },
-    bias=1.74,
+    bias=0.3,
 )
 ONE_CLASS = Hypothesis(
     {
@@ -33,8 +34,18 @@ ONE_CLASS = Hypothesis(
         statistics.raw_likeness: -1.45,
         statistics.spread: -0.63,
         statistics.regret: -1.28,
+        statistics.sharing: -1.0,
     },
-    bias=-3.42,
+    bias=-2.8,
+)
+NO_STYLE = Hypothesis(
+    {
+        terms.raw_evidence: 0.9,
+    },
+    gate={
+        statistics.sharing: -2.0,
+    },
+    bias=-1.5,
 )
 FREE_MIX = Hypothesis(
     {
@@ -46,5 +57,5 @@ FREE_MIX = Hypothesis(
         terms.free_mix: 0.23,
     },
 )
-HYPOTHESES = FIXED_MIX, ONE_CLASS, FREE_MIX
+HYPOTHESES = FIXED_MIX, ONE_CLASS, NO_STYLE, FREE_MIX
 PRIOR = Blend.of(SINGLE_ROWS, HYPOTHESES, log_half_size=0.25)

@@ -2,9 +2,11 @@
 
 import jax.numpy as jnp
 from jax import Array
+from jax.nn import logsumexp
 
 from fieldjax.adapt.blend import Explanation, last
 from fieldjax.adapt.memory import Signs
+from fieldjax.adapt.neighbours import shares_of
 from fieldjax.adapt.style.gaussian import StylePrior
 
 _USUAL_MISFIT = 0.2  # in logs
@@ -41,6 +43,14 @@ def sharpening(field: Explanation) -> Array:
 def excess_misfit(field: Explanation) -> Array:
     """Rows that fit badly even once standardised have another mix, or share no one style."""
     return jnp.maximum(field.signs.log_misfit - _USUAL_MISFIT, 0)
+
+
+def sharing(field: Explanation) -> Array:
+    """How much likelier a row is for the style that the others show. Pooled sources show none."""
+    geometry, evidence = field.geometry, field.evidence[0]
+    alone = field.among.narrow(geometry.marginal(geometry.embed(field.x)))
+    gains = logsumexp(field.found.log_likelihood[0] + evidence, 1) - logsumexp(alone + evidence, 1)
+    return jnp.arcsinh(4 * shares_of(field.shown.weights) @ gains / field.x.shape[1])
 
 
 def regret(field: Explanation) -> Array:

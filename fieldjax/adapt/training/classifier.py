@@ -33,8 +33,8 @@ from fieldjax.adapt.training.episodes import (
 )
 from fieldjax.adapt.training.evidence import (
     fit_classifiers,
+    fit_pool,
     held_out_scores,
-    pool_weights,
     truth_first,
     unvalidated_weights,
 )
@@ -46,7 +46,13 @@ from fieldjax.adapt.trust import Trust
 from fieldjax.core._batches import take
 
 _DEFAULTS = FieldConfig()
-Weights = list[dict[int, np.float32]]  # for each view, those of the learners that apply
+
+
+class Pooling(NamedTuple):
+    """How the evidence of one view is weighed."""
+
+    kinds: tuple[int, ...]  # the places of the learners that apply
+    pool: Pool  # without its classifiers
 
 
 class Validated(NamedTuple):
@@ -114,7 +120,7 @@ def train(
     if episodes:
         pooling, found = _validate(adapter, samples, episodes, config)
     else:
-        adapter = with_style_weight(adapter, float(np.mean(config.style_weights)))
+        adapter = with_style_weight(adapter, float(np.mean(config.style_weights_for(False))))
         chain = untried_chain(table) if ordered else None
         found = Validated(replace(adapter, adapts=np.False_, chain=chain))
     adapter = found.adapter
@@ -125,7 +131,7 @@ def train(
     if data.evidence is None:
         pools = _final_pools(samples, config, pooling)
     elif pooling:
-        calibration = Pool((), np.array([pooling[0][0]]), np.float32(0))
+        calibration = pooling[0].pool
     means = group_means(embedding.filled_scores(table.given.x), table.y, classes)
     sources = remember_sources(samples, adapter.geometry) if table.plan.remembers_sources else None
     parts = embedding, pools, calibration, adapter, log_class_weights, means, found.trust
@@ -133,26 +139,23 @@ def train(
 
 
 def _final_pools(
-    samples: Samples, config: FieldConfig, pooling: Weights | None
+    samples: Samples, config: FieldConfig, pooling: list[Pooling] | None
 ) -> tuple[Pool, ...]:
     pools = []
     for view, fitted in enumerate(fit_classifiers(samples, config.learners, None)):
-        kept = [
-            c for k, c in enumerate(fitted) if (k in pooling[view] if pooling else c is not None)
-        ]
         if pooling:
-            weights = np.array(list(pooling[view].values()))
+            kinds, pool = pooling[view]
+            pools.append(replace(pool, classifiers=tuple(fitted[k] for k in kinds)))
         else:
-            weights = unvalidated_weights(
-                [scores_of(c, samples.rows, view, samples.table.classes) for c in kept]
-            )
-        pools.append(Pool(tuple(kept), weights, np.float32(0)))
+            kept = tuple(c for c in fitted if c is not None)
+            scores = [scores_of(c, samples.rows, view, samples.table.classes) for c in kept]
+            pools.append(Pool(kept, unvalidated_weights(scores), np.float32(0)))
     return tuple(pools)
 
 
 def _validate(
     adapter: Adapter, samples: Samples, episodes: Episodes, config: FieldConfig
-) -> tuple[Weights, Validated]:
+) -> tuple[list[Pooling], Validated]:
     """The pools, then the blend, and then the chain: so order changes neither of the others."""
     table = samples.table
     recordings = None if table.links is None else ordered_episodes(table)
@@ -170,7 +173,8 @@ def _validate(
         loss = -held_out.stakes @ held_out.regimes @ np.log(answers[0][0] + 0.003)
         return loss, style_weight, tried, read, held_out, blend, answers
 
-    best = min(map(attempt, config.style_weights), key=lambda found: found[0])
+    candidates = config.style_weights_for(table.given.evidence is not None)
+    best = min(map(attempt, candidates), key=lambda found: found[0])
     _, style_weight, adapters, read, held_out, blend, (adapted, single) = best
     errors, helps = validation.judge(adapted, single, held_out.regimes, table.dispersion)
     errors, helps = (errors, helps) if table.has_fields else ({}, False)
@@ -196,7 +200,7 @@ def _validate(
 
 def _with_evidence(
     samples: Samples, config: FieldConfig, episodes: Episodes, recordings: Episodes | None
-) -> tuple[Weights, Rows, Rows]:
+) -> tuple[list[Pooling], Rows, Rows]:
     """The pools' weights, and the rows of both sets of episodes with their held-out evidence."""
     table, both = samples.table, episodes.followed_by(recordings)
     viewed, votes = views_of(samples.views, table.x[both.rows], both.fields)
@@ -207,16 +211,10 @@ def _with_evidence(
     whole = np.flatnonzero(episodes.of(WHOLE))
     whole = whole[np.argsort(table.uniform(both.rows[whole], 1))]
     rows, lengths = both.rows[whole], np.bincount(both.episode)[both.episode[whole]]
-    labels = (
-        table.y[rows],
-        table.weights[rows] / np.sqrt(lengths),
-        len(np.unique(table.source[rows])),
-    )
-    pooling = [
-        dict(zip(s, pool_weights([a[whole] for a in s.values()], *labels), strict=True))
-        for s in scores
-    ]
-    pooled = [sum(w[k] * s[k] for k in s) for w, s in zip(pooling, scores, strict=True)]
+    weights, sources = table.weights[rows] / np.sqrt(lengths), len(np.unique(table.source[rows]))
+    labels = table.y[rows], weights, sources, table.mix
+    pooling = [Pooling(tuple(s), fit_pool([a[whole] for a in s.values()], *labels)) for s in scores]
+    pooled = [p.pool.logits(list(s.values())) for p, s in zip(pooling, scores, strict=True)]
     evidence = np.stack((pooled * len(samples.views))[: len(samples.views)], 1)
     found = Rows(
         table.x[both.rows], votes, evidence, np.full(len(votes), -1, np.int32), _links(both, table)

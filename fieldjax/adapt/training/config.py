@@ -31,7 +31,7 @@ class FieldConfig:
       ordered: whether each field's rows come in time order.
       learners: the kinds of evidence. Each maps a `Sample` to a classifier, or to None.
       style_weights: weights of the style's likelihood beside the evidence. Of several, held-out
-        fields choose one.
+        fields choose one. The default is one that suits the built-in evidence, and three for yours.
       style: maps a `Sample` to a `StyleModel`.
       label_prior: a `LabelPrior` that acts beside the class mix and time order.
       columns, inference, blend, blend_fit: the numbers of those parts.
@@ -41,13 +41,17 @@ class FieldConfig:
     class_weights: Sequence[float] | None = None
     ordered: bool = False
     learners: tuple[Learner, ...] = (KernelLearner(), TreeLearner(), QuadraticLearner())
-    style_weights: tuple[float, ...] = (0.4,)
+    style_weights: tuple[float, ...] | None = None
     style: StyleLearner = dataclasses.field(default_factory=GaussianStyleLearner)
     label_prior: LabelPrior | None = None
     columns: ColumnConfig = dataclasses.field(default_factory=ColumnConfig)
     inference: InferenceConfig = dataclasses.field(default_factory=InferenceConfig)
     blend: Blend = dataclasses.field(default_factory=lambda: PRIOR, repr=False)
     blend_fit: BlendConfig = dataclasses.field(default_factory=BlendConfig)
+
+    def style_weights_for(self, own_evidence: bool) -> tuple[float, ...]:
+        """The weaker the evidence, the more weight the style deserves."""
+        return self.style_weights or ((0.4, 1.0, 2.0) if own_evidence else (0.4,))
 
     def declared_mix(self, classes: int) -> np.ndarray | None:
         """`class_mix` as shares, if it is given as numbers."""

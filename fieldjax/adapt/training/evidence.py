@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from fieldjax.adapt.blend.fit import descend
-from fieldjax.adapt.evidence import Learner
+from fieldjax.adapt.evidence import Learner, Pool
 from fieldjax.adapt.stages import scores_of
 from fieldjax.adapt.training.samples import Samples
 from fieldjax.core._numerics import full_precision
@@ -79,24 +79,34 @@ def unvalidated_weights(scores: Sequence[np.ndarray]) -> np.ndarray:
     return (1 / np.maximum(spreads, 1e-6)).astype(np.float32)
 
 
-def pool_weights(
-    scores: Sequence[np.ndarray], y: np.ndarray, weights: np.ndarray, fields: int
-) -> np.ndarray:
-    """For a log-linear pool, by the log loss on held-out rows, which come in a random order."""
+def fit_pool(
+    scores: Sequence[np.ndarray], y: np.ndarray, weights: np.ndarray, fields: int, mix: np.ndarray
+) -> Pool:
+    """Its numbers, by the log loss on held-out rows, which come in a random order.
+
+    The bias is a multiple of the log of the training `mix`, which each kind counts in its own way.
+    """
     some, start = np.arange(_ROWS) % len(y), unvalidated_weights(scores)
-    scaled = start[:, None, None] * np.stack([s[some] for s in scores])
-    kept = np.take_along_axis(scaled, truth_first(scaled.sum(0), y[some], _RIVALS)[None], 2)
+    scaled, log_mix = start[:, None, None] * np.stack([s[some] for s in scores]), np.log(mix)
+    classes = truth_first(scaled.sum(0), y[some], _RIVALS)
+    kept = np.take_along_axis(scaled, classes[None], 2).swapaxes(1, 2), log_mix[classes].T
     weights = (weights[some] * (np.arange(_ROWS) < len(y))).astype(np.float32)
-    rows = kept.swapaxes(1, 2), excluded(scores[0].shape[1], _RIVALS), weights / weights.sum()
-    return start * np.asarray(_factors(*rows, _CAUTION / fields))
+    rows = *kept, excluded(len(mix), _RIVALS), weights / weights.sum()
+    logs = np.asarray(_log_factors(*rows, _CAUTION / fields))
+    return Pool((), start * np.exp(logs[:-1]), logs[-1] * (log_mix - log_mix.mean()))
 
 
 @jax.jit
 @full_precision
-def _factors(scores: Array, absent: Array, weights: Array, caution: Any) -> Array:
-    def loss(log_factors: Array) -> Array:
-        right = jax.nn.softmax(jnp.tensordot(jnp.exp(log_factors), scores, 1) - absent, 0)[0]
-        log_loss = -weights @ jnp.log((right + _FLOOR) / (1 + _FLOOR))
-        return jnp.log(log_loss + 0.02) + caution * log_factors @ log_factors
+def _log_factors(
+    scores: Array, log_mix: Array, absent: Array, weights: Array, caution: Any
+) -> Array:
+    """Those of the kinds, and then the multiple of `log_mix`."""
 
-    return jnp.exp(descend(loss, jnp.zeros(len(scores), scores.dtype), 0.3, 30))
+    def loss(logs: Array) -> Array:
+        logits = jnp.tensordot(jnp.exp(logs[:-1]), scores, 1) + logs[-1] * log_mix
+        right = jax.nn.softmax(logits - absent, 0)[0]
+        log_loss = -weights @ jnp.log((right + _FLOOR) / (1 + _FLOOR))
+        return jnp.log(log_loss + 0.02) + caution * logs @ logs
+
+    return descend(loss, jnp.zeros(len(scores) + 1, scores.dtype), 0.3, 30)
