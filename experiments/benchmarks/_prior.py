@@ -109,8 +109,8 @@ def write_prior(prior: Blend) -> None:
         return f"{{\n{''.join(lines)}{indent}}}"
 
     path = Path(prior_module.__file__)
-    text = path.read_text().partition("SINGLE_ROWS =")[0]
-    text += f"SINGLE_ROWS = {mapping('terms', prior.terms, prior.single, '')}\n"
+    text = path.read_text().partition("SINGLE_ROWS:")[0]
+    text += f"SINGLE_ROWS: dict[Term, float] = {mapping('terms', prior.terms, prior.single, '')}\n"
     for h, name in enumerate(HYPOTHESES):
         parts = [mapping("terms", prior.terms, prior.weights[h], "    ")]
         if h < len(prior.gates):

@@ -1,4 +1,4 @@
-"""What lies near each row of a field: its near copies, and its neighbours' labels."""
+"""What lies near each row of a field: distances, a kernel, and near copies."""
 
 from collections.abc import Callable
 
@@ -34,7 +34,7 @@ def shares_of(weights: Array) -> Array:
     return weights / (weights.sum(-1, keepdims=True) + 1e-12)
 
 
-def _in_blocks(function: Callable[..., Array], z: Array, weights: Array, *others: Array) -> Array:
+def in_blocks(function: Callable[..., Array], z: Array, weights: Array, *others: Array) -> Array:
     """`function(squared distances, weights, *others)`, for rows that are near in one feature."""
 
     def of_block(block: tuple[Array, ...]) -> Array:
@@ -56,15 +56,4 @@ def independence(x: Array, weights: Array, copy_distance: Array) -> Array:
     def copies(squares: Array, weights: Array) -> Array:
         return jnp.exp(-(squares**2)) @ weights
 
-    return 1 / jnp.maximum(_in_blocks(copies, x / jnp.sqrt(copy_distance), weights), 1)
-
-
-def neighbours_mean(x: Array, weights: Array, values: Array, copy_distance: Array) -> Array:
-    """Shepard's mean of the other rows' `values`, in which the nearest few have all the weight."""
-
-    def mean(squares: Array, weights: Array, values: Array) -> Array:
-        near = jnp.where(jnp.eye(len(squares), dtype=bool), 0, (1 / (squares + 1)) ** 4)
-        sums = near @ (weights[:, None] * jnp.pad(values, [(0, 0), (0, 1)], constant_values=1))
-        return sums[:, :-1] / (sums[:, -1:] + 1e-15)
-
-    return _in_blocks(mean, x / jnp.sqrt(copy_distance), weights, values)
+    return 1 / jnp.maximum(in_blocks(copies, x / jnp.sqrt(copy_distance), weights), 1)

@@ -12,7 +12,7 @@ from jax import Array, lax
 from fieldjax.adapt.blend import Explanation, last, terms
 from fieldjax.adapt.blend.statistics import likeness
 from fieldjax.adapt.columns.views import Shown
-from fieldjax.adapt.neighbours import shares_of
+from fieldjax.adapt.neighbours import in_blocks, shares_of
 from fieldjax.core._linalg import eigh
 from fieldjax.core._pytree import Leaf, pytree
 
@@ -67,7 +67,32 @@ def _narrowness(field: Explanation) -> Array:
     return _log_det(field, 1) / field.x.shape[1]
 
 
+def _marginal(field: Explanation) -> Array:
+    """The style model's likelihood, before anything is known of the style."""
+    return field.among.narrow(field.geometry.marginal(field.geometry.embed(field.x)))
+
+
+def _neighbours(runs: slice, field: Explanation) -> Array:
+    """Shepard's mean of the other rows' labels in these runs. It is not taken over shortlists."""
+    found = field.found.log_posterior
+    labels = jnp.exp(found[runs] if len(found) > 1 else found).mean(0)
+    if labels.shape[1] < len(field.mix):
+        return jnp.zeros_like(labels)
+
+    def mean(squares: Array, weights: Array, values: Array) -> Array:
+        near = jnp.where(jnp.eye(len(squares), dtype=bool), 0, (1 / (squares + 1)) ** 4)
+        sums = near @ (weights[:, None] * jnp.pad(values, [(0, 0), (0, 1)], constant_values=1))
+        return sums[:, :-1] / (sums[:, -1:] + 1e-15)
+
+    x = field.x / jnp.sqrt(field.views.copy_distance)
+    return terms.log_smoothed(in_blocks(mean, x, field.shown.weights, labels))
+
+
 FUNCTIONS: dict[str, Callable[[Explanation], Array]] = {
+    "marginal": _marginal,
+    "scaled mix": lambda field: last(field.found.log_mix, 2),
+    "fixed neighbours": functools.partial(_neighbours, slice(1, None)),
+    "free neighbours": functools.partial(_neighbours, slice(1)),
     "training mix": lambda field: -terms.rarity(field),
     "aligned evidence": lambda field: field.evidence[2],
     "scaled posterior": lambda field: terms.posterior(field, 2),

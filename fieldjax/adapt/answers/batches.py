@@ -38,7 +38,8 @@ class NewRows:
         return ~np.isnan(self.known) if self.known.dtype.kind == "f" else self.known >= 0
 
 
-class Part(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Part:
     """Some whole fields of a table. Their rows are by field."""
 
     index: np.ndarray  # of the rows in the table
@@ -98,7 +99,7 @@ def in_parts(table: NewRows, ordered: bool, width: int) -> Iterator[Part]:
 
 
 def _without_terms(answer: Answer, verdict: Verdict) -> tuple:
-    return answer, verdict._replace(reading=None, among=None)
+    return answer, verdict._replace(reading=None, among=None)  # type: ignore[arg-type]
 
 
 def embedded(model: Any, table: NewRows, index: np.ndarray) -> np.ndarray:

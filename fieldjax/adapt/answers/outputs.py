@@ -1,5 +1,7 @@
 """What can be asked of classified fields. Each output is a pytree of arrays by row."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,7 +27,7 @@ def doubts(model: FieldModel, found: Classified) -> tuple[np.ndarray, np.ndarray
 def diagnostics(model: FieldModel, found: Classified) -> dict[str, np.ndarray]:
     info, answer = found.verdict.info, found.answer
     size = style_sizes(model.adapter.geometry, found.fields, found.rows.x, found.members)
-    by_field = {"steps": info.steps, "status": info.status, "style_size": size}
+    by_field: dict[str, Any] = {"steps": info.steps, "status": info.status, "style_size": size}
     by_field["training_mix"] = found.verdict.fixed_mix
     changed = answer.log_probabilities.argmax(1) != answer.single_label
     return {name: a[found.fields.of_row] for name, a in by_field.items()} | {"changed": changed}

@@ -118,7 +118,8 @@ def _each_run(adapter: Adapter, field: Field, function: Any, *states: State) -> 
 
 
 def _work_of(adapter: Adapter, state: StreamState) -> _Work:
-    return jax.tree.structure(jax.eval_shape(_blank_work, adapter, state)).unflatten(state.work)
+    structure = jax.tree.structure(jax.eval_shape(_blank_work, adapter, state))
+    return jax.tree.unflatten(structure, state.work)
 
 
 @jax.jit

@@ -1,7 +1,7 @@
 """The fitted blend, and its answer for a field."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -45,14 +45,10 @@ class Blend:
         statistics = tuple(dict.fromkeys(s for h in hypotheses for s in h.gate))
         weights = [[h.terms.get(t, 0) for t in terms] for h in hypotheses]
         gates = [[h.gate.get(s, 0) for s in statistics] for h in hypotheses[:-1]]
-        numbers = (
-            [*single.values()],
-            weights,
-            gates,
-            [h.bias for h in hypotheses[:-1]],
-            log_half_size,
-        )
-        return cls(*(np.array(a, np.float32) for a in numbers), terms, statistics)
+        biases = [h.bias for h in hypotheses[:-1]]
+        numbers = [*single.values()], weights, gates, biases, log_half_size
+        arrays: list[Any] = [np.array(a, np.float32) for a in numbers]
+        return cls(*[*arrays, terms, statistics])
 
     def read(self, field: Explanation) -> Reading:
         statistics = jnp.stack([statistic(field) for statistic in self.statistics])

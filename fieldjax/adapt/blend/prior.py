@@ -1,9 +1,9 @@
 """Where the blend starts. `python -m experiments.generalise --write_prior` writes this file."""
 
-from fieldjax.adapt.blend import Hypothesis, statistics, terms
+from fieldjax.adapt.blend import Hypothesis, Term, statistics, terms
 from fieldjax.adapt.blend.mixture import Blend
 
-SINGLE_ROWS = {
+SINGLE_ROWS: dict[Term, float] = {
     terms.raw_evidence: 0.94,
 }
 FIXED_MIX = Hypothesis(

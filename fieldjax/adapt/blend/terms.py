@@ -4,7 +4,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from fieldjax.adapt.blend import Explanation, last
-from fieldjax.adapt.neighbours import neighbours_mean
 
 
 def raw_evidence(field: Explanation) -> Array:
@@ -13,11 +12,6 @@ def raw_evidence(field: Explanation) -> Array:
 
 def standardised_evidence(field: Explanation) -> Array:
     return last(field.evidence, 1)
-
-
-def marginal_likelihood(field: Explanation) -> Array:
-    """The style model's, before anything is known of the style."""
-    return field.among.narrow(field.geometry.marginal(field.geometry.embed(field.x)))
 
 
 def rarity(field: Explanation) -> Array:
@@ -53,21 +47,8 @@ def fixed_mix(field: Explanation) -> Array:
     return last(field.found.log_mix, 1)
 
 
-def standardised_mix(field: Explanation) -> Array:
-    return last(field.found.log_mix, 2)
-
-
 def fixed_posterior(field: Explanation) -> Array:
     return posterior(field, 1)
-
-
-def fixed_neighbours(field: Explanation) -> Array:
-    runs = field.found.log_posterior
-    return neighbours(field, jnp.exp(runs[min(1, len(runs) - 1) :]).mean(0))
-
-
-def free_neighbours(field: Explanation) -> Array:
-    return neighbours(field, jnp.exp(field.found.log_posterior[0]))
 
 
 def likelihood(field: Explanation, run: int) -> Array:
@@ -78,14 +59,6 @@ def posterior(field: Explanation, run: int) -> Array:
     """The run's own answer, but with known rows judged like all others."""
     evidence = jnp.tensordot(last(field.runs.evidence_weights, run), field.evidence, 1)
     return evidence + likelihood(field, run) + last(field.found.log_mix, run)
-
-
-def neighbours(field: Explanation, labels: Array) -> Array:
-    """The `labels` of the nearest rows. Among many classes, few of those share a row's own."""
-    if labels.shape[1] < len(field.mix):
-        return jnp.zeros_like(labels)
-    distance = field.views.copy_distance
-    return log_smoothed(neighbours_mean(field.x, field.shown.weights, labels, distance))
 
 
 def log_smoothed(p: Array) -> Array:

@@ -1,0 +1,34 @@
+import numpy as np
+import pandas as pd
+
+from experiments import few_labels, generalise
+from fieldjax.adapt.blend.prior import PRIOR
+
+
+def test_the_interval_is_over_tables():
+    ours = np.array([[1.0, 1.0], [4.0, 4.0]])
+    np.testing.assert_allclose(generalise.ratio(ours, np.full((2, 2), 2.0)), [1, 0.5, 2])
+
+
+def test_each_ablation_lacks_one_part():
+    def numbers(blend):
+        return np.count_nonzero(blend.weights) + np.count_nonzero(blend.gates)
+
+    forms = dict(generalise.ablations(PRIOR))
+    assert {"standardised_evidence", "size", "one_class"} <= forms.keys()
+    assert all(0 < numbers(PRIOR) - numbers(form) < 8 for form in forms.values())
+
+
+def test_no_table_is_scored_by_a_prior_that_saw_it(monkeypatch):
+    monkeypatch.setattr(generalise._prior, "lessons", lambda table: table)
+    monkeypatch.setattr(generalise._prior, "learn_prior", lambda form, tables, config: tables)
+    monkeypatch.setattr(
+        generalise._prior, "errors", lambda seen, table, _: [table in seen, len(seen)]
+    )
+    np.testing.assert_array_equal(generalise.left_out(PRIOR, list("abcdef")), 6 * [[False, 4]])
+
+
+def test_a_profile_is_judged_by_the_share_of_the_gap():
+    errors = pd.DataFrame({"five rows": [16.0], "profile": [2.0], "whole field": [1.0]})
+    ((_, share),) = few_labels.headlines(errors)
+    np.testing.assert_allclose(share, 0.75)

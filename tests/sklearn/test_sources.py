@@ -1,0 +1,125 @@
+"""Known labels, profiles and levels of groups."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fieldjax
+from fieldjax.cli._main import run
+from fieldjax.sklearn import FieldClassifier
+
+
+@pytest.fixture(scope="module")
+def visits(vowel, vowel_classifier):
+    """Each new speaker's profile from half of their rows, and the other half in fives."""
+    test, later = vowel.test, np.arange(len(vowel.test.y)) % 66 >= 33
+    profiles = {g: vowel_classifier.profile(test.x[~later & (test.g == g)]) for g in range(8, 15)}
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(later))
+    rows = rows[np.argsort(test.g[rows], kind="stable")]
+    ids = 100 * test.g[rows] + np.arange(len(rows)) % 33 // 5
+    return test.x[rows], test.y[rows], ids, profiles
+
+
+def test_a_profile_closes_most_of_the_gap_to_the_whole_field(vowel, vowel_classifier, visits):
+    x, y, ids, profiles = visits
+    alone = np.mean(vowel_classifier.predict(x, ids) != y)
+    whole = np.mean(vowel_classifier.predict(vowel.test.x, vowel.test.g) != vowel.test.y)
+    by_visit = {id_: profiles[id_ // 100] for id_ in ids}
+    remembered = np.mean(vowel_classifier.predict(x, ids, profiles=by_visit) != y)
+    assert alone - remembered > 0.7 * (alone - whole) > 0.1
+    assert np.mean(vowel_classifier.predict(x, ids) != y) == alone  # nothing is kept
+
+
+def test_a_field_without_a_profile_is_as_before(vowel_classifier, visits):
+    x, _, ids, profiles = visits
+    some = vowel_classifier.predict_proba(x, ids, profiles={ids[0]: profiles[8]})
+    none = vowel_classifier.predict_proba(x, ids)
+    np.testing.assert_allclose(some[ids != ids[0]], none[ids != ids[0]], atol=1e-3)
+    assert abs(some - none)[ids == ids[0]].max() > 0.1
+
+
+def test_a_profile_is_small_and_saves_like_a_model(vowel, vowel_classifier, visits, tmp_path):
+    x, _, ids, profiles = visits
+    fieldjax.save(profiles[8], tmp_path / "ann")
+    both = profiles[8], fieldjax.load(tmp_path / "ann")
+    answers = [vowel_classifier.predict_proba(x, ids, profiles={ids[0]: p}) for p in both]
+    np.testing.assert_array_equal(*answers)
+    longer = vowel_classifier.profile(vowel.test.x[:66])
+    assert len(pickle.dumps(longer)) == len(pickle.dumps(profiles[8])) < 4000
+
+
+def test_a_profile_serves_only_its_own_model(vowel, visits, light_fit):
+    x, _, ids, profiles = visits
+    other = FieldClassifier().fit(vowel.train.x[66:], vowel.train.y[66:], vowel.train.g[66:])
+    with pytest.raises(ValueError, match="another model"):
+        other.predict(x, ids, profiles={ids[0]: profiles[8]})
+    with pytest.raises(ValueError, match="another model"):
+        other.stream(profile=profiles[8])
+
+
+def test_profiles_that_match_nothing_are_named(vowel_classifier, visits):
+    x, _, ids, profiles = visits
+    with pytest.warns(UserWarning, match="No field has a profile.*'ann'"):
+        vowel_classifier.predict(x, ids, profiles={"ann": profiles[8]})
+    with pytest.raises(TypeError, match="must be a dict"):
+        vowel_classifier.predict(x, ids, profiles=profiles[8])
+
+
+def test_training_sources_have_profiles_of_their_own_rows(vowel, vowel_classifier):
+    profiles, own = vowel_classifier.profiles_, vowel.train.g == 3
+    assert list(profiles) == list(range(8))
+    made = vowel_classifier.profile(vowel.train.x[own], known=vowel.train.y[own])
+    np.testing.assert_allclose(profiles[3].memory.sums, made.memory.sums, atol=1e-3)
+
+
+def test_a_stream_starts_from_a_profile_and_hands_one_back(vowel_classifier, visits):
+    x, y, ids, profiles = visits
+    wrong = np.zeros(2)
+    for speaker, profile in profiles.items():
+        first = np.flatnonzero(ids // 100 == speaker)[:6]
+        for k, stream in enumerate(
+            map(lambda p: vowel_classifier.stream(profile=p), (None, profile))
+        ):
+            wrong[k] += sum(stream.predict(x[[row]])[0] != y[row] for row in first)
+    assert wrong[1] < 0.6 * wrong[0]
+    assert 0 < stream.profile().memory.size <= profile.memory.size + 6
+    assert stream.predict_set().shape == (1, 11)
+    assert 0 <= stream.novelty()[0] <= 1
+
+
+def test_the_commands_make_and_use_profiles(vowel, light_fit, tmp_path, capsys):
+    later = np.arange(462) % 66 >= 33
+    tables = vowel.train.table, vowel.test.table[~later], vowel.test.table[later][::8]
+    train, today, tomorrow, model, saved, out = (
+        str(tmp_path / name) for name in ("a.csv", "b.csv", "c.csv", "model", "profiles", "d.csv")
+    )
+    for table, path in zip(tables, (train, today, tomorrow), strict=True):
+        table.to_csv(path, index=False)
+    assert run(["fit", train, "--label=vowel", "--field=speaker", f"--out={model}"]) == 0
+    assert run(["profile", model, today, "--known=vowel", f"--out={saved}"]) == 0
+
+    def errors(*flags):
+        assert run(["predict", model, tomorrow, "--keep=vowel", f"--out={out}", *flags]) == 0
+        return pd.read_csv(out).eval("vowel != prediction").sum()
+
+    assert errors(f"--profiles={saved}") < 0.5 * errors()
+    assert run(["predict", model, tomorrow, f"--profiles={model}"]) == 1
+    assert "holds no profiles" in capsys.readouterr().err
+
+
+def test_short_sessions_of_one_person_inform_each_other(vowel, light_fit):
+    def levels(part):
+        return pd.DataFrame(
+            {"person": part.g, "session": part.g * 100 + np.arange(len(part.g)) % 66 // 11}
+        )
+
+    model = FieldClassifier().fit(vowel.train.x, vowel.train.y, levels(vowel.train))
+    test = levels(vowel.test).assign(session=vowel.test.g * 100 + np.arange(462) % 66 // 5)
+    nested, flat = (
+        np.mean(model.predict(vowel.test.x, g) != vowel.test.y) for g in (test, test.session)
+    )
+    assert nested < 0.6 * flat
+    person, session = model.style_sizes_["nested"]
+    assert session < person / 3
