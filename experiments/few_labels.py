@@ -42,7 +42,7 @@ def measure(table: Table, part: str) -> dict[str, float]:
 
 
 def headlines(errors: pd.DataFrame) -> Iterator[tuple[str, float]]:
-    """Geometric means over the tables. Gains, which may be below 0, are summed as logs of errors."""
+    """Geometric means over the tables. A gain is a fall in the log of the error."""
     logs = np.log(errors.clip(_LEAST_ERROR))
 
     def gain(before: str, after: str) -> float:

@@ -80,7 +80,7 @@ def test_a_stream_starts_from_a_profile_and_hands_one_back(vowel_classifier, vis
     for speaker, profile in profiles.items():
         first = np.flatnonzero(ids // 100 == speaker)[:6]
         for k, stream in enumerate(
-            map(lambda p: vowel_classifier.stream(profile=p), (None, profile))
+            [vowel_classifier.stream(), vowel_classifier.stream(profile=profile)]
         ):
             wrong[k] += sum(stream.predict(x[[row]])[0] != y[row] for row in first)
     assert wrong[1] < 0.6 * wrong[0]

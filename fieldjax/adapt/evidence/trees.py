@@ -76,15 +76,20 @@ class TreeLearner:
     def __call__(self, sample: Sample) -> Forest | None:
         if not sample.budget.trees:
             return None
-        from sklearn.ensemble import ExtraTreesClassifier  # slow to import
+        import joblib  # slow to import, like scikit-learn
+        from sklearn.tree import ExtraTreeClassifier
+        from sklearn.utils import check_random_state
 
         some = slice(sample.budget.rows)
         x = np.hstack([sample.x[some], sample.context[some]]) if sample.view else sample.x[some]
+        rows = np.asfortranarray(x, np.float32), sample.y[some], sample.weights[some]
         leaf = 1 + len(x) * sample.classes // _LEAF_NUMBERS
-        settings = {"min_samples_leaf": leaf, "random_state": sample.seed, "n_jobs": -1}
-        forest = ExtraTreesClassifier(sample.budget.trees, **settings)
-        forest.fit(x, sample.y[some], sample.weights[some])
-        return as_forest([tree.tree_ for tree in forest], forest.classes_, sample.classes)
+        seeds = check_random_state(sample.seed).randint(2**31 - 1, size=sample.budget.trees)
+        trees = [ExtraTreeClassifier(min_samples_leaf=leaf, random_state=seed) for seed in seeds]
+        # The workers of scikit-learn's own forests can wipe the process's warning filters.
+        grow = joblib.Parallel(-1, require="sharedmem")
+        grow(joblib.delayed(tree.fit)(*rows, check_input=False) for tree in trees)
+        return as_forest([tree.tree_ for tree in trees], trees[0].classes_, sample.classes)
 
 
 def as_forest(
