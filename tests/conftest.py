@@ -5,7 +5,6 @@ import tempfile
 from importlib import metadata, resources
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import hypothesis
 import pandas as pd
@@ -65,18 +64,3 @@ def vowel_classifier(vowel):
     from fieldjax.sklearn import FieldClassifier  # after the flags above
 
     return FieldClassifier().fit(vowel.train.x, vowel.train.y, vowel.train.g)
-
-
-def _fewer_episodes():
-    """For tests that are not about accuracy: a fit validates on a quarter of the episodes."""
-    from fieldjax.adapt._episodes import REGIMES
-
-    fewer = {
-        k: r._replace(most_fields=r.most_fields // 4) for k, r in REGIMES.items() if k != "whole"
-    }
-    with mock.patch.dict(REGIMES, fewer):
-        yield
-
-
-few_episodes = pytest.fixture(_fewer_episodes, scope="module", name="few_episodes")
-few_episodes_once = pytest.fixture(_fewer_episodes, name="few_episodes_once")

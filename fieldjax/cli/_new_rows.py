@@ -78,7 +78,8 @@ def read_new_in_batches(
     size = _NUMBERS_IN_A_BATCH // (len(header.names) + len(model.classes_))
     if (wanted.adapts and FLAGS.field == "") or wanted.needs_whole_columns(header, parquet.schema):
         size = parquet.rows
-    ends = batch_ends(parquet, wanted.fields(header) if wanted.adapts else [], max(size, 1))
+    outermost = wanted.fields(header)[:1] if wanted.adapts else []  # its fields inform each other
+    ends = batch_ends(parquet, outermost, max(size, 1))
     batches = map(wanted.rows, read_batches(parquet, ends, wanted.missing))
     return batches, specimen(parquet, wanted.ids(header))
 

@@ -89,7 +89,6 @@ def test_the_model_saves_and_loads(model, vowel, tmp_path):
     )
 
 
-@pytest.mark.usefixtures("few_episodes_once")
 def test_a_new_kind_of_evidence(vowel):
     @jax.tree_util.register_dataclass
     @dataclasses.dataclass(frozen=True)

@@ -15,8 +15,6 @@ from fieldjax.cli._flags import parse
 from fieldjax.cli._main import run
 from fieldjax.cli._training_rows import read_training
 
-pytestmark = pytest.mark.usefixtures("few_episodes")
-
 COLUMNS = "--label=state", "--field=who", "--ignore=id", "--categorical=ward", "--missing=?"
 PEOPLE, ROWS = 8, 60
 
@@ -51,7 +49,7 @@ def frame(*argv):
 
 
 @pytest.fixture(scope="module")
-def fitted(tmp_path_factory, few_episodes):
+def fitted(tmp_path_factory):
     """The folder, and what `fit` said."""
     folder = tmp_path_factory.mktemp("raw")
     with contextlib.chdir(folder):

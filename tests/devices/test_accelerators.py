@@ -14,8 +14,6 @@ import fieldjax
 from experiments.benchmarks._core_calls import CALLS, FITTED, inputs
 from fieldjax.adapt import _chain_fit, _folds, _learners, _prediction, _stages, _validation
 
-pytestmark = pytest.mark.usefixtures("few_episodes")
-
 HOST_SIDE = {
     "fit_field_model",
     "image_features",

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from fieldjax.adapt._forest import Forest
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
@@ -19,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier
 
 import fieldjax
+from fieldjax.adapt.evidence.trees import Forest
 from fieldjax.sklearn import _base_classifier
 from fieldjax.sklearn._base_classifier import base_evidence, fit_base
 from tests.sklearn.test_inputs import Spy

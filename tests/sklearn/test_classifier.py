@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fieldjax
-from fieldjax.adapt import _prediction
+from fieldjax.adapt.answers import batches
 from fieldjax.core import _limits
 from fieldjax.core._batches import Fields
 from fieldjax.sklearn import FieldClassifier
@@ -32,10 +32,10 @@ def calibration_error(p, y):
     return np.abs(np.bincount((p.max(1) * 9.999).astype(int), gaps)).sum() / len(y)
 
 
-def test_it_beats_the_papers_best_vowel_error(model, vowel):
+def test_the_vowel_error_is_at_most_8_percent(model, vowel):
     declared = FieldClassifier("as_trained").fit(vowel.train.x, vowel.train.y, vowel.train.g)
     for fitted in (model, declared):
-        assert 1 - fitted.score(vowel.test.x, vowel.test.y, groups=vowel.test.g) < 0.16
+        assert 1 - fitted.score(vowel.test.x, vowel.test.y, groups=vowel.test.g) <= 0.08
 
 
 @FAULTS
@@ -69,7 +69,6 @@ def test_a_field_whose_opinions_cannot_fit_is_refused(model, monkeypatch):
             method(np.zeros((100_000, 10)), groups=0)
 
 
-@pytest.mark.usefixtures("few_episodes_once")
 def test_units_offsets_and_useless_columns_cost_nothing(model, vowel):
     def spoil(x):
         return np.column_stack([x * 10.0 ** np.arange(-5, 5) + 1e6, np.full(len(x), 0.1), -x[:, 0]])
@@ -80,7 +79,6 @@ def test_units_offsets_and_useless_columns_cost_nothing(model, vowel):
     assert (fitted.transform(spoil(vowel.test.x), vowel.test.g)[:, 10] == 0.1).all()
 
 
-@pytest.mark.usefixtures("few_episodes_once")
 @FAULTS
 @pytest.mark.filterwarnings("ignore:Training labels come in runs")
 def test_repeated_rows_stay_safe_and_calibrated(model, vowel):
@@ -101,7 +99,6 @@ def test_repeated_rows_stay_safe_and_calibrated(model, vowel):
     assert fitted.score(x, y, groups=g) > 1 - 0.7 * plain
 
 
-@pytest.mark.usefixtures("few_episodes_once")
 def test_without_styles_it_falls_back_and_says_so():
     random = np.random.default_rng(0)
     y, g = random.choice(3, 1200, p=[0.8, 0.1, 0.1]), np.arange(1200) % 8
@@ -114,7 +111,6 @@ def test_without_styles_it_falls_back_and_says_so():
     assert (balanced.predict(rare, 0) == 1).mean() > (plain.predict(rare, 0) == 1).mean() + 0.15
 
 
-@pytest.mark.usefixtures("few_episodes_once")
 @FAULTS
 def test_given_proportions_are_kept(vowel):
     mix = {0: 2, 1: 1, 2: 1}
@@ -140,7 +136,6 @@ def test_bad_settings_are_named(vowel, bad):
         FieldClassifier(**bad).fit(vowel.train.x, vowel.train.y, vowel.train.g)
 
 
-@pytest.mark.usefixtures("few_episodes_once")
 def test_many_classes_and_wide_tables():
     x, y = oracle.styled(0, fields=6, rows=260, features=6, classes=260, spread=4.0)
     x = x.reshape(-1, 6) @ np.random.default_rng(0).normal(size=(6, 170))
@@ -181,12 +176,13 @@ def test_a_column_that_a_field_lacks_is_left_out(model, vowel):
 
 
 def test_a_long_field_goes_in_parts_that_share_its_known_labels(model, vowel, monkeypatch):
-    monkeypatch.setattr(_prediction, "_LONGEST", 100)
+    monkeypatch.setattr(batches, "LONGEST_FIELD", 100)
     x, y = np.tile(vowel.test.x[:66], (3, 1)), np.tile(vowel.test.y[:66], 3)
     x += 0.05 * np.random.default_rng(0).normal(size=x.shape)
     known = np.where(np.arange(198) < 3, y, -1)
-    new = _prediction.NewRows(x, Fields(np.zeros(1), np.zeros(198, int)), known)
-    rows, part = _prediction._parts(new, new.fields, ordered=False)
+    new = batches.NewRows(x, Fields(np.zeros(1), np.zeros(198, int)), known)
+    ((rows, fields, *_),) = batches.in_parts(new, ordered=False, width=21)
+    part = fields.of_row
     assert sorted(rows[:198]) == list(range(198)) and np.bincount(part[:198]).tolist() == [99, 99]
     assert np.bincount(part[rows < 3]).tolist() == [3, 3]
     assert np.mean(model.predict(x, 0, np.where(known < 0, np.nan, known)) != y) < 0.25
@@ -205,7 +201,6 @@ def test_a_base_classifier_is_adapted_and_saved_as_arrays(vowel, tmp_path):
     assert np.mean(loaded.stream().predict(x[:66]) == fitted.predict(x[:66], 0)) > 0.9
 
 
-@pytest.mark.usefixtures("few_episodes_once")
 def test_a_pipeline_as_the_base_works_but_is_not_saved(vowel, tmp_path):
     base, names = make_pipeline(StandardScaler(), RidgeClassifier()), np.array(list("kjihgfedcba"))
     fitted = FieldClassifier(base=base).fit(vowel.train.x, names[vowel.train.y], vowel.train.g)
@@ -238,7 +233,6 @@ def test_a_stream_gains_and_resumes(model, vowel, tmp_path):
     assert resumed.predict(fields[0, :2], known=[7, None])[0] == 7
 
 
-@pytest.mark.usefixtures("few_episodes_once")
 @FAULTS
 def test_a_stream_forgets_an_old_style_in_constant_memory():
     # The vowels' shapes, which are compiled already.

@@ -7,8 +7,6 @@ import pytest
 import fieldjax
 from fieldjax.sklearn import FieldClassifier
 
-pytestmark = pytest.mark.usefixtures("few_episodes")
-
 ROWS = 120
 
 

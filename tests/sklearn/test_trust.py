@@ -1,15 +1,15 @@
 """Prediction sets, novelty and suggestions."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fieldjax.adapt._episodes import Episodes
-from fieldjax.adapt._trust import _quantiles
 from sklearn.metrics import roc_auc_score
 
 import fieldjax
-from fieldjax.core._batches import Fields
+from fieldjax.adapt.training.episodes import Episodes
+from fieldjax.adapt.training.quantiles import evenly_by_source, surprises
 
 
 def test_sets_cover_and_are_smaller_for_adapting(vowel_classifier, vowel):
@@ -22,11 +22,13 @@ def test_sets_cover_and_are_smaller_for_adapting(vowel_classifier, vowel):
     np.testing.assert_array_equal(few, np.eye(11, dtype=bool)[vowel_classifier.predict(x, g)])
 
 
-def test_each_field_counts_once_in_a_quantile():
-    of_row = np.repeat([0, 1], [990, 10])
-    episodes = Episodes(np.arange(1000), Fields(np.arange(2), of_row), np.zeros(2), np.arange(2))
-    quantiles = _quantiles(1.0 * of_row, of_row >= 0, episodes, np.ones(1000))
-    assert quantiles.mean() == pytest.approx(0.5, abs=0.01)
+def test_each_source_counts_once_in_a_quantile_and_so_does_a_worse_one():
+    source = np.repeat([0, 1], [990, 10])
+    episodes = Episodes(np.arange(1000), source, np.zeros(1000, int))
+    table = SimpleNamespace(weights=np.ones(1000), source=source)
+    np.testing.assert_allclose(np.bincount(*evenly_by_source(episodes, table)), 1)
+    found = surprises(1.0 * source, episodes, table)
+    assert found[[0, 200, 500, 800]].tolist() == [np.inf, 2, 1, 0]
 
 
 @pytest.mark.filterwarnings("ignore:.*unlike the training fields")
@@ -37,8 +39,8 @@ def test_rows_of_a_new_class_are_novel_and_do_the_others_little_harm(vowel_class
     usual = np.mean(vowel_classifier.predict(x[~new], g[~new]) != y[~new])
     x[new, 2:] = 2 * x[~new, 2:].mean(0) - x[new, 2:] + 0.8  # sounds that no vowel has
     novelty = vowel_classifier.novelty(x, g)
-    assert roc_auc_score(new, novelty) > 0.9 and 0 <= novelty.min() <= novelty.max() <= 1
-    assert np.mean((vowel_classifier.predict(x, g) != y)[~new]) < usual + 0.07
+    assert roc_auc_score(new, novelty) > 0.95 and 0 <= novelty.min() <= novelty.max() <= 1
+    assert np.mean((vowel_classifier.predict(x, g) != y)[~new]) < usual + 0.03
 
 
 def test_suggested_labels_mend_more_than_random_ones(vowel_classifier, vowel):

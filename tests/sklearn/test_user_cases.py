@@ -16,8 +16,6 @@ from sklearn.pipeline import make_pipeline
 from experiments.benchmarks._timing import compilations
 from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF
 
-pytestmark = pytest.mark.usefixtures("few_episodes")
-
 ESTIMATORS = {
     "field": FieldClassifier(),
     "ncm": FieldNCM(0.03, 0.0, 2),
