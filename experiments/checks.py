@@ -10,7 +10,7 @@ import pandas as pd
 from absl import app
 
 from experiments._common import QUICK, SEED, data_path, markdown_table, write_results
-from experiments.suite import ONLY, Table, quick_table
+from experiments.benchmarks._tables import ONLY, quick_table
 from fieldjax.checks._faults import find_faults
 from fieldjax.checks._range import TrainingRange, fit_range
 from fieldjax.checks._wild import wild_training_cells
@@ -20,6 +20,7 @@ FOLDERS = "suite", "everyday", "wider", "numeric"
 REGIMES = "whole", "skewed", "one_class", "narrow", "five_rows"
 BINS = 6  # of a numeric target, in place of classes
 DRAWS = 3  # of two training fields, and of three
+Arrays = dict[str, np.ndarray]
 
 
 def with_column(x: np.ndarray, values: np.ndarray | float) -> np.ndarray:
@@ -43,7 +44,7 @@ def numbered(values: np.ndarray) -> np.ndarray:
     return np.unique(values, return_inverse=True)[1]
 
 
-def training_range(table: Table, train: np.ndarray) -> TrainingRange | None:
+def training_range(table: Arrays, train: np.ndarray) -> TrainingRange | None:
     x, y = table["x"][train].astype(float), table["y"][train]
     if y.dtype.kind == "f":
         y = np.searchsorted(np.quantile(y, np.arange(1, BINS) / BINS), y)
@@ -51,7 +52,7 @@ def training_range(table: Table, train: np.ndarray) -> TrainingRange | None:
     return fit_range(x, numbered(y), numbered(table["field"][train]), np.arange(x.shape[1]))
 
 
-def held_out(table: Table, train: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+def held_out(table: Arrays, train: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each regime, with its rows and their fields."""
     for regime in REGIMES:
         if (rows := table.get(f"{regime}_rows")) is not None and (new := ~train[rows]).any():
@@ -64,7 +65,7 @@ def outcomes(usual: TrainingRange | None, x: np.ndarray, field: np.ndarray) -> d
     return {"fields": field.max() + 1, "repaired": found - refused, "refused": refused}
 
 
-def harm(table: Table, train: np.ndarray, rows: np.ndarray, field: np.ndarray) -> int:
+def harm(table: Arrays, train: np.ndarray, rows: np.ndarray, field: np.ndarray) -> int:
     """How many more of these rows `FieldClassifier` gets wrong with the check than without."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         model = FieldClassifier(on_unfamiliar="predict", random_state=SEED.value)
@@ -74,7 +75,7 @@ def harm(table: Table, train: np.ndarray, rows: np.ndarray, field: np.ndarray) -
         return checked.sum() - (model.predict(table["x"][rows], field) != table["y"][rows]).sum()
 
 
-def measure(table: Table) -> Iterator[dict[str, object]]:
+def measure(table: Arrays) -> Iterator[dict[str, object]]:
     for k in range(table["fold"].max() + 1):
         usual = training_range(table, train := table["fold"] != k)
         for regime, rows, field in held_out(table, train):
@@ -96,10 +97,10 @@ def measure(table: Table) -> Iterator[dict[str, object]]:
             yield {"case": case, **outcomes(usual, table["x"][rows], field)}
 
 
-def tables() -> Iterator[tuple[str, str, Table]]:
+def tables() -> Iterator[tuple[str, str, Arrays]]:
     """Each one's kind of target, its name, and itself."""
     if QUICK.value:
-        yield "classes", "quick", quick_table()
+        yield "classes", "quick", quick_table().arrays
         return
     for folder in FOLDERS:
         for path in sorted(data_path(folder, "the tables of docs/suite.md").glob("*.npz")):

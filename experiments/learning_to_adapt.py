@@ -31,9 +31,8 @@ def speakers() -> tuple[np.ndarray, np.ndarray]:
         table = pd.read_csv(file).sort_values("speaker", kind="stable")
     x, old = table.filter(regex=r"f\d"), table.speaker < TRAINING_SPEAKERS
     x, count = (x - x[old].mean()) / x[old].std(), table.speaker.nunique()
-    return x.to_numpy("f4").reshape(count, -1, x.shape[1]), table.vowel.to_numpy().reshape(
-        count, -1
-    )
+    y = table.vowel.to_numpy().reshape(count, -1)
+    return x.to_numpy("f4").reshape(*y.shape, -1), y
 
 
 def new_network(key: Array, features: int) -> dict[str, Array]:
@@ -73,9 +72,9 @@ def train(classify: Callable, steps: int, model: Any, key: Array, x: Array, y: A
         return (optax.apply_updates(state[0], updates), memory), None
 
     weights = new_network(key, x.shape[2])
-    return jax.lax.scan(step, (weights, optimiser.init(weights)), jax.random.split(key, steps))[0][
-        0
-    ]
+    start = weights, optimiser.init(weights)
+    (weights, _), _ = jax.lax.scan(step, start, jax.random.split(key, steps))
+    return weights
 
 
 def errors(seed: int, steps: int) -> dict[str, float]:

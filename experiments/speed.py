@@ -15,7 +15,7 @@ from experiments.benchmarks._timing import Race, product_rates, run_race
 # Imported before the flags are read, because a part may have flags of its own.
 PARTS = {
     name: importlib.import_module(f"experiments.benchmarks._speed_{name}")
-    for name in sorted(p.stem.split("_")[-1] for p in Path(__file__).parent.glob("_speed_*.py"))
+    for name in sorted(p.stem.split("_")[-1] for p in Path(__file__).parent.glob("*/_speed_*.py"))
 }
 ONLY = flags.DEFINE_list("only", list(PARTS), f"The parts to run, of {', '.join(PARTS)}.")
 flags.register_validator(ONLY, lambda only: set(only) <= set(PARTS), f"Choose among {list(PARTS)}.")

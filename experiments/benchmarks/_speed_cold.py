@@ -1,4 +1,4 @@
-"""The wait for a first result, in new processes with empty caches, here and in another checkout."""
+"""The wait for a first result, in new processes with empty caches."""
 
 import os
 import re
@@ -15,12 +15,6 @@ from absl import flags
 
 from experiments.benchmarks._timing import Figures
 
-AGAINST = flags.DEFINE_string("against", None, "Another checkout, whose times are compared.")
-flags.register_validator(
-    AGAINST,
-    lambda path: path is None or Path(path, "fieldjax", "__init__.py").exists(),
-    "It must be a checkout of fieldjax.",
-)
 TURNS = flags.DEFINE_integer("turns", 3, "How often each cold job runs.", lower_bound=1)
 
 _HERE = Path(__file__).parents[2]
@@ -35,11 +29,7 @@ assert model.score(x[~old], y[~old], groups=g[~old]) > 0.6
 """
 
 
-def checkouts() -> dict[str, Path]:
-    return {"this": _HERE} | ({"other": Path(AGAINST.value).resolve()} if AGAINST.value else {})
-
-
-def _cold(checkout: Path, *arguments: Any) -> tuple[float, float, int, float]:
+def _cold(*arguments: Any) -> tuple[float, float, int, float]:
     """Of one Python process: seconds, CPU seconds, compilations, and their seconds in XLA."""
 
     def cpu_seconds() -> float:
@@ -48,21 +38,21 @@ def _cold(checkout: Path, *arguments: Any) -> tuple[float, float, int, float]:
     unset = "JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE"  # pip compiles bytecode too
     with tempfile.TemporaryDirectory() as cache:
         settings = {name: value for name, value in os.environ.items() if name not in unset}
-        settings |= {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": cache, "JAX_LOG_COMPILES": "1"}
+        settings |= {"PYTHONPATH": str(_HERE), "XDG_CACHE_HOME": cache, "JAX_LOG_COMPILES": "1"}
         command, start, used = [sys.executable, *arguments], time.perf_counter(), cpu_seconds()
-        done = subprocess.run(command, cwd=checkout, env=settings, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=_HERE, env=settings, capture_output=True, text=True)
         seconds = time.perf_counter() - start
     if done.returncode:
-        raise RuntimeError(f"A cold job failed in {checkout}:\n{done.stderr[-2000:]}")
+        raise RuntimeError(f"A cold job failed:\n{done.stderr[-2000:]}")
     # A set, because a message is printed twice where the root logger has a handler too.
     compiled = set(re.findall(r"Finished XLA compilation of (.*) in (\S+) sec", done.stderr))
     return seconds, cpu_seconds() - used, len(compiled), sum(float(s) for _, s in compiled)
 
 
-def _jobs(checkout: Path, model: Path, quick: bool) -> dict[str, list[Any]]:
+def _jobs(model: Path, quick: bool) -> dict[str, list[Any]]:
     """Each job's arguments. Fitting the model to predict from also warms the disk's cache."""
     command, options = ["-m", "fieldjax"], [*_COLUMNS, f"--model={'ncm' if quick else 'field'}"]
-    _cold(checkout, *command, "fit", _TABLE, *options, f"--out={model}")
+    _cold(*command, "fit", _TABLE, *options, f"--out={model}")
     estimator = "FieldNCM" if quick else "FieldClassifier"
     return {
         f"{estimator}: fit and predict": ["-c", _FIT_AND_PREDICT, _TABLE, estimator],
@@ -71,28 +61,19 @@ def _jobs(checkout: Path, model: Path, quick: bool) -> dict[str, list[Any]]:
     }
 
 
-def _rows(job: str, medians: dict[str, np.ndarray]) -> Iterator[dict[str, Any]]:
-    for checkout, (seconds, cpu, count, compiling) in medians.items():
-        yield {
-            "Job": job,
-            "Checkout": checkout,
-            "Seconds": seconds,
-            "Over the other's": seconds / medians["other"][0] if "other" in medians else None,
-            "CPU, s": cpu,
-            "Compilations": int(count),
-            "In XLA's compiler, s": compiling,
-        }
+def _row(job: str, arguments: list[Any], turns: int) -> dict[str, Any]:
+    seconds, cpu, count, compiling = np.median([_cold(*arguments) for _ in range(turns)], 0)
+    return {
+        "Job": job,
+        "Seconds": seconds,
+        "CPU, s": cpu,
+        "Compilations": int(count),
+        "In XLA's compiler, s": compiling,
+    }
 
 
 def races(quick: bool, seed: int) -> Iterator[Figures]:
-    sides = checkouts()
-    rows: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory() as folder:
-        jobs = {name: _jobs(path, Path(folder, name), quick) for name, path in sides.items()}
-        for job in jobs["this"]:
-            turns = [
-                [_cold(path, *jobs[name][job]) for name, path in sides.items()]
-                for _ in range(1 if quick else TURNS.value)
-            ]
-            rows += _rows(job, dict(zip(sides, np.median(turns, 0), strict=True)))
+        jobs = _jobs(Path(folder, "model"), quick)
+        rows = [_row(*job, 1 if quick else TURNS.value) for job in jobs.items()]
     yield Figures("Cold, on the vowel table", rows)

@@ -1,6 +1,5 @@
 """The measurements of `experiments.suite`. Each yields (figure, values) for one fold."""
 
-import copy
 import dataclasses
 import functools
 import time
@@ -17,9 +16,9 @@ from sklearn.preprocessing import StandardScaler
 import fieldjax
 from experiments._common import OUT_DIR, QUICK, SEED
 from experiments.benchmarks._suite_peers import predictions
+from experiments.benchmarks._tables import REGIMES
 from fieldjax.sklearn import FieldClassifier
 
-REGIMES = "whole", "skewed", "one_class", "five_rows"
 Figures = Iterator[tuple[str, Any]]
 
 
@@ -110,45 +109,6 @@ def peers(fold: Fold) -> Figures:
         last = time.perf_counter()
 
 
-def _switched_off(model: FieldClassifier) -> dict[str, Any]:
-    """The fitted model with one part disabled at a time. The blend is not fitted again."""
-    core, replace = model.model_, dataclasses.replace
-    blend, adapter = core.blend, core.adapter
-
-    def jammed(gate: int, bias: float) -> Any:
-        biases = np.where(np.arange(len(blend.biases)) == gate, np.float32(bias), blend.biases)
-        return replace(core, blend=replace(blend, biases=biases))
-
-    def without_terms(*words: str) -> Any:
-        kept = [not any(word in term for word in words) for term in blend.terms]
-        return replace(core, blend=replace(blend, weights=blend.weights * kept))
-
-    def kernel_alone(pool: Any) -> Any:
-        return replace(
-            pool, classifiers=pool.classifiers[:1], weights=pool.weights[:1] * len(pool.weights)
-        )
-
-    shift = np.zeros_like(adapter.priors.factors)
-    shift[..., 0] = 1
-    shifts = replace(adapter, priors=replace(adapter.priors, factors=shift))
-    return {
-        "no fixed mix": jammed(0, -1e3),
-        "the mix always fixed": jammed(0, 1e3),
-        "no hypothesis of one class": jammed(1, -1e3),
-        "the raw view only": without_terms("scaled", "aligned"),
-        "no neighbours": without_terms("neighbours"),
-        "one kind of evidence": replace(core, evidence=tuple(map(kernel_alone, core.evidence))),
-        "shifts only": replace(core, adapter=shifts),
-    }
-
-
-def ablation(fold: Fold) -> Figures:
-    changed = copy.copy(fold.model)
-    for name, changed.model_ in _switched_off(fold.model).items():
-        for regime in ("whole", "one_class"):
-            yield f"{regime}/{name}", fold.wrong(changed, regime)
-
-
 def known(fold: Fold) -> Figures:
     test = fold.tests["whole"]
     given = np.zeros(len(test.y), bool)
@@ -183,6 +143,5 @@ def transform(fold: Fold) -> Figures:
 
 
 PARTS: dict[str, Callable[[Fold], Figures]] = {
-    part.__name__: part
-    for part in (default, declared, ordered, known, stream, transform, ablation, peers)
+    part.__name__: part for part in (default, declared, ordered, known, stream, transform, peers)
 }

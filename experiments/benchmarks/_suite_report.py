@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from experiments._common import markdown_table
-from experiments.benchmarks._suite_parts import REGIMES
 from experiments.benchmarks._suite_peers import ignores_fields
+from experiments.benchmarks._tables import REGIMES
 
 _LEAST_ERROR = 0.1  # percent: zero has no logarithm
 _OURS = {regime: f"default/{regime}" for regime in REGIMES} | {"ordered": "ordered/whole"}
@@ -68,19 +68,6 @@ def _totals(results: pd.DataFrame, whole: pd.DataFrame) -> Iterator[tuple[str, f
         yield "Least share of variance within a class and field that survives", kept.min()
 
 
-def _ablations(results: pd.DataFrame) -> pd.DataFrame:
-    rows = {}
-    for name in (key.split("/")[2] for key in results.filter(like="ablation/whole/")):
-        added = results[f"ablation/one_class/{name}"] - results["default/one_class"]
-        rows[name] = {
-            "Whole fields: error ratio": ratio(
-                results[f"ablation/whole/{name}"], results["default/whole"]
-            ),
-            "One class: mean points added": added.mean(),
-        }
-    return pd.DataFrame(rows).T
-
-
 def _sets(results: pd.DataFrame) -> pd.DataFrame:
     columns = {}
     for regime in ("whole", "skewed") if "sets/whole fields" in results else ():
@@ -123,7 +110,6 @@ def report(results: pd.DataFrame) -> Iterator[str]:
             "novelty/others": "Other rows wrong", "novelty/others alone": "Without the new class",
             "suggested/chosen": "Errors removed: suggested", "suggested/random": "Random",
         }),
-        "With": _ablations(results) if "default/whole" in results else pd.DataFrame(),
     }  # fmt: skip
     for corner, table in tables.items():
         if not table.empty:

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 import pytest
 
-from experiments.benchmarks import _speed_cold, device
+from experiments import device
+from experiments.benchmarks import _speed_cold
 from experiments.benchmarks._device_jobs import Job
 from experiments.benchmarks._timing import Race, run_race, same_labels, with_peak
 
@@ -27,15 +28,6 @@ def test_quick_speed(tmp_path):
     assert sizes[0]["Compilations"] == 2  # it has two programs
 
 
-def test_warm_predictions_beside_another_checkout(tmp_path, vowel):
-    (tmp_path / "suite").mkdir()
-    x, y, field = vowel.train.x[:264], vowel.train.y[:264], vowel.train.g[:264]
-    np.savez(tmp_path / "suite" / "vowel.npz", x=x, y=y, field=field, fold=field)
-    flags = "--only=warm", f"--data_dir={tmp_path}", f"--against={Path(__file__).parents[2]}"
-    ((row,),) = launch("speed", tmp_path, *flags)["tables"].values()
-    assert row["Rows"] == 66 and row["Error, %"] < 60 and row["Over the other's"] > 0
-
-
 def test_quick_device(tmp_path):
     calls = launch("device", tmp_path, "--only=solve_snt")["calls"]
     assert [call["Verdict"] for call in calls] == ["ok"]
@@ -49,10 +41,9 @@ def test_a_peer_that_differs_on_a_device_is_wrong():
     assert [row["Verdict"] for row in rows] == ["ran", "ok", "WRONG"]
 
 
-def test_a_cold_job_runs_the_given_checkout_and_counts_its_compilations(tmp_path):
+def test_a_cold_job_counts_its_compilations():
     program = "import jax; f = jax.jit(lambda x: x + 1); f(1), f(2), f(1.0)"
-    (tmp_path / "fieldjax.py").write_text(program)
-    assert _speed_cold._cold(tmp_path, "-m", "fieldjax")[2] == 2
+    assert _speed_cold._cold("-c", program)[2] == 2
 
 
 def test_a_race_fails_where_the_outputs_differ():
