@@ -1,14 +1,15 @@
 import jax
 import numpy as np
 import pytest
-from fieldjax.adapt._evidence import KernelRidge
-from fieldjax.adapt._forest import as_forest
-from fieldjax.adapt._learners import Sample, kernel_coefficients, linear_evidence
-from fieldjax.adapt._pool import fit_pool
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
-from scipy.special import log_softmax, softmax
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+
+from fieldjax import Sample, TreeLearner
+from fieldjax.adapt.evidence.kernel import KernelMachine, fit_coefficients
+from fieldjax.adapt.evidence.trees import as_forest
+from fieldjax.adapt.plan import Budget
+from fieldjax.adapt.training.evidence import pool_weights
 
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.integers(3, size=512)
@@ -19,39 +20,56 @@ def matern(a, b):
     return (1 + cdist(a, b)) * np.exp(-cdist(a, b))
 
 
-def test_kernel_ridge_matches_numpy_and_ignores_padding():
-    weights, targets = np.float32(np.arange(512) < 400) * (1 + Y), np.eye(3)[Y[:400]]
-    model = KernelRidge(np.eye(4), X, kernel_coefficients(X, np.eye(3)[Y], weights, 0.03))
-    gram = matern(X[:400], X[:400]) + np.diag(0.03 / weights[:400])
-    centred = targets - np.average(targets, 0, weights[:400])
-    expected = matern(X, X[:400]) @ np.linalg.solve(gram, centred)
-    np.testing.assert_allclose(jax.jit(type(model).__call__)(model, X, X), expected, atol=5e-3)
+def machine_scores(rows, steps, ridge=0.3):
+    """Of a machine with 64 centres. The rows from the 400th on are padding."""
+    weights = np.float32(np.arange(512) < 400) * (1 + Y)
+    found = fit_coefficients(X, X[:64], np.eye(3)[Y], weights, ridge, steps)
+    return jax.jit(KernelMachine.__call__)(KernelMachine(np.eye(4), X[:64], *found), rows, rows)
 
 
-def test_kernel_ridge_scores_batches_of_fields_and_of_models():
+@pytest.mark.parametrize("steps", [1, 200])
+def test_the_kernel_machine_reaches_ridge_regression_and_then_the_squared_hinge(steps):
+    weights, targets = 1.0 + Y[:400, None], np.eye(3)[Y[:400]]
+    mean = (weights * targets).sum(0) / weights.sum()
+    root = np.linalg.inv(np.linalg.cholesky(matern(X[:64], X[:64]) + 1e-3 * np.eye(64))).T
+    features = matern(X, X[:64]) @ root
+
+    def loss(w):
+        w = w.reshape(64, 3)
+        misses = features[:400] @ w + mean - targets
+        misses = misses if steps == 1 else np.where(targets, misses.clip(max=0), misses.clip(0))
+        slope = features[:400].T @ (weights * misses) + 0.3 * w
+        return ((weights * misses**2).sum() + 0.3 * (w**2).sum()) / 2, slope.ravel()
+
+    best = minimize(loss, np.zeros(192), jac=True, method="L-BFGS-B", tol=1e-12).x.reshape(64, 3)
+    np.testing.assert_allclose(machine_scores(X, steps), features @ best + mean, atol=5e-3)
+
+
+def test_the_kernel_machine_scores_batches_of_fields_and_of_models():
     centres, coefficients, z = (RANDOM.normal(size=(2, rows, 3)) for rows in (9, 9, 5))
 
     def expected(model, field):
         return matern(z[field], centres[model]) @ coefficients[model]
 
-    fields = jax.vmap(KernelRidge(np.eye(3), centres[0], coefficients[0]))(z, z)
+    fields = jax.vmap(KernelMachine(np.eye(3), centres[0], coefficients[0], 0))(z, z)
     np.testing.assert_allclose(fields, [expected(0, 0), expected(0, 1)], atol=1e-4)
-    both = KernelRidge(np.stack([np.eye(3)] * 2), centres, coefficients)
+    both = KernelMachine(np.stack([np.eye(3)] * 2), centres, coefficients, np.zeros(2))
     models = jax.vmap(lambda model: model(z[0], z[0]))(both)
     np.testing.assert_allclose(models, [expected(0, 0), expected(1, 0)], atol=1e-4)
 
 
-def test_the_linear_evidence_is_the_optimum_of_its_loss():
-    def loss(w):
-        w = w.reshape(5, 3)
-        log_loss = -log_softmax(X @ w[:4] + w[4], 1)[np.arange(512), Y].sum()
-        return log_loss + 5 * X.var(0).mean() * (w[:4] ** 2).sum() / 2
-
-    found = linear_evidence(Sample(X, X, Y, np.ones(512, "f4"), 3, 0, 512, True, 0))
-    best = minimize(loss, np.zeros(15)).x.reshape(5, 3)
-    np.testing.assert_allclose(
-        softmax(found(X, X), 1), softmax(X @ best[:4] + best[4], 1), atol=2e-3
-    )
+@pytest.mark.parametrize("view", [0, 1])
+def test_the_tree_evidence_is_that_of_scikit_learn(view):
+    """The sample lacks class 1, as a fold may. Past the raw view, trees also see the context."""
+    context, y, weights = np.c_[X[:, ::-1], -X] + 1, 2 * (Y > 0), np.float32(1 + Y)
+    by_row = (a[:256] for a in (X, context, y, 0 * y, weights, 1 + 0 * weights))
+    forest = TreeLearner()(Sample(*by_row, 3, 1, view, 256, Budget(256, 0, 8), seed=5))
+    x = np.c_[X, context] if view else X
+    own = ExtraTreesClassifier(8, random_state=5).fit(x[:256], y[:256], weights[:256])
+    found = np.exp(jax.jit(type(forest).__call__)(forest, X, context))
+    floor = found[:, [1]]
+    assert 0 < floor.min() == floor.max() < 0.01
+    np.testing.assert_allclose(found[:, ::2] - floor, own.predict_proba(x), atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", [ExtraTreesClassifier, RandomForestClassifier])
@@ -67,6 +85,6 @@ def test_the_pool_calibrates_and_finds_out_noise():
     logits = 2 * random.normal(size=(6000, 4))
     y = (logits + random.gumbel(size=logits.shape)).argmax(1)
     scores = [logits / 7, random.normal(size=logits.shape)]
-    weights, _, say = fit_pool(scores, [1, 1], y, np.ones(6000), np.full(4, 0.25), fields=1000)
-    assert weights[0] == pytest.approx(7, rel=0.07)
-    assert weights[1] < 0.03 and say[0] > 0.6
+    weights = pool_weights(scores, y, np.ones(6000), fields=1000)
+    assert weights[0] == pytest.approx(7, rel=0.25)  # the floor on a label's probability sharpens
+    assert weights[1] < 0.1

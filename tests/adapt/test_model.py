@@ -1,16 +1,18 @@
 """`fit_field_model` and `classify_field`, on the vowel data."""
 
-import dataclasses
 import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
-from fieldjax.adapt._table import Labelled, training_table
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fieldjax
 from fieldjax import FieldConfig, classify_field, fit_field_model
+from fieldjax.cli._main import run
 
 
 @pytest.fixture(scope="module")
@@ -24,23 +26,68 @@ def labels(model, vowel):
     )
 
 
-def test_the_estimator_is_a_cover_over_it(model, vowel, vowel_classifier):
-    expected = vowel_classifier.predict(vowel.test.x, vowel.test.g)
-    np.testing.assert_array_equal(labels(model, vowel), expected)
-    assert np.mean(expected != vowel.test.y) < 0.15
+def test_the_core_the_estimator_and_the_command_give_the_same_labels(
+    model, vowel, vowel_classifier, tmp_path, monkeypatch
+):
+    """As text, which the command reads, 10 sorts before 2."""
+    expected = labels(model, vowel)
+    np.testing.assert_array_equal(vowel_classifier.predict(vowel.test.x, vowel.test.g), expected)
+    monkeypatch.chdir(tmp_path)
+    vowel.train.table.to_csv("train.csv", index=False)
+    vowel.test.table.to_csv("test.csv", index=False)
+    assert run(["fit", "train.csv", "--label=vowel", "--field=speaker", "--out=model"]) == 0
+    assert run(["predict", "model", "test.csv", "--out=labels.csv"]) == 0
+    np.testing.assert_array_equal(pd.read_csv("labels.csv").prediction, expected)
 
 
-def test_the_fit_is_stable_and_ignores_the_order_of_rows(model, vowel):
-    def error(rows, seed=0):
-        fitted = fit_field_model(
-            vowel.train.x[rows], vowel.train.y[rows], vowel.train.g[rows], seed=seed
-        )
-        return np.mean(labels(fitted, vowel) != vowel.test.y)
+def test_the_order_of_rows_and_the_numbers_of_classes_and_fields_play_no_part(model, vowel):
+    random, train = np.random.default_rng(0), vowel.train
+    rows, classes, fields = (random.permutation(n) for n in (528, 11, 8))
+    fitted = fit_field_model(train.x[rows], classes[train.y[rows]], fields[train.g[rows]])
+    np.testing.assert_array_equal(labels(fitted, vowel), classes[labels(model, vowel)])
 
-    usual = np.mean(labels(model, vowel) != vowel.test.y)
-    assert error(np.random.default_rng(0).permutation(528)) == pytest.approx(usual, abs=0.005)
-    assert error(slice(1, None)) == pytest.approx(usual, abs=0.03)
-    assert error(slice(None), seed=1) < 0.16
+
+@pytest.mark.parametrize(
+    ("rows", "seed", "points"),
+    [(slice(None), 1, 0.01), (slice(1, None), 0, 0.03)],
+    ids=["seed", "row"],
+)
+def test_another_seed_or_one_row_fewer_changes_little(model, vowel, rows, seed, points):
+    train = vowel.train
+    fitted = fit_field_model(train.x[rows], train.y[rows], train.g[rows], seed=seed)
+    usual, found = (np.mean(labels(m, vowel) != vowel.test.y) for m in (model, fitted))
+    assert found == pytest.approx(usual, abs=points)
+
+
+@given(seed=st.integers(0, 2**32 - 1), size=st.integers(1, 66))
+def test_the_order_of_new_rows_and_their_padding_play_no_part(model, vowel, seed, size):
+    random, real = np.random.default_rng(seed), np.arange(66) < size
+    x, order = random.permutation(vowel.test.x[:66]), random.permutation(66)
+    known = np.where(random.random(66) < 0.05, random.integers(11, size=66), -1)
+    junk = np.where(real[:, None], x, random.choice([np.nan, 1e6, 0]))
+    expected = classify_field(model, x, np.float32(real), np.where(real, known, -1))[0]
+    found = classify_field(model, junk[order], np.float32(real[order]), known[order])[0]
+    np.testing.assert_allclose(
+        np.exp(found)[np.argsort(order)][real], np.exp(expected)[real], atol=5e-3
+    )
+
+
+def test_float64_gives_the_same_answers(model, vowel):
+    x = vowel.test.x[:66]
+    with jax.enable_x64(True):
+        found = classify_field(model, jnp.asarray(x))[0]
+    assert found.dtype == np.float64
+    np.testing.assert_allclose(np.exp(found), np.exp(classify_field(model, x)[0]), atol=2e-3)
+
+
+def test_it_works_inside_a_callers_jit_and_map(model, vowel):
+    """The model is a constant of the caller's program, and so are the rows of the first call."""
+    x = np.float32(vowel.test.x[:132]).reshape(2, 66, 10)
+    expected = np.exp([classify_field(model, rows)[0] for rows in x])
+    scaled = jax.jit(lambda s: s * classify_field(model, x[0])[0])(1.0)
+    np.testing.assert_allclose(np.exp(scaled), expected[0], atol=2e-3)
+    mapped = jax.lax.map(lambda rows: classify_field(model, rows)[0], x)
+    np.testing.assert_allclose(np.exp(mapped), expected, atol=2e-3)
 
 
 def test_gradients_agree_with_central_differences(model, vowel):
@@ -62,14 +109,9 @@ def test_gradients_agree_with_central_differences(model, vowel):
         assert (ends[0] - ends[1]) / 0.02 == pytest.approx(np.linalg.norm(slope), rel=0.05)
 
 
-def test_padding_and_known_labels(model, vowel):
-    x, y = vowel.test.x[:66].copy(), vowel.test.y[:66]
-    weights, known = np.float32(np.arange(66) < 55), np.where(np.arange(66) < 5, (y + 1) % 11, -1)
-    found, info = classify_field(model, x, weights, known)
-    x[55:] = 1e6
-    np.testing.assert_allclose(
-        classify_field(model, x, weights, known)[0][:55], found[:55], atol=1e-4
-    )
+def test_known_labels_are_held(model, vowel):
+    known = np.where(np.arange(66) < 5, (vowel.test.y[:66] + 1) % 11, -1)
+    found, info = classify_field(model, vowel.test.x[:66], np.ones(66, "f4"), known)
     np.testing.assert_array_equal(found[:5].argmax(1), known[:5])
     assert info.status <= fieldjax.Status.STEP_LIMIT
 
@@ -87,27 +129,6 @@ def test_the_model_saves_and_loads(model, vowel, tmp_path):
     np.testing.assert_array_equal(
         labels(fieldjax.load(tmp_path / "model"), vowel), labels(model, vowel)
     )
-
-
-def test_a_new_kind_of_evidence(vowel):
-    @jax.tree_util.register_dataclass
-    @dataclasses.dataclass(frozen=True)
-    class NearestMean:
-        means: jax.Array
-
-        def __call__(self, x, context):
-            return -((x.at[:].get()[:, None] - self.means) ** 2).sum(2)  # only JAX has `at`
-
-    def learner(sample):
-        return NearestMean(
-            np.stack([sample.x[sample.y == k].mean(0) for k in range(sample.classes)])
-        )
-
-    fitted = fit_field_model(
-        vowel.train.x, vowel.train.y, vowel.train.g, FieldConfig(learners=(learner,))
-    )
-    assert isinstance(fitted.evidence[0].classifiers[0], NearestMean)
-    assert fitted.validation["whole"]["adapted"] < fitted.validation["whole"]["single rows"] / 2
 
 
 @pytest.mark.parametrize(
@@ -134,12 +155,6 @@ def test_rows_of_another_width_are_refused(model):
         classify_field(model, np.zeros((3, 11)))
 
 
-@pytest.mark.parametrize(
-    ("rows", "fields_with_it", "folds"), [(60, 20, 3), (60, 12, 3), (60, 11, 5), (1200, 20, 5)]
-)
-def test_folds_are_few_only_in_a_small_table_without_a_rare_class(rows, fields_with_it, folds):
-    field, y = np.arange(rows) * 20 // rows, np.arange(rows) % 3
-    x = np.random.default_rng(0).normal(size=(rows, 2))
-    data = Labelled(x, y, field, np.ones(rows)).take((y < 2) | (field < fields_with_it))
-    table = training_table(data, ordered=False, seed=0)[1]
-    assert table.folds == len(np.unique(table.fold)) == folds
+def test_the_plan_is_described(model, vowel_classifier):
+    assert model.describe().startswith("528 rows, 10 features, 11 classes and 8 fields.")
+    assert vowel_classifier.describe() == model.describe()

@@ -2,15 +2,12 @@ import chex
 import jax
 import numpy as np
 import pytest
-from fieldjax.adapt._candidates import AllClasses, Shortlist
-from fieldjax.adapt._known import corrected
-from fieldjax.adapt._label_prior import Field, FixedMix, FreeMix
-from fieldjax.adapt._style import posterior
-from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
-from scipy.special import logsumexp, softmax
 
 from fieldjax import Status, adapt_field, fit_style_prior
+from fieldjax.adapt.candidates import AllClasses, Shortlist
+from fieldjax.adapt.known import corrected
+from fieldjax.adapt.style.gaussian import posterior
 
 CLASSES, FEATURES, FIELDS, ROWS = 6, 4, 60, 48
 MEANS = 2.5 * np.random.default_rng(0).normal(size=(CLASSES, FEATURES))
@@ -128,23 +125,3 @@ def test_the_posterior_has_derivatives_where_eigenvalues_are_equal(counts):
     )
     up, down = (exact(*(a + e * b for a, b in zip(at, step, strict=True))) for e in (1e-6, -1e-6))
     np.testing.assert_allclose(found, (np.array(up) - down) / 2e-6, atol=1e-4)
-
-
-def plain_field(rows, classes):
-    ones, earlier = jax.numpy.ones(rows), jax.numpy.zeros(classes)
-    return Field(None, None, ones, ones, -ones, earlier, None, AllClasses())
-
-
-def test_the_fixed_mix_is_the_nearest_labelling_with_that_mix():
-    logits, mix = np.random.default_rng(0).normal(size=(40, 3)), np.array([0.5, 0.3, 0.2])
-    prior, field = FixedMix(mix, 0.0), plain_field(40, 3)
-    _, bias = prior.step(prior.init(field), field, logits, None)
-    dual = minimize(lambda b: logsumexp(logits + b, 1).mean() - mix @ b, np.zeros(3))
-    np.testing.assert_allclose(softmax(logits + bias, 1), softmax(logits + dual.x, 1), atol=1e-3)
-
-
-def test_the_free_mix_is_the_dirichlet_prediction_from_the_other_rows():
-    y, mix = np.array([0, 0, 0, 1, 0]), np.array([0.5, 0.3, 0.2])
-    _, bias = FreeMix(mix, np.float32(2)).step((), plain_field(5, 3), None, np.eye(3)[y])
-    expected = [(np.bincount(np.delete(y, i), minlength=3) + 2 * mix) / 6 for i in range(5)]
-    np.testing.assert_allclose(softmax(np.log(mix) + bias, 1), expected, atol=1e-5)

@@ -1,5 +1,6 @@
 """Without an accelerator: each core function lowers for CUDA and TPU, and would run well there."""
 
+import functools
 import inspect
 import re
 import warnings
@@ -12,7 +13,10 @@ import pytest
 
 import fieldjax
 from experiments.benchmarks._core_calls import CALLS, FITTED, inputs
-from fieldjax.adapt import _chain_fit, _folds, _learners, _prediction, _stages, _validation
+from fieldjax.adapt import stages
+from fieldjax.adapt.answers import batches, outputs, profiles
+from fieldjax.adapt.evidence import kernel
+from fieldjax.adapt.training import classifier, evidence
 
 HOST_SIDE = {
     "fit_field_model",
@@ -23,6 +27,12 @@ HOST_SIDE = {
     "stroke_features",
     "use_devices",
 }
+DATA = inputs(4, 32, 10, seed=0)
+
+
+@functools.cache
+def fitted(fit):
+    return fit(DATA)
 
 
 def faults(function, *arguments, **options):
@@ -41,27 +51,35 @@ def faults(function, *arguments, **options):
 @pytest.mark.filterwarnings("ignore:Adapting did not help")
 @pytest.mark.parametrize("name", CALLS)
 def test_lowers_cleanly(name):
-    data = inputs(4, 32, 8, seed=0)
-    models = [FITTED[name](data).model_] if name in FITTED else []
-    assert not faults(CALLS[name], data, *models)
+    models = [fitted(FITTED[name]).model_] if name in FITTED else []
+    assert not faults(CALLS[name], DATA, *models)
 
 
 def test_the_programs_of_fit_and_predict_lower_cleanly(monkeypatch):
     programs = {
-        "_fit_prior": (_folds, [3, 4]),
-        "view_batch": (_stages, []),
-        "compiled_score": (_stages, []),
-        "kernel_coefficients": (_learners, []),
-        "_logistic": (_learners, []),
-        "_explained": (_validation, [0]),
-        "_answers": (_chain_fit, []),
-        "_classify_batch": (_prediction, [0]),
+        "_viewed": (stages, []),
+        "_score": (stages, []),
+        "_explained": (stages, []),
+        "_concluded": (stages, []),
+        "fit_coefficients": (kernel, [5]),
+        "_factors": (evidence, []),
+        "fit_blend": (classifier, []),
+        "_single_rows": (batches, []),
+        "_style_size": (outputs, []),
+        "_without_style": (outputs, []),
+        "_remembered": (profiles, []),
     }
     for name, (module, _) in programs.items():
         monkeypatch.setattr(module, name, mock.Mock(wraps=getattr(module, name)))
-    data = inputs(4, 32, 8, seed=0)
+    x, groups = DATA.rows[0], np.asarray(DATA.groups)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        FITTED["classify_field"](data).predict(data.rows[0], np.asarray(data.groups))
+        model = fitted.__wrapped__(FITTED["classify_field"])
+        (
+            model.predict(x),
+            model.diagnose(x, groups),
+            model.transform(x, groups),
+            model.profile(x[:32]),
+        )
     for name, (module, static) in programs.items():
         spy = getattr(module, name)
         assert not faults(spy._mock_wraps, *spy.call_args.args, static_argnums=static), name

@@ -256,3 +256,10 @@ def test_the_stream_step_scans(model, vowel):
     state = fieldjax.open_stream(core)
     _, labels = jax.lax.scan(lambda s, rows: fieldjax.stream_step(core, s, rows), state, pieces)
     np.testing.assert_array_equal(labels.ravel(), feed(model.stream(), x))
+
+
+def test_other_ids_for_the_training_fields_change_no_label(model, vowel):
+    ids = np.array([*"hbfadgce"])[vowel.train.g]
+    fitted = FieldClassifier().fit(vowel.train.x, vowel.train.y, ids)
+    x, g = vowel.test.x, vowel.test.g
+    np.testing.assert_array_equal(fitted.predict(x, g), model.predict(x, g))

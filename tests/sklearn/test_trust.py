@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 import fieldjax
 from fieldjax.adapt.training.episodes import Episodes
 from fieldjax.adapt.training.quantiles import evenly_by_source, surprises
+from fieldjax.sklearn import FieldClassifier
 
 
 def test_sets_cover_and_are_smaller_for_adapting(vowel_classifier, vowel):
@@ -75,3 +76,11 @@ def test_a_version_1_model_says_to_refit(vowel):
 def test_bad_settings_are_named(vowel_classifier, vowel, method, bad):
     with pytest.raises(ValueError, match=f"^{next(iter(bad))} must"):
         getattr(vowel_classifier, method)(vowel.test.x, vowel.test.g, **bad)
+
+
+@pytest.mark.filterwarnings("ignore:.*unlike the training fields")
+def test_three_training_fields_keep_a_promise_of_99_percent(vowel):
+    few, y = vowel.train.g < 3, vowel.test.y
+    fitted = FieldClassifier().fit(vowel.train.x[few], vowel.train.y[few], vowel.train.g[few])
+    sets = fitted.predict_set(vowel.test.x, vowel.test.g, coverage=0.99)
+    assert sets[np.arange(462), y].mean() > 0.98

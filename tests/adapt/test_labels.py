@@ -3,8 +3,18 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from fieldjax.adapt._chain_fit import comes_in_runs, fit_affinity
-from fieldjax.adapt._markov import autocorrelation, forward_backward, links_of
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
+
+from fieldjax import Field, FixedMix, FreeMix
+from fieldjax.adapt.candidates import AllClasses
+from fieldjax.adapt.labels.markov import (
+    autocorrelation,
+    comes_in_runs,
+    fit_affinity,
+    forward_backward,
+    links_of,
+)
 
 
 @pytest.mark.parametrize("blocks", [1, 3])
@@ -52,3 +62,24 @@ def test_shuffled_rows_show_no_order():
     p, ones = np.eye(3)[np.arange(900) // 30 % 3], np.ones(900)
     assert autocorrelation(p, ones, ones) > 0.85
     assert autocorrelation(np.random.default_rng(0).permutation(p), ones, ones) < 0.05
+
+
+def plain_field(rows, classes):
+    ones, earlier = jax.numpy.ones(rows), jax.numpy.zeros(classes)
+    return Field(None, None, ones, ones, -ones, 0 * ones, earlier, None, AllClasses())
+
+
+def test_the_fixed_mix_is_the_nearest_labelling_with_that_mix():
+    logits, mix = np.random.default_rng(0).normal(size=(40, 3)), np.array([0.5, 0.3, 0.2])
+    prior, field = FixedMix(mix, 0.0), plain_field(40, 3)
+    state, _ = prior.step(prior.init(field), field, logits, None)
+    _, bias = prior.step(state, field, logits, None)  # each step goes on from the last
+    dual = minimize(lambda b: logsumexp(logits + b, 1).mean() - mix @ b, np.zeros(3))
+    np.testing.assert_allclose(softmax(logits + bias, 1), softmax(logits + dual.x, 1), atol=1e-3)
+
+
+def test_the_free_mix_is_the_dirichlet_prediction_from_the_other_rows():
+    y, mix = np.array([0, 0, 0, 1, 0]), np.array([0.5, 0.3, 0.2])
+    _, bias = FreeMix(mix, np.float32(2)).step((), plain_field(5, 3), None, np.eye(3)[y])
+    expected = [(np.bincount(np.delete(y, i), minlength=3) + 2 * mix) / 6 for i in range(5)]
+    np.testing.assert_allclose(softmax(np.log(mix) + bias, 1), expected, atol=1e-5)

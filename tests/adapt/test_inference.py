@@ -1,0 +1,157 @@
+"""One run of inference on a tiny field, against a sum over all its labellings in float64."""
+
+import dataclasses
+import itertools
+
+import chex
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import gammaln, softmax
+from scipy.stats import multivariate_normal
+
+from fieldjax import Field, StylePrior, adapt_field
+from fieldjax.adapt.candidates import AllClasses
+from fieldjax.adapt.style import TAILS
+
+ROWS, CLASSES, FEATURES = 6, 3, 2
+K = 0.8 + 0.2 * np.eye(CLASSES)  # mostly a shift, and a small move of each class
+PRIOR = StylePrior(
+    basis=np.eye(FEATURES),
+    log_det=0.0,
+    means=np.array([[0.0, 0], [5, 0], [0, 5]]),
+    spread=np.array([2.0, 1.0]),
+    factors=np.linalg.cholesky(K),
+    blend=np.array([0.8, 0, 0, 0.2]),
+    mix=np.array([0.5, 0.3, 0.2]),
+    concentration=3.0,
+)
+UNKNOWN, ONES = np.full(ROWS, -1), np.ones(ROWS)
+seeds = st.integers(0, 2**32 - 1)
+
+
+def draw(seed):
+    """Rows from the prior, their labels, and evidence that is right more often than not."""
+    random, y = np.random.default_rng(seed), np.arange(ROWS) % CLASSES
+    offsets = PRIOR.factors @ random.normal(size=(CLASSES, FEATURES)) * PRIOR.spread**0.5
+    x = (PRIOR.means + offsets)[y] + random.normal(size=(ROWS, FEATURES))
+    return x, y, np.log(softmax(np.eye(CLASSES)[y] + random.normal(size=(ROWS, CLASSES)), 1))
+
+
+def covariance(y, feature):
+    """Of one feature of all rows, once the style is integrated out."""
+    return PRIOR.spread[feature] * K[np.ix_(y, y)] + np.eye(len(y))
+
+
+def exact_posterior(x, evidence):
+    """Of each row's label, with Gaussian noise and a Dirichlet prior on the mix."""
+    labellings, scores = np.array([*itertools.product(range(CLASSES), repeat=ROWS)]), []
+    for y in labellings:
+        style = sum(
+            multivariate_normal.logpdf(x[:, d], PRIOR.means[y, d], covariance(y, d))
+            for d in range(FEATURES)
+        )
+        mix = gammaln(np.bincount(y, minlength=CLASSES) + PRIOR.concentration * PRIOR.mix).sum()
+        scores.append(style + mix + (evidence - np.log(PRIOR.mix))[np.arange(ROWS), y].sum())
+    return np.tensordot(softmax(scores), np.eye(CLASSES)[labellings], 1)
+
+
+def predictive(x, y, row, label):
+    """The log density of one row in a class, given all others, with Student's tails."""
+    others, y = np.arange(len(y)) != row, np.where(np.arange(len(y)) == row, label, y)
+    squares = log_det = 0
+    for d in range(FEATURES):
+        joint, residuals = covariance(y, d), x[:, d] - PRIOR.means[y, d]
+        gain = np.linalg.solve(joint[np.ix_(others, others)], joint[others, row])
+        variance = joint[row, row] - gain @ joint[others, row]
+        squares += (residuals[row] - gain @ residuals[others]) ** 2 / variance
+        log_det += np.log(variance)
+    return -(log_det + (TAILS + FEATURES) * np.log1p(squares / TAILS)) / 2
+
+
+def adapted(x, evidence, weights=ONES, known=UNKNOWN, slack=np.inf, prior=PRIOR):
+    found, _ = adapt_field(prior, x, weights, anchor=evidence, known=known, temper=1.0, slack=slack)
+    return np.exp(found.log_posterior)
+
+
+def style_fit(x, labels, votes):
+    earlier = np.zeros(CLASSES), np.zeros((CLASSES, FEATURES))
+    field = Field(x, labels, votes, votes, UNKNOWN, 0 * ONES, *earlier, AllClasses())
+    return jax.jit(StylePrior.fit)(PRIOR, field, labels).log_likelihood
+
+
+@pytest.mark.parametrize(("x64", "tolerance"), [(False, 1e-4), (True, 1e-9)])
+def test_each_row_is_judged_by_the_style_that_the_others_show(x64, tolerance):
+    x, y, _ = draw(0)
+    with jax.enable_x64(x64):
+        found = np.asarray(style_fit(x, np.eye(CLASSES)[y], ONES))
+    expected = [predictive(x, y, row, y[row]) for row in range(ROWS)]
+    np.testing.assert_allclose(found[np.arange(ROWS), y], expected, atol=tolerance)
+
+
+def test_a_row_without_a_label_gets_the_exact_density_in_every_class():
+    x, y, _ = draw(1)
+    found = style_fit(x, np.eye(CLASSES)[y] * (np.arange(ROWS) > 0)[:, None], ONES)[0]
+    np.testing.assert_allclose(found, [predictive(x, y, 0, k) for k in range(CLASSES)], atol=1e-4)
+
+
+def test_the_soft_labels_are_near_the_sum_over_all_labellings():
+    """Mean field inference is no exact sum, but it must close most of the gap to one."""
+    fields = [draw(seed)[::2] for seed in range(10)]
+    exact, found = (np.vstack([f(*field) for field in fields]) for f in (exact_posterior, adapted))
+    alone = np.vstack([softmax(e + np.asarray(PRIOR.marginal(x)), 1) for x, e in fields])
+    sure = exact.max(1) > 0.8
+    assert sure.mean() > 0.8
+    np.testing.assert_array_equal(found.argmax(1)[sure], exact.argmax(1)[sure])
+    assert np.abs(found - exact).mean() < np.abs(alone - exact).mean() / 2
+
+
+@pytest.mark.parametrize("slack", [0.0, np.inf])
+class TestProperties:
+    @given(seeds, st.permutations(range(ROWS)))
+    def test_the_order_of_rows_plays_no_part(self, slack, seed, order):
+        x, _, evidence = draw(seed)
+        found = adapted(x[order], evidence[order], slack=slack)
+        np.testing.assert_allclose(found, adapted(x, evidence, slack=slack)[order], atol=1e-3)
+
+    @given(seeds, st.permutations(range(CLASSES)))
+    def test_nor_do_the_numbers_of_the_classes(self, slack, seed, order):
+        x, _, evidence = draw(seed)
+        by_class = {name: getattr(PRIOR, name)[order] for name in ("means", "factors", "mix")}
+        prior = dataclasses.replace(PRIOR, **by_class)
+        found = adapted(x, evidence[:, order], slack=slack, prior=prior)
+        np.testing.assert_allclose(found, adapted(x, evidence, slack=slack)[:, order], atol=1e-3)
+
+    @given(seeds, st.sampled_from([0, 1e30, np.nan]), st.integers(-1, CLASSES - 1))
+    def test_nor_does_padding(self, slack, seed, junk, label):
+        x, _, evidence = draw(seed)
+        rows, scores = (np.pad(a, [(0, 2), (0, 0)], constant_values=junk) for a in (x, evidence))
+        weights, known = np.append(ONES, [0, 0]), np.append(UNKNOWN, [label] * 2)
+        found = adapted(rows, scores, weights, known, slack)[:ROWS]
+        np.testing.assert_allclose(found, adapted(x, evidence, slack=slack), atol=1e-3)
+
+
+class TestVariants(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True, with_device=True, without_device=True)
+    def test_the_answer_is_the_same(self):
+        x, _, evidence = draw(2)
+
+        @self.variant
+        def soft_labels(prior, x, evidence):
+            found, _ = adapt_field(
+                prior, x, ONES, anchor=evidence, known=UNKNOWN, temper=1.0, slack=np.inf
+            )
+            return found.log_posterior
+
+        found = np.exp(soft_labels(PRIOR, x, evidence))
+        chex.assert_trees_all_close(found, adapted(x, evidence), atol=1e-5)
+
+
+def test_float32_is_enough():
+    x, _, evidence = draw(3)
+    with jax.enable_x64(True):
+        exact = adapted(x, evidence)
+    assert exact.dtype == np.float64
+    np.testing.assert_allclose(adapted(x, evidence), exact, atol=1e-4)
