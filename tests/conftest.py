@@ -16,7 +16,7 @@ _FLAGS = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_spli
 if metadata.version("jaxlib").startswith("0.10."):
     _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
-for _name in "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS":
+for _name in "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT":
     os.environ.setdefault(_name, "1")  # their idle threads would slow other workers
 # One run's workers, and the programs that they start, share what they compile.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -58,9 +58,40 @@ def vowel():
     )
 
 
+def _fitting(light):
+    from tests.light import fitting  # after the flags above
+
+    return fitting(light)
+
+
+def _vowel_classifier(vowel, light):
+    from fieldjax.sklearn import FieldClassifier  # after the flags above
+
+    with _fitting(light):
+        return FieldClassifier().fit(vowel.train.x, vowel.train.y, vowel.train.g)
+
+
 @pytest.fixture(scope="session")
 def vowel_classifier(vowel):
     """Shared, so leave it as it is."""
-    from fieldjax.sklearn import FieldClassifier  # after the flags above
+    return _vowel_classifier(vowel, light=False)
 
-    return FieldClassifier().fit(vowel.train.x, vowel.train.y, vowel.train.g)
+
+@pytest.fixture(scope="session")
+def light_classifier(vowel):
+    """The same from a light fit, to compare other light fits with."""
+    return _vowel_classifier(vowel, light=True)
+
+
+@pytest.fixture(scope="module")
+def light_fits():
+    """For a module that is not about accuracy."""
+    with _fitting(light=True):
+        yield
+
+
+@pytest.fixture
+def light_fit():
+    """For one such test."""
+    with _fitting(light=True):
+        yield

@@ -11,6 +11,8 @@ import pytest
 
 import fieldjax
 
+pytestmark = pytest.mark.usefixtures("light_fits")
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # Each one's own part, and where the fitted model keeps it.
 PARTS = {

@@ -6,6 +6,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
+pytestmark = pytest.mark.usefixtures("light_fits")
+
 COLAB = Path(__file__).parents[1] / "colab"
 CLAIMS = {
     "core": lambda seen: seen["errors"]["TBR"] < seen["errors"]["single rows"],

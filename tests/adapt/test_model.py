@@ -16,8 +16,8 @@ from fieldjax.cli._main import run
 
 
 @pytest.fixture(scope="module")
-def model(vowel):
-    return fit_field_model(vowel.train.x, vowel.train.y, vowel.train.g)
+def model(vowel_classifier):
+    return vowel_classifier.model_
 
 
 def labels(model, vowel):
@@ -26,12 +26,13 @@ def labels(model, vowel):
     )
 
 
+@pytest.mark.usefixtures("light_fit")
 def test_the_core_the_estimator_and_the_command_give_the_same_labels(
-    model, vowel, vowel_classifier, tmp_path, monkeypatch
+    vowel, light_classifier, tmp_path, monkeypatch
 ):
     """As text, which the command reads, 10 sorts before 2."""
-    expected = labels(model, vowel)
-    np.testing.assert_array_equal(vowel_classifier.predict(vowel.test.x, vowel.test.g), expected)
+    expected = labels(fit_field_model(vowel.train.x, vowel.train.y, vowel.train.g), vowel)
+    np.testing.assert_array_equal(light_classifier.predict(vowel.test.x, vowel.test.g), expected)
     monkeypatch.chdir(tmp_path)
     vowel.train.table.to_csv("train.csv", index=False)
     vowel.test.table.to_csv("test.csv", index=False)
@@ -40,11 +41,14 @@ def test_the_core_the_estimator_and_the_command_give_the_same_labels(
     np.testing.assert_array_equal(pd.read_csv("labels.csv").prediction, expected)
 
 
-def test_the_order_of_rows_and_the_numbers_of_classes_and_fields_play_no_part(model, vowel):
+@pytest.mark.usefixtures("light_fit")
+def test_a_fit_ignores_the_order_of_rows_classes_and_fields(light_classifier, vowel):
     random, train = np.random.default_rng(0), vowel.train
     rows, classes, fields = (random.permutation(n) for n in (528, 11, 8))
     fitted = fit_field_model(train.x[rows], classes[train.y[rows]], fields[train.g[rows]])
-    np.testing.assert_array_equal(labels(fitted, vowel), classes[labels(model, vowel)])
+    np.testing.assert_array_equal(
+        labels(fitted, vowel), classes[labels(light_classifier.model_, vowel)]
+    )
 
 
 @pytest.mark.parametrize(

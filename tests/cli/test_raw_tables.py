@@ -15,6 +15,8 @@ from fieldjax.cli._flags import parse
 from fieldjax.cli._main import run
 from fieldjax.cli._training_rows import read_training
 
+pytestmark = pytest.mark.usefixtures("light_fits")
+
 COLUMNS = "--label=state", "--field=who", "--ignore=id", "--categorical=ward", "--missing=?"
 PEOPLE, ROWS = 8, 60
 
@@ -49,7 +51,7 @@ def frame(*argv):
 
 
 @pytest.fixture(scope="module")
-def fitted(tmp_path_factory):
+def fitted(tmp_path_factory, light_fits):
     """The folder, and what `fit` said."""
     folder = tmp_path_factory.mktemp("raw")
     with contextlib.chdir(folder):

@@ -23,6 +23,8 @@ from fieldjax.cli._messages import in_flags
 from fieldjax.cli._training_rows import read_class_mix
 from fieldjax.sklearn import FieldClassifier, FieldNCM
 
+pytestmark = pytest.mark.usefixtures("light_fits")
+
 COLUMNS = ["--label=vowel", "--field=speaker", "--model=ncm"]
 FEATURES = ",".join(f"f{k}" for k in range(10))
 

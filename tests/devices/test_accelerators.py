@@ -18,6 +18,8 @@ from fieldjax.adapt.answers import batches, outputs, profiles
 from fieldjax.adapt.evidence import kernel
 from fieldjax.adapt.training import classifier, evidence
 
+pytestmark = pytest.mark.usefixtures("light_fits")
+
 HOST_SIDE = {
     "fit_field_model",
     "image_features",
@@ -74,12 +76,10 @@ def test_the_programs_of_fit_and_predict_lower_cleanly(monkeypatch):
     x, groups = DATA.rows[0], np.asarray(DATA.groups)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         model = fitted.__wrapped__(FITTED["classify_field"])
-        (
-            model.predict(x),
-            model.diagnose(x, groups),
-            model.transform(x, groups),
-            model.profile(x[:32]),
-        )
+        for method in model.diagnose, model.transform:
+            method(x, groups)
+        model.predict(x)
+        model.profile(x[:32])
     for name, (module, static) in programs.items():
         spy = getattr(module, name)
         assert not faults(spy._mock_wraps, *spy.call_args.args, static_argnums=static), name

@@ -11,6 +11,8 @@ from fieldjax.evaluation._rows import read_rows
 from fieldjax.evaluation._study import ADAPTED, PLAIN, TREES
 from fieldjax.sklearn import FieldClassifier, FieldNCM
 
+pytestmark = pytest.mark.usefixtures("light_fits")
+
 
 def test_any_classifier_is_scored_on_held_out_fields(vowel):
     x, y, g, model = vowel.train.x, vowel.train.y, vowel.train.g, LogisticRegression(max_iter=300)

@@ -39,11 +39,19 @@ def test_the_vowel_error_is_at_most_8_percent(model, vowel):
 
 
 @FAULTS
-def test_fields_that_lack_classes_or_pool_sources_come_to_no_harm(model, vowel):
+@pytest.mark.parametrize(
+    "cut",
+    [
+        pytest.param(lambda y, g: 11 * g + y, id="one class"),
+        pytest.param(lambda y, g: 4 * g + y // 3, id="three classes"),
+        pytest.param(lambda y, g: 0, id="all speakers"),
+        pytest.param(lambda y, g: y, id="one class of all speakers"),
+    ],
+)
+def test_fields_that_lack_classes_or_pool_sources_come_to_no_harm(model, vowel, cut):
     x, y, g = vowel.test.x, vowel.test.y, vowel.test.g
     plain = (single_rows(model, x) != y).mean()
-    for groups in (11 * g + y, 4 * g + y // 3, 0, y):  # the last two pool several speakers
-        assert (model.predict(x, groups) != y).mean() <= plain + 0.03
+    assert (model.predict(x, cut(y, g)) != y).mean() <= plain + 0.03
 
 
 def test_diagnostics(model, vowel, monkeypatch):
@@ -65,22 +73,24 @@ def test_a_field_whose_opinions_cannot_fit_is_refused(model, monkeypatch):
     monkeypatch.setattr(_limits, "host_memory", lambda: 10**8)  # its rows alone would fit
     monkeypatch.setattr(_limits, "device_memory", lambda: 0)
     for method in model.predict, model.diagnose:
-        with pytest.raises(MemoryError, match=r"100,000 rows needs about 0\.2 GB.*Split"):
+        with pytest.raises(MemoryError, match=r"100,000 rows needs about 0\.1 GB.*Split"):
             method(np.zeros((100_000, 10)), groups=0)
 
 
-def test_units_offsets_and_useless_columns_cost_nothing(model, vowel):
+@pytest.mark.usefixtures("light_fit")
+def test_units_offsets_and_useless_columns_cost_nothing(light_classifier, vowel):
     def spoil(x):
         return np.column_stack([x * 10.0 ** np.arange(-5, 5) + 1e6, np.full(len(x), 0.1), -x[:, 0]])
 
     fitted = FieldClassifier().fit(spoil(vowel.train.x), vowel.train.y, vowel.train.g)
-    clean = model.score(vowel.test.x, vowel.test.y, groups=vowel.test.g)
+    clean = light_classifier.score(vowel.test.x, vowel.test.y, groups=vowel.test.g)
     assert fitted.score(spoil(vowel.test.x), vowel.test.y, groups=vowel.test.g) > clean - 0.06
     assert (fitted.transform(spoil(vowel.test.x), vowel.test.g)[:, 10] == 0.1).all()
 
 
 @FAULTS
 @pytest.mark.filterwarnings("ignore:Training labels come in runs")
+@pytest.mark.usefixtures("light_fit")
 def test_repeated_rows_stay_safe_and_calibrated(model, vowel):
     random = np.random.default_rng(0)
 
@@ -112,6 +122,7 @@ def test_without_styles_it_falls_back_and_says_so():
 
 
 @FAULTS
+@pytest.mark.usefixtures("light_fit")
 def test_given_proportions_are_kept(vowel):
     mix = {0: 2, 1: 1, 2: 1}
     fitted = FieldClassifier(mix).fit(vowel.train.x, vowel.train.y, vowel.train.g)
@@ -145,15 +156,19 @@ def test_many_classes_and_wide_tables():
     assert 1 - fitted.score(x[g == 5], y[g == 5], groups=5) < 0.6 * plain
 
 
-def test_a_row_of_weight_0_is_absent_and_others_count(model, vowel):
+@pytest.mark.usefixtures("light_fit")
+def test_a_row_of_weight_0_is_absent(light_classifier, vowel):
     x, y, g = (np.concatenate([a, a[:66]]) for a in (vowel.train.x, vowel.train.y, vowel.train.g))
     y[528:], weights = 0, np.arange(594) < 528
     same = FieldClassifier().fit(x, y, g, sample_weight=weights).predict(vowel.test.x, vowel.test.g)
-    np.testing.assert_array_equal(same, model.predict(vowel.test.x, vowel.test.g))
-    heavy = FieldClassifier().fit(x[:528], y[:528], g[:528], 1 + 9 * (y[:528] == 3))
-    assert (single_rows(heavy, vowel.test.x) == 3).mean() > 1.3 * (
-        single_rows(model, vowel.test.x) == 3
-    ).mean()
+    np.testing.assert_array_equal(same, light_classifier.predict(vowel.test.x, vowel.test.g))
+
+
+def test_a_class_of_heavy_rows_is_predicted_more(model, vowel):
+    train = vowel.train
+    heavy = FieldClassifier().fit(train.x, train.y, train.g, 1 + 9 * (train.y == 3))
+    after, before = (np.mean(single_rows(m, vowel.test.x) == 3) for m in (heavy, model))
+    assert after > 1.3 * before
 
 
 @FAULTS
@@ -188,6 +203,7 @@ def test_a_long_field_goes_in_parts_that_share_its_known_labels(model, vowel, mo
     assert np.mean(model.predict(x, 0, np.where(known < 0, np.nan, known)) != y) < 0.25
 
 
+@pytest.mark.usefixtures("light_fit")
 def test_a_base_classifier_is_adapted_and_saved_as_arrays(vowel, tmp_path):
     x, y, g, train = vowel.test.x, vowel.test.y, vowel.test.g, vowel.train
     trees = ExtraTreesClassifier(40, random_state=0)
@@ -234,6 +250,7 @@ def test_a_stream_gains_and_resumes(model, vowel, tmp_path):
 
 
 @FAULTS
+@pytest.mark.usefixtures("light_fit")
 def test_a_stream_forgets_an_old_style_in_constant_memory():
     # The vowels' shapes, which are compiled already.
     x, y = oracle.styled(3, fields=13, rows=800, features=10, classes=11, spread=1.0)
@@ -258,8 +275,9 @@ def test_the_stream_step_scans(model, vowel):
     np.testing.assert_array_equal(labels.ravel(), feed(model.stream(), x))
 
 
-def test_other_ids_for_the_training_fields_change_no_label(model, vowel):
+@pytest.mark.usefixtures("light_fit")
+def test_other_ids_for_the_training_fields_change_no_label(light_classifier, vowel):
     ids = np.array([*"hbfadgce"])[vowel.train.g]
     fitted = FieldClassifier().fit(vowel.train.x, vowel.train.y, ids)
     x, g = vowel.test.x, vowel.test.g
-    np.testing.assert_array_equal(fitted.predict(x, g), model.predict(x, g))
+    np.testing.assert_array_equal(fitted.predict(x, g), light_classifier.predict(x, g))

@@ -6,21 +6,23 @@ from sklearn.linear_model import LogisticRegression
 
 from fieldjax.sklearn import FieldClassifier
 
+pytestmark = pytest.mark.usefixtures("light_fits")
+
 
 def labels_with(change, vowel):
     fitted = FieldClassifier().fit(change(vowel.train.x), vowel.train.y, vowel.train.g)
     return fitted.predict(change(vowel.test.x), vowel.test.g)
 
 
-def test_a_repeated_column_changes_no_label(vowel_classifier, vowel):
+def test_a_repeated_column_changes_no_label(light_classifier, vowel):
     found = labels_with(lambda x: np.c_[x, x[:, 1], x[:, 1]], vowel)
-    np.testing.assert_array_equal(found, vowel_classifier.predict(vowel.test.x, vowel.test.g))
+    np.testing.assert_array_equal(found, light_classifier.predict(vowel.test.x, vowel.test.g))
 
 
-def test_fifty_columns_of_noise_cost_little(vowel_classifier, vowel):
+def test_fifty_columns_of_noise_cost_little(light_classifier, vowel):
     random = np.random.default_rng(0)
     found = labels_with(lambda x: np.c_[x, random.normal(size=(len(x), 50))], vowel)
-    clean = vowel_classifier.predict(vowel.test.x, vowel.test.g)
+    clean = light_classifier.predict(vowel.test.x, vowel.test.g)
     assert np.mean(found != vowel.test.y) < np.mean(clean != vowel.test.y) + 0.02
 
 

@@ -7,6 +7,8 @@ import pytest
 import fieldjax
 from fieldjax.sklearn import FieldClassifier
 
+pytestmark = pytest.mark.usefixtures("light_fits")
+
 ROWS = 120
 
 

@@ -1,12 +1,33 @@
+import dataclasses
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from fieldjax.adapt import field
+from fieldjax.adapt.columns.embedding_fit import fit_embedding
+from fieldjax.adapt.training import table
 from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF
 
+pytestmark = pytest.mark.usefixtures("light_fits")
 
+
+@pytest.fixture
+def few_shapes(monkeypatch):
+    """The checks use dozens of tiny shapes. Padding lets them share the flagship's programs."""
+
+    def padded(*arguments):
+        embedding = fit_embedding(*arguments)
+        width = len(embedding.kept)
+        return dataclasses.replace(embedding, axes=np.eye(width, max(width, 10), dtype="f4"))
+
+    monkeypatch.setattr(table, "fit_embedding", padded)
+    monkeypatch.setattr(field, "padded_size", lambda rows, _: max(rows, 256))
+
+
+@pytest.mark.usefixtures("few_shapes")
 @pytest.mark.filterwarnings("ignore:.*got no groups")
 @parametrize_with_checks([FieldClassifier(), FieldNCM(), FieldQDF(n_axes=1)])
 def test_estimator_checks(estimator, check):

@@ -79,6 +79,7 @@ def test_bad_settings_are_named(vowel_classifier, vowel, method, bad):
 
 
 @pytest.mark.filterwarnings("ignore:.*unlike the training fields")
+@pytest.mark.usefixtures("light_fit")
 def test_three_training_fields_keep_a_promise_of_99_percent(vowel):
     few, y = vowel.train.g < 3, vowel.test.y
     fitted = FieldClassifier().fit(vowel.train.x[few], vowel.train.y[few], vowel.train.g[few])

@@ -16,6 +16,8 @@ from sklearn.pipeline import make_pipeline
 from experiments.benchmarks._timing import compilations
 from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF
 
+pytestmark = pytest.mark.usefixtures("light_fits")
+
 ESTIMATORS = {
     "field": FieldClassifier(),
     "ncm": FieldNCM(0.03, 0.0, 2),
