@@ -21,8 +21,24 @@ def one_by_one_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.partial(jnp.vectorize, signature="(n,n)->(n),(n,n)")
 @one_by_one_on_cpu
-def eigh(matrix: Array) -> tuple[Array, ...]:
+def _eigh(matrix: Array) -> tuple[Array, ...]:
     return tuple(jnp.linalg.eigh(matrix, symmetrize_input=False))
+
+
+@jax.custom_jvp
+def eigh(matrix: Array) -> tuple[Array, ...]:
+    return _eigh(matrix)
+
+
+@eigh.defjvp
+def _eigh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+    """Vectors of equal values have no derivative among themselves, and are left unturned."""
+    values, vectors = eigh(*primals)
+    product = functools.partial(jnp.matmul, precision="highest")
+    change = product(product(vectors.mT, tangents[0]), vectors)
+    gaps = values[..., None, :] - values[..., None]
+    turns = change / jnp.where(gaps == 0, jnp.inf, gaps)
+    return (values, vectors), (jnp.diagonal(change, 0, -2, -1), product(vectors, turns))
 
 
 @one_by_one_on_cpu

@@ -60,9 +60,15 @@ class StylePrior:
         return log_likelihood(z, self.means, (self.factors**2).sum(1, keepdims=True) * self.spread)
 
 
-def posterior_axes(factors: Array, spread: Array, counts: Array) -> tuple[Array, Array]:
-    """W = LU and g = 1 / (e + 1 / λ), where Lᵀ diag(counts) L = U diag(e) Uᵀ."""
-    values, vectors = eigh(lax.stop_gradient(factors.T @ (counts[..., None] * factors)))
+def posterior_axes(
+    factors: Array, spread: Array, counts: Array, frozen: bool = False
+) -> tuple[Array, Array]:
+    """W = LU and g = 1 / (e + 1 / λ), where Lᵀ diag(counts) L = U diag(e) Uᵀ.
+
+    If `frozen`, no gradient goes through U and e.
+    """
+    information = factors.T @ (counts[..., None] * factors)
+    values, vectors = eigh(lax.stop_gradient(information) if frozen else information)
     return factors @ vectors, 1 / (jnp.maximum(values, 0)[..., None] + 1 / spread)
 
 
@@ -79,7 +85,7 @@ def _posterior_jvp(primals: tuple, tangents: tuple) -> tuple:
     """By d(M⁻¹) = -M⁻¹ dM M⁻¹: eigenvectors have no derivative where two counts are equal."""
 
     def first_order(factors: Array, spread: Array, counts: Array, sums: Array) -> tuple:
-        w, g = posterior_axes(factors, spread, counts)
+        w, g = posterior_axes(factors, spread, counts, frozen=True)
         change = (w.T * counts) @ w
         change -= lax.stop_gradient(change)
         latent, reach = g * (w.T @ sums), w[:, :, None] * g
