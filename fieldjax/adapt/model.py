@@ -131,7 +131,8 @@ def observe(adapter: Adapter, rows: Rows, shown: Shown, memory: Memory) -> Field
     if adapter.chain:
         links = adapter.chain.trusted(links, jnp.exp(evidence[0]), shown.weights)
     among: Candidates = AllClasses()
-    if len(adapter.mix) >= MANY_CLASSES and adapter.label_prior is None:
+    is_built_in = adapter.label_prior is None and isinstance(adapter.runs.styles, StylePrior)
+    if len(adapter.mix) >= MANY_CLASSES and is_built_in:  # the user's own parts see all classes
         among = Shortlist.of(with_known(evidence[0], rows.known))
     mapped = adapter.views.rows(shown, jnp.vstack([rows.x, memory.class_means]))
     x, means = jnp.split(mapped[:, :-1].swapaxes(0, 1), [len(rows.x)], 1)
