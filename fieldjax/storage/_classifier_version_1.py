@@ -50,6 +50,7 @@ def _model(old: dict[str, Any], estimator: dict[str, Any]) -> Record:
         "usual_size": reference.pop("size"),
         "copy_distance": reference["copy_distance"],
         "chain": None,
+        "stray_misfit": 1e4,  # every row counted in its field's class mix
     }
     width = estimator["n_features_in_"] - (estimator["_field_at"] is not None)
     embedding = old["embedding"].fields | {"width": width, "tails": None, "imputer": None}

@@ -49,6 +49,7 @@ def _runs(adapter: Old) -> Record:
     free = {name: priors[name][views] for name in ("mix", "concentration")}
     mixes = {"free": Record("free_mix", free), "fixed": Record("fixed_mix", fixed)}
     steps = {"steps": int(adapter.get("most_steps", 24)), "ramp": 6, "damping": 1 / 3}
+    limits = {"stray_misfit": adapter.get("stray_misfit", 6.0), "settled": 3e-3}
     return Record(
         "runs",
         {
@@ -57,7 +58,7 @@ def _runs(adapter: Old) -> Record:
             "evidence_weights": np.eye(len(views) - 1, dtype=np.float32)[views],
             "style_weights": adapter["style_weights"],
             "mixes": Record("any_mix", mixes),
-            "config": Record("inference", steps | {"stray_misfit": 6.0, "settled": 3e-3}),
+            "config": Record("inference", steps | limits),
         },
     )
 
