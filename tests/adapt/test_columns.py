@@ -59,7 +59,9 @@ def test_the_standardised_view_has_the_moments_of_all_rows_so_far():
     x[:1000] += 2
     (new, old), ones, target = np.split(x, [1000]), np.ones(1000), np.array([1, 0.5, 2])
     moments = Moments(old.sum(0), (old**2).sum(0), old.sum(0))
-    memory = dataclasses.replace(Memory.none(1, x), counts=np.array([3000.0]), moments=moments)
+    memory = dataclasses.replace(
+        Memory.none(1, np.float32(x)), counts=np.array([3000.0]), moments=moments
+    )
     scaled, log_det = Standardised(target)(show(new, ones, ones, memory), x)
     np.testing.assert_allclose(scaled.mean(0), 0, atol=1e-3)
     np.testing.assert_allclose(scaled.var(0), target, rtol=0.02)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from fieldjax import Sample, TreeLearner
@@ -80,11 +81,16 @@ def test_trees_as_arrays_answer_as_scikit_learn_does(kind):
     np.testing.assert_allclose(forest.predict(x)[:, ::2], grown.predict_proba(x), atol=1e-3)
 
 
-def test_the_pool_calibrates_and_finds_out_noise():
+def test_the_pool_minimises_its_loss_and_finds_out_noise():
     random = np.random.default_rng(0)
     logits = 2 * random.normal(size=(6000, 4))
     y = (logits + random.gumbel(size=logits.shape)).argmax(1)
     scores = [logits / 7, random.normal(size=logits.shape)]
+
+    def loss(weight):
+        """A label's probability has a floor, so that a few rows gone wrong do not flatten all."""
+        return -np.log(softmax(weight * scores[0], 1)[np.arange(6000), y] + 0.05).mean()
+
     weights = pool_weights(scores, y, np.ones(6000), fields=1000)
-    assert weights[0] == pytest.approx(7, rel=0.25)  # the floor on a label's probability sharpens
-    assert weights[1] < 0.1
+    assert weights[0] == pytest.approx(minimize(loss, 7).x[0], rel=0.07)
+    assert weights[1] < 0.01 * weights[0]

@@ -51,6 +51,20 @@ def test_em_recovers_the_noise_and_the_kind_and_size_of_style(shift, single, par
     assert found.spread.mean() == pytest.approx(4, rel=0.25)
 
 
+def test_the_fit_has_the_gradient_of_central_differences():
+    x, y = simulate(2.0, 1.0)
+
+    @jax.jit
+    def loss(x):
+        found = fit(x, y)
+        return found.log_det + found.spread.sum() + found.blend[0]
+
+    step = np.random.default_rng(0).normal(size=x.shape)
+    slope = jax.jit(jax.grad(loss))(x)
+    step = 0.3 * (slope / np.linalg.norm(slope) + step / np.linalg.norm(step))
+    assert loss(x + step) - loss(x - step) == pytest.approx(2 * np.vdot(slope, step), rel=0.02)
+
+
 def test_adapting_wins_back_the_accuracy_under_vmap(prior):
     x, y = simulate(2.0, 0.0, seed=2)
     found, info = jax.vmap(lambda x: adapt_field(prior, x, temper=1.0, slack=0.0))(x)

@@ -56,15 +56,28 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_it_can_be_transformed(name, vowel_classifier):
+def test_it_can_be_compiled_and_mapped(name, light_classifier):
     def call(x):
-        return CALLS[name](x, vowel_classifier.model_)
+        return CALLS[name](x, light_classifier.model_)
 
     one, batch = jax.eval_shape(jax.jit(call), X), np.stack([X, X])
     for mapped in jax.vmap(call), lambda batch: jax.lax.map(call, batch):
         assert jax.eval_shape(mapped, batch).shape == (2, *one.shape)
-    slope = jax.eval_shape(jax.grad(lambda x: jnp.sum(call(x) * x[0, 0])), X)
-    assert slope.shape == X.shape
+
+
+TRACED_ROUNDS = pytest.mark.xfail(
+    strict=True, raises=ValueError, reason="max_iter is traced, so its loop cannot be run backward"
+)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[TRACED_ROUNDS] * (name == "fit_fbm")) for name in CALLS]
+)
+def test_it_can_be_differentiated(name, light_classifier):
+    def loss(x):
+        return jnp.sum(CALLS[name](x, light_classifier.model_) * x[0, 0])
+
+    assert jax.eval_shape(jax.grad(loss), X).shape == X.shape
 
 
 def test_every_public_function_has_a_call():
