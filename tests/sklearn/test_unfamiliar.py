@@ -177,7 +177,7 @@ def test_repairs_at_the_door(vowel):
     for found in cleaned, columns:
         pd.testing.assert_frame_equal(found, expected)
 
-    report = pd.DataFrame(model.rows_.fault_table)
+    report = model.rows_.by_field({"wrong": np.zeros(198)}, {"wrong": "sum"})
     assert report.unit_factor.tolist() == [1000, 1, 1]
     assert report.stuck_columns.tolist() == ["", "f1", ""]
     assert (report.wild_columns.tolist(), report.wild_cells.tolist()) == (["", "", "f2"], [0, 0, 1])

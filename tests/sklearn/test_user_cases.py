@@ -209,6 +209,9 @@ def test_the_sizes_of_one_bucket_share_a_compilation(model, vowel):
     """`test_batches.py` shows that a thousand sizes fall into eight buckets."""
     x = np.tile(vowel.test.x, (3, 1))
     with compilations() as events, jax.default_device(jax.devices()[0]):  # which NumPy is not
-        for size in range(513, 1025, 73):
+        model.predict(x[:513], 0)
+        first = len(events)
+        for size in range(586, 1025, 146):
             model.predict(x[:size], 0)
-    assert len(events) == 1
+    # The flagship has a program for each stage, and only three buckets up to a thousand rows.
+    assert 1 <= first == len(events) <= (4 if isinstance(model, FieldClassifier) else 1)

@@ -91,6 +91,8 @@ def training_table(
     data: Labelled, y: np.ndarray, ordered: bool, config: ColumnConfig, seed: int
 ) -> tuple[Embedding, TrainingTable]:
     """`y` has the class, or the bin, of each row."""
+    if not ordered and (data.field == data.field[0]).all():
+        data, y = _without_copies(data, y)
     if (wild := wild_training_cells(data.x)).any():
         data = data._replace(x=np.where(wild, np.nan, data.x))
     field = np.unique(data.field, axis=0, return_inverse=True)[1]
@@ -128,19 +130,18 @@ def training_table(
             [uniform(_least(hashes, y), k) - 0.5 * bool(k) for k in range(4)], dtype="f4"
         )
         fold = folds_of(x, y, source, folds, signs.T)[source]
-    elif ordered:
-        fold = field = source = np.arange(len(y)) * plan.folds // len(y)
-    else:  # copies of a row become its weight, or they would vouch for each other
-        hashes, first, copy = np.unique(hashes, return_index=True, return_inverse=True)
-        data, x, y = (
-            data.take(first)._replace(weights=np.bincount(copy, data.weights)),
-            x[first],
-            y[first],
-        )
+    else:
         fold = field = source = np.arange(len(y)) * plan.folds // len(y)
     weights = (data.weights / data.weights.mean()).astype(np.float32)
     by_row = x, y, field.astype(np.int32), source, fold, weights, hashes, links
     return embedding, TrainingTable(*by_row, data, levels, plan, seed)
+
+
+def _without_copies(data: Labelled, y: np.ndarray) -> tuple[Labelled, np.ndarray]:
+    """Copies of a row become its weight. In one field, they would vouch for each other."""
+    hashes = scramble(row_hashes(data.x)) + row_hashes(data.y[:, None])
+    _, first, copy = np.unique(hashes, return_index=True, return_inverse=True)
+    return data.take(first)._replace(weights=np.bincount(copy, data.weights)), y[first]
 
 
 def _least(hashes: np.ndarray, group: np.ndarray) -> np.ndarray:
