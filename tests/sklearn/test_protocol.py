@@ -27,9 +27,12 @@ def few_shapes(monkeypatch):
     monkeypatch.setattr(field, "padded_size", lambda rows, _: max(rows, 256))
 
 
+# FieldQDF shares its search for settings with FieldNCM, and each new shape is a compilation.
 @pytest.mark.usefixtures("few_shapes")
 @pytest.mark.filterwarnings("ignore:.*got no groups")
-@parametrize_with_checks([FieldClassifier(), FieldNCM(), FieldQDF(n_axes=1)])
+@parametrize_with_checks(
+    [FieldClassifier(), FieldNCM(), FieldQDF(0.3, 0.0, 1, n_axes=1, smoothing=1.0)]
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -22,6 +22,9 @@ from fieldjax.storage._model_file import Record, read_tree, write_tree
 
 RELEASED = sorted((Path(__file__).parent / "released").glob("*.fieldjax"))
 COMMAND = Path(__file__).parent / "released" / "command"
+# The share of labels that must stay. Version 1 had its own loop of inference, and its files now go
+# through the one loop that there is. The stream has 33 rows, so each counts for 3%.
+MIGRATED = {"v1-FieldClassifier": 0.97, "v1-FieldStream": 0.9}
 
 
 def assert_same(found, expected):
@@ -53,7 +56,10 @@ def test_files_of_released_formats_still_open(path, vowel):
         found = model.predict_proba(vowel.test.x[33:66])
     else:
         found = model.predict_proba(vowel.test.x, *[vowel.test.g] * hasattr(model, "field_column"))
-    if isinstance(model, FieldClassifier | FieldStream):  # another CPU may tip a few near ties
+    if path.stem in MIGRATED:
+        assert np.mean(found.argmax(1) == expected.argmax(1)) > MIGRATED[path.stem]
+        assert np.abs(found - expected).sum(1).mean() < 2 * (1 - MIGRATED[path.stem])
+    elif isinstance(model, FieldClassifier | FieldStream):  # another CPU may tip a few near ties
         assert np.abs(found - expected).sum(1).mean() < 0.02
     else:
         np.testing.assert_allclose(found, expected, atol=0.01)
