@@ -16,7 +16,6 @@ from sklearn.preprocessing import StandardScaler
 import fieldjax
 from experiments._common import OUT_DIR, QUICK, SEED
 from experiments.benchmarks._suite_peers import predictions
-from experiments.benchmarks._tables import REGIMES
 from fieldjax.sklearn import FieldClassifier
 
 Figures = Iterator[tuple[str, Any]]
@@ -81,8 +80,9 @@ def default(fold: Fold) -> Figures:
     yield "whole", fold.model.classes_[probabilities.argmax(1)] != whole.y
     yield "confidence", probabilities.max(1)
     yield "single rows", fold.single_rows_wrong()
-    for regime in REGIMES[1:]:
-        yield regime, fold.wrong(fold.model, regime)
+    for regime in fold.tests:
+        if regime not in ("whole", "ordered"):
+            yield regime, fold.wrong(fold.model, regime)
 
 
 def declared(fold: Fold) -> Figures:

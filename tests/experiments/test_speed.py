@@ -1,3 +1,4 @@
+import gc
 import json
 import subprocess
 import sys
@@ -12,6 +13,14 @@ from experiments import device
 from experiments.benchmarks import _speed_cold
 from experiments.benchmarks._device_jobs import Job
 from experiments.benchmarks._timing import Race, run_race, same_labels, with_peak
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """A race collects garbage, which takes seconds among all that the other tests have traced."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 def launch(name, folder, *flags):
