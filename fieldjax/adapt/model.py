@@ -106,7 +106,7 @@ class Verdict(NamedTuple):
     info: Info  # on the slowest run
 
 
-def evidence_of(model: FieldModel, rows: Array, given: Array | None) -> Array:
+def evidence_of(model: FieldModel, rows: Leaf, given: Leaf | None) -> Leaf:
     """Logits [rows, views, classes] of `rows` in their views, or of the `given` evidence."""
     if given is not None:
         floored = given.clip(LEAST_EVIDENCE)
@@ -142,7 +142,7 @@ def observe(adapter: Adapter, rows: Rows, shown: Shown, memory: Memory) -> Field
 
 def inner_priors(adapter: Adapter) -> tuple[LabelPrior, ...]:
     """Those that act in every run, beside its prior of the mix."""
-    priors = adapter.chain and adapter.chain.inner, adapter.label_prior
+    priors = adapter.chain.inner if adapter.chain else None, adapter.label_prior
     return tuple(prior for prior in priors if prior is not None)
 
 
@@ -202,11 +202,9 @@ def conclude(
         given = log_p, z, known, weights, adapter.locality
         log_p = lax.cond((known >= 0).any(), corrected, lambda p, *_: p, *given)
         log_p = with_known(log_p, known)
-    priors = adapter.chain and adapter.chain.final, adapter.label_prior
-    final, earlier = (
-        tuple(p for p in priors if p is not None),
-        memory or Memory.none(len(adapter.mix), z),
-    )
+    priors = adapter.chain.final if adapter.chain else None, adapter.label_prior
+    final = tuple(prior for prior in priors if prior is not None)
+    earlier = memory or Memory.none(len(adapter.mix), z)
     before = earlier.counts, adapter.geometry.embed(earlier.class_means)
     field = Field(z, log_p, weights, rows.votes, known, rows.links, *before, AllClasses())
 

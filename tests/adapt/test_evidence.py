@@ -93,4 +93,4 @@ def test_the_pool_minimises_its_loss_and_finds_out_noise():
 
     weights = pool_weights(scores, y, np.ones(6000), fields=1000)
     assert weights[0] == pytest.approx(minimize(loss, 7).x[0], rel=0.07)
-    assert weights[1] < 0.01 * weights[0]
+    assert weights[1] * scores[1].std() < weights[0] * scores[0].std() / 10

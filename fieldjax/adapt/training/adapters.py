@@ -42,7 +42,7 @@ def fit_adapter(samples: Samples, config: FieldConfig, blend: Blend, fold: int |
     by_run = (
         np.array([0, *range(views)], np.int32),
         evidence_weights,
-        np.float32(_STYLE_WEIGHTS[: 1 + views]),
+        np.array(_STYLE_WEIGHTS[: 1 + views], "f4"),
     )
     runs = Runs(_stacked(styles), *by_run, mixes, config.inference)
     sizes = np.bincount(table.field, samples.independence)

@@ -127,7 +127,8 @@ def train(
     if mix is not None:  # only now, as the episodes have the training mix, which cannot confirm it
         adapter = replace(with_mix(adapter, mix), adapts=np.True_)
 
-    pools, calibration = (), None
+    pools: tuple[Pool, ...] = ()
+    calibration = None
     if data.evidence is None:
         pools = _final_pools(samples, config, pooling)
     elif pooling:

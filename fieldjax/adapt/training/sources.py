@@ -7,6 +7,7 @@ from fieldjax.adapt.memory import Memory, Moments, Signs
 from fieldjax.adapt.moments import group_sums
 from fieldjax.adapt.style.gaussian import StylePrior
 from fieldjax.adapt.training.samples import Samples
+from fieldjax.core._pytree import Leaf
 
 
 def remember_sources(samples: Samples, geometry: StylePrior) -> Memory:
@@ -15,16 +16,17 @@ def remember_sources(samples: Samples, geometry: StylePrior) -> Memory:
     The model's evidence has seen these rows, so the signs are those of sure labels.
     """
     table, votes = samples.table, samples.independence[:, None]
+    x: Leaf = table.x
     ids, source = np.unique(table.given.field[:, 0], return_inverse=True)
 
-    def total(by_row: np.ndarray, group: np.ndarray = source, count: int = len(ids)) -> np.ndarray:
+    def total(by_row: Leaf, group: np.ndarray = source, count: int = len(ids)) -> np.ndarray:
         return group_sums(votes * by_row, group, count)
 
     cells, shape = source * table.classes + table.y, (len(ids), table.classes, -1)
     counts = total(np.ones_like(votes), cells, len(ids) * table.classes).reshape(shape)[..., 0]
-    sums, size = total(table.x, cells, counts.size).reshape(shape), counts.sum(1, keepdims=True)
-    moments = Moments(sums.sum(1), total(table.x**2), total(table.x - samples.rows[:, -1]))
-    zero, far = np.zeros(len(ids), np.float32), total(reach(geometry, table.x)[:, None])[:, 0]
+    sums, size = total(x, cells, counts.size).reshape(shape), counts.sum(1, keepdims=True)
+    moments = Moments(sums.sum(1), total(x**2), total(x - samples.rows[:, -1]))
+    zero, far = np.zeros(len(ids), np.float32), total(reach(geometry, x)[:, None])[:, 0]
     log_shares, both = size * np.log(counts / size + np.float32(1e-3)), np.stack([counts] * 2, 1)
     return Memory(
         counts, sums, moments, Signs(log_shares, zero, both, np.c_[zero, zero], zero, far)

@@ -47,7 +47,8 @@ def read(adapter: Adapter, rows: Rows, fields: Fields, y: np.ndarray) -> Read:
     truth = np.where(is_true.any(1), is_true.argmax(1), terms.shape[2] - 1)
     strength = np.einsum("ht,ntc->hnc", adapter.blend.weights, terms)[[0, -1]].max(0)
     terms = np.take_along_axis(terms, truth_first(strength, truth, RIVALS)[:, None], 2)
-    return Read(terms, *take(by_field[1:], fields.of_row), strangeness, is_true.any(1))
+    statistics, size, fullness = take(by_field[1:], fields.of_row)
+    return Read(terms, statistics, size, fullness, strangeness, is_true.any(1))
 
 
 def answered(adapter: Adapter, rows: Rows, fields: Fields, y: np.ndarray) -> Answer:
@@ -57,7 +58,7 @@ def answered(adapter: Adapter, rows: Rows, fields: Fields, y: np.ndarray) -> Ans
 def by_fold(
     stage: Any,
     adapters: Mapping[int, Adapter],
-    rows: Rows,
+    rows: Rows | tuple[Rows, Answer],
     episodes: Episodes,
     table: TrainingTable,
 ) -> Any:
