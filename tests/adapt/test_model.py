@@ -94,23 +94,23 @@ def test_it_works_inside_a_callers_jit_and_map(model, vowel):
     np.testing.assert_allclose(np.exp(mapped), expected, atol=2e-3)
 
 
+@jax.enable_x64(True)
 def test_gradients_agree_with_central_differences(model, vowel):
+    """In float64, whose steps can be too short to cross a kink."""
     x, y = vowel.test.x[:132].reshape(2, 66, 10), vowel.test.y[:132].reshape(2, 66)
-    random = np.random.default_rng(0)
-    evidence = np.float32(np.eye(11)[y] + random.normal(size=(2, 66, 11)))
+    evidence = np.eye(11)[y] + np.random.default_rng(0).normal(size=(2, 66, 11))
 
     def loss(x, evidence, y):
         return -classify_field(model, x, evidence=evidence)[0][jnp.arange(66), y].mean()
 
-    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(loss, (0, 1))))(x, evidence, y)
-    assert all(np.isfinite(a).all() for a in (values, *slopes))
-    for field, which in [(0, 0), (1, 0), (0, 1), (1, 1)]:
-        slope, ends = np.asarray(slopes[which][field]), []
-        for step in (0.01, -0.01):
-            moved = [x[field], evidence[field]]
-            moved[which] = moved[which] + step * slope / np.linalg.norm(slope)
-            ends.append(float(loss(*moved, y[field])))
-        assert (ends[0] - ends[1]) / 0.02 == pytest.approx(np.linalg.norm(slope), rel=0.05)
+    both = jax.jit(jax.vmap(jax.value_and_grad(loss, (0, 1))))
+    for which, slopes in enumerate(map(np.asarray, both(x, evidence, y)[1])):
+        sizes, ends = np.linalg.norm(slopes, axis=(1, 2)), []
+        for step in (1e-6, -1e-6):
+            moved = [x, evidence]
+            moved[which] = moved[which] + step * slopes / sizes[:, None, None]
+            ends.append(np.asarray(both(*moved, y)[0]))
+        np.testing.assert_allclose((ends[0] - ends[1]) / 2e-6, sizes, rtol=1e-3)
 
 
 def test_known_labels_are_held(model, vowel):
