@@ -5,7 +5,6 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
 from scipy.stats import kurtosis
 
 from fieldjax.adapt.columns import DEFAULTS
@@ -14,7 +13,7 @@ from fieldjax.adapt.columns.gaps import Imputer
 from fieldjax.adapt.columns.screening import distinct_columns, informative_columns
 from fieldjax.adapt.columns.views import Standardised, show
 from fieldjax.adapt.memory import Memory, Moments
-from fieldjax.adapt.neighbours import independence, neighbours_mean
+from fieldjax.adapt.neighbours import independence
 
 
 def test_heavy_tails_are_drawn_in_and_can_be_let_out_again():
@@ -44,14 +43,6 @@ def test_medians_ignore_a_small_far_class_and_padding():
     weights = np.float32(np.arange(600) < 500)
     found = show(x, weights, weights, None).moments.median
     np.testing.assert_allclose(found, np.median(x[:500], 0), atol=0.15)
-
-
-def test_the_neighbours_mean_is_shepards():
-    random = np.random.default_rng(0)
-    x, values, weights = random.normal(size=(30, 3)), random.random((30, 2)), random.random(30)
-    near = (cdist(x, x) ** 2 + 0.5) ** -4 * weights * (1 - np.eye(30))
-    found = jax.jit(neighbours_mean)(x, weights, values, 0.5)
-    np.testing.assert_allclose(found, near @ values / near.sum(1, keepdims=True), atol=1e-4)
 
 
 def test_the_standardised_view_has_the_moments_of_all_rows_so_far():

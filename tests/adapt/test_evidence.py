@@ -10,7 +10,7 @@ from fieldjax import Sample, TreeLearner
 from fieldjax.adapt.evidence.kernel import KernelMachine, fit_coefficients
 from fieldjax.adapt.evidence.trees import as_forest
 from fieldjax.adapt.plan import Budget
-from fieldjax.adapt.training.evidence import pool_weights
+from fieldjax.adapt.training.evidence import fit_pool
 
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.integers(3, size=512)
@@ -91,6 +91,14 @@ def test_the_pool_minimises_its_loss_and_finds_out_noise():
         """A label's probability has a floor, so that a few rows gone wrong do not flatten all."""
         return -np.log(softmax(weight * scores[0], 1)[np.arange(6000), y] + 0.05).mean()
 
-    weights = pool_weights(scores, y, np.ones(6000), fields=1000)
+    weights = fit_pool(scores, y, np.ones(6000), 1000, np.full(4, 0.25, "f4")).weights
     assert weights[0] == pytest.approx(minimize(loss, 7).x[0], rel=0.07)
     assert weights[1] * scores[1].std() < weights[0] * scores[0].std() / 10
+
+
+def test_the_pool_supplies_the_class_mix_that_its_scores_lack():
+    random, mix = np.random.default_rng(0), np.float32([0.8, 0.1, 0.1])
+    y = random.choice(3, 4000, p=mix)
+    x = 1.5 * np.eye(3)[y] + random.normal(size=(4000, 3))
+    found = fit_pool([x], y, np.ones(4000), 1000, mix).logits([x])
+    assert np.mean(found.argmax(1) == (1.5 * x + np.log(mix)).argmax(1)) > 0.98

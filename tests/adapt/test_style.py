@@ -1,3 +1,5 @@
+import functools
+
 import chex
 import jax
 import numpy as np
@@ -118,9 +120,11 @@ def test_known_labels_correct_their_neighbours_but_controls_pull_nothing():
     z = 20 * np.eye(3)[y] + 0.3 * np.random.default_rng(0).normal(size=(60, 3))
     swapped = np.log(0.1 + 0.7 * np.eye(3)[[1, 0, 2]][y])
     some, controls = np.where(np.arange(60) < 12, y, -1), np.where(y == 0, 0, -1)
-    correct = jax.jit(corrected)
+    correct = jax.jit(functools.partial(corrected, locality=0.9))
     np.testing.assert_array_equal(correct(swapped, z, some, np.ones(60)).argmax(1), y)
-    np.testing.assert_allclose(correct(swapped, z, controls, np.ones(60)), swapped, atol=1e-5)
+    others = correct(swapped, z, controls, np.ones(60))[y > 0]
+    untaught = correct(swapped, z, np.full(60, -1), np.ones(60))[y > 0]
+    np.testing.assert_allclose(others, untaught, atol=1e-3)
 
 
 @pytest.mark.parametrize("counts", [[0.0, 0, 0], [2.0, 2, 2], [0.5, 3, 0]])

@@ -64,7 +64,7 @@ def test_the_programs_of_fit_and_predict_lower_cleanly(monkeypatch):
         "_explained": (stages, []),
         "_concluded": (stages, []),
         "fit_coefficients": (kernel, [5]),
-        "_factors": (evidence, []),
+        "_log_factors": (evidence, []),
         "fit_blend": (classifier, []),
         "_single_rows": (batches, []),
         "_style_size": (outputs, []),

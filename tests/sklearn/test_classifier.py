@@ -45,7 +45,7 @@ def test_the_vowel_error_is_at_most_8_percent(model, vowel):
     [
         pytest.param(lambda y, g: 11 * g + y, id="one class"),
         pytest.param(lambda y, g: 4 * g + y // 3, id="three classes", marks=HARMS),
-        pytest.param(lambda y, g: 0, id="all speakers", marks=HARMS),
+        pytest.param(lambda y, g: 0, id="all speakers"),
         pytest.param(lambda y, g: y, id="one class of all speakers"),
     ],
 )
@@ -116,7 +116,6 @@ def without_styles():
     return 1.5 * np.eye(3)[y] + random.normal(size=(1200, 3)), y, np.arange(1200) % 8
 
 
-@pytest.mark.xfail(strict=True, reason="Only the adapted answer can mend the evidence's class bias")
 def test_without_styles_it_falls_back_and_says_so():
     x, y, g = without_styles()
     with pytest.warns(UserWarning, match="did not help"):
@@ -178,7 +177,6 @@ def test_a_row_of_weight_0_is_absent(light_classifier, vowel):
     np.testing.assert_array_equal(same, light_classifier.predict(vowel.test.x, vowel.test.g))
 
 
-@pytest.mark.xfail(strict=True, reason="Its share rises 1.26 times: the pool has no bias")
 def test_a_class_of_heavy_rows_is_predicted_more(model, vowel):
     train = vowel.train
     heavy = FieldClassifier().fit(train.x, train.y, train.g, 1 + 9 * (train.y == 3))
