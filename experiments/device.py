@@ -19,7 +19,6 @@ from experiments.benchmarks._core_calls import CALLS, FITTED, inputs
 from experiments.benchmarks._device_jobs import Job, jobs
 from experiments.benchmarks._timing import timed
 
-ONLY = flags.DEFINE_string("only", "", "Run only the calls and jobs whose name holds this text.")
 # Of numbers, relative to the largest; and the share of labels that may differ, by near ties.
 TOLERANCE = 2e-3
 _RANDOM = "learn_kernels", "fit_mixture"  # float64 draws other numbers, so their truth is float32
@@ -102,13 +101,13 @@ def _verdict(error: float, tolerance: float, checked: bool) -> str:
 
 def main(_: list[str]) -> None:
     device, size = jax.devices()[0], (8, 64, 8) if QUICK.value else (64, 1024, 64)
-    data = inputs(*size, SEED.value)
+    data, only = inputs(*size, SEED.value), flags.FLAGS.only
     whole = jobs(data, on_gpu=device.platform == "gpu")
-    calls = [compare(name, data, device) for name in CALLS if ONLY.value in name]
-    races = [row for job in whole if ONLY.value in job.name for row in race(job, device)]
+    calls = [compare(name, data, device) for name in CALLS if only in name]
+    races = [row for job in whole if only in job.name for row in race(job, device)]
     if not calls + races:
         names = "; ".join([*CALLS, *(job.name for job in whole)])
-        raise SystemExit(f"Nothing is named like {ONLY.value!r}. The names are: {names}.")
+        raise SystemExit(f"Nothing is named like {only!r}. The names are: {names}.")
     title = "{}, jax {}: {} fields of {} rows × {} features.\n".format(
         device.device_kind, jax.__version__, *size
     )
@@ -127,4 +126,6 @@ def main(_: list[str]) -> None:
 
 if __name__ == "__main__":
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the peers need room too
+    # Here, as other launchers have a flag of this name, and one process may import them all.
+    flags.DEFINE_string("only", "", "Run only the calls and jobs whose name holds this text.")
     app.run(main)
