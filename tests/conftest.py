@@ -5,7 +5,6 @@ import tempfile
 from importlib import metadata, resources
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import hypothesis
 import pandas as pd
@@ -17,7 +16,7 @@ _FLAGS = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_spli
 if metadata.version("jaxlib").startswith("0.10."):
     _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
-for _name in "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS":
+for _name in "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT":
     os.environ.setdefault(_name, "1")  # their idle threads would slow other workers
 # One run's workers, and the programs that they start, share what they compile.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -59,24 +58,40 @@ def vowel():
     )
 
 
+def _fitting(light):
+    from tests.light import fitting  # after the flags above
+
+    return fitting(light)
+
+
+def _vowel_classifier(vowel, light):
+    from fieldjax.sklearn import FieldClassifier  # after the flags above
+
+    with _fitting(light):
+        return FieldClassifier().fit(vowel.train.x, vowel.train.y, vowel.train.g)
+
+
 @pytest.fixture(scope="session")
 def vowel_classifier(vowel):
     """Shared, so leave it as it is."""
-    from fieldjax.sklearn import FieldClassifier  # after the flags above
-
-    return FieldClassifier().fit(vowel.train.x, vowel.train.y, vowel.train.g)
+    return _vowel_classifier(vowel, light=False)
 
 
-def _fewer_episodes():
-    """For tests that are not about accuracy: a fit validates on a quarter of the episodes."""
-    from fieldjax.adapt._episodes import REGIMES
+@pytest.fixture(scope="session")
+def light_classifier(vowel):
+    """The same from a light fit, to compare other light fits with."""
+    return _vowel_classifier(vowel, light=True)
 
-    fewer = {
-        k: r._replace(most_fields=r.most_fields // 4) for k, r in REGIMES.items() if k != "whole"
-    }
-    with mock.patch.dict(REGIMES, fewer):
+
+@pytest.fixture(scope="module")
+def light_fits():
+    """For a module that is not about accuracy."""
+    with _fitting(light=True):
         yield
 
 
-few_episodes = pytest.fixture(_fewer_episodes, scope="module", name="few_episodes")
-few_episodes_once = pytest.fixture(_fewer_episodes, name="few_episodes_once")
+@pytest.fixture
+def light_fit():
+    """For one such test."""
+    with _fitting(light=True):
+        yield

@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
-pytestmark = pytest.mark.usefixtures("few_episodes")
+pytestmark = pytest.mark.usefixtures("light_fits")
 
 COLAB = Path(__file__).parents[1] / "colab"
 CLAIMS = {

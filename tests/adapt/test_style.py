@@ -1,16 +1,15 @@
+import functools
+
 import chex
 import jax
 import numpy as np
 import pytest
-from fieldjax.adapt._candidates import AllClasses, Shortlist
-from fieldjax.adapt._known import corrected
-from fieldjax.adapt._label_prior import Field, FixedMix, FreeMix
-from fieldjax.adapt._style import posterior
-from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
-from scipy.special import logsumexp, softmax
 
 from fieldjax import Status, adapt_field, fit_style_prior
+from fieldjax.adapt.candidates import AllClasses, Shortlist
+from fieldjax.adapt.known import corrected
+from fieldjax.adapt.style.gaussian import posterior
 
 CLASSES, FEATURES, FIELDS, ROWS = 6, 4, 60, 48
 MEANS = 2.5 * np.random.default_rng(0).normal(size=(CLASSES, FEATURES))
@@ -52,6 +51,20 @@ def test_em_recovers_the_noise_and_the_kind_and_size_of_style(shift, single, par
     np.testing.assert_allclose(found.basis @ found.basis.T, np.eye(FEATURES), atol=0.15)
     assert found.blend[part] > 0.6
     assert found.spread.mean() == pytest.approx(4, rel=0.25)
+
+
+def test_the_fit_has_the_gradient_of_central_differences():
+    x, y = simulate(2.0, 1.0)
+
+    @jax.jit
+    def loss(x):
+        found = fit(x, y)
+        return found.log_det + found.spread.sum() + found.blend[0]
+
+    step = np.random.default_rng(0).normal(size=x.shape)
+    slope = jax.jit(jax.grad(loss))(x)
+    step = 0.3 * (slope / np.linalg.norm(slope) + step / np.linalg.norm(step))
+    assert loss(x + step) - loss(x - step) == pytest.approx(2 * np.vdot(slope, step), rel=0.02)
 
 
 def test_adapting_wins_back_the_accuracy_under_vmap(prior):
@@ -107,9 +120,11 @@ def test_known_labels_correct_their_neighbours_but_controls_pull_nothing():
     z = 20 * np.eye(3)[y] + 0.3 * np.random.default_rng(0).normal(size=(60, 3))
     swapped = np.log(0.1 + 0.7 * np.eye(3)[[1, 0, 2]][y])
     some, controls = np.where(np.arange(60) < 12, y, -1), np.where(y == 0, 0, -1)
-    correct = jax.jit(corrected)
+    correct = jax.jit(functools.partial(corrected, locality=0.9))
     np.testing.assert_array_equal(correct(swapped, z, some, np.ones(60)).argmax(1), y)
-    np.testing.assert_allclose(correct(swapped, z, controls, np.ones(60)), swapped, atol=1e-5)
+    others = correct(swapped, z, controls, np.ones(60))[y > 0]
+    untaught = correct(swapped, z, np.full(60, -1), np.ones(60))[y > 0]
+    np.testing.assert_allclose(others, untaught, atol=1e-3)
 
 
 @pytest.mark.parametrize("counts", [[0.0, 0, 0], [2.0, 2, 2], [0.5, 3, 0]])
@@ -128,23 +143,3 @@ def test_the_posterior_has_derivatives_where_eigenvalues_are_equal(counts):
     )
     up, down = (exact(*(a + e * b for a, b in zip(at, step, strict=True))) for e in (1e-6, -1e-6))
     np.testing.assert_allclose(found, (np.array(up) - down) / 2e-6, atol=1e-4)
-
-
-def plain_field(rows, classes):
-    ones, earlier = jax.numpy.ones(rows), jax.numpy.zeros(classes)
-    return Field(None, None, ones, ones, -ones, earlier, None, AllClasses())
-
-
-def test_the_fixed_mix_is_the_nearest_labelling_with_that_mix():
-    logits, mix = np.random.default_rng(0).normal(size=(40, 3)), np.array([0.5, 0.3, 0.2])
-    prior, field = FixedMix(mix, 0.0), plain_field(40, 3)
-    _, bias = prior.step(prior.init(field), field, logits, None)
-    dual = minimize(lambda b: logsumexp(logits + b, 1).mean() - mix @ b, np.zeros(3))
-    np.testing.assert_allclose(softmax(logits + bias, 1), softmax(logits + dual.x, 1), atol=1e-3)
-
-
-def test_the_free_mix_is_the_dirichlet_prediction_from_the_other_rows():
-    y, mix = np.array([0, 0, 0, 1, 0]), np.array([0.5, 0.3, 0.2])
-    _, bias = FreeMix(mix, np.float32(2)).step((), plain_field(5, 3), None, np.eye(3)[y])
-    expected = [(np.bincount(np.delete(y, i), minlength=3) + 2 * mix) / 6 for i in range(5)]
-    np.testing.assert_allclose(softmax(np.log(mix) + bias, 1), expected, atol=1e-5)

@@ -15,7 +15,7 @@ from fieldjax.cli._flags import parse
 from fieldjax.cli._main import run
 from fieldjax.cli._training_rows import read_training
 
-pytestmark = pytest.mark.usefixtures("few_episodes")
+pytestmark = pytest.mark.usefixtures("light_fits")
 
 COLUMNS = "--label=state", "--field=who", "--ignore=id", "--categorical=ward", "--missing=?"
 PEOPLE, ROWS = 8, 60
@@ -51,7 +51,7 @@ def frame(*argv):
 
 
 @pytest.fixture(scope="module")
-def fitted(tmp_path_factory, few_episodes):
+def fitted(tmp_path_factory, light_fits):
     """The folder, and what `fit` said."""
     folder = tmp_path_factory.mktemp("raw")
     with contextlib.chdir(folder):

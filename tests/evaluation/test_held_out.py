@@ -11,7 +11,7 @@ from fieldjax.evaluation._rows import read_rows
 from fieldjax.evaluation._study import ADAPTED, PLAIN, TREES
 from fieldjax.sklearn import FieldClassifier, FieldNCM
 
-pytestmark = pytest.mark.usefixtures("few_episodes")
+pytestmark = pytest.mark.usefixtures("light_fits")
 
 
 def test_any_classifier_is_scored_on_held_out_fields(vowel):

@@ -7,7 +7,7 @@ import pytest
 import fieldjax
 from fieldjax.sklearn import FieldClassifier
 
-pytestmark = pytest.mark.usefixtures("few_episodes")
+pytestmark = pytest.mark.usefixtures("light_fits")
 
 ROWS = 120
 

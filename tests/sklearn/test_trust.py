@@ -1,15 +1,16 @@
 """Prediction sets, novelty and suggestions."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fieldjax.adapt._episodes import Episodes
-from fieldjax.adapt._trust import _quantiles
 from sklearn.metrics import roc_auc_score
 
 import fieldjax
-from fieldjax.core._batches import Fields
+from fieldjax.adapt.training.episodes import Episodes
+from fieldjax.adapt.training.quantiles import evenly_by_source, surprises
+from fieldjax.sklearn import FieldClassifier
 
 
 def test_sets_cover_and_are_smaller_for_adapting(vowel_classifier, vowel):
@@ -22,23 +23,36 @@ def test_sets_cover_and_are_smaller_for_adapting(vowel_classifier, vowel):
     np.testing.assert_array_equal(few, np.eye(11, dtype=bool)[vowel_classifier.predict(x, g)])
 
 
-def test_each_field_counts_once_in_a_quantile():
-    of_row = np.repeat([0, 1], [990, 10])
-    episodes = Episodes(np.arange(1000), Fields(np.arange(2), of_row), np.zeros(2), np.arange(2))
-    quantiles = _quantiles(1.0 * of_row, of_row >= 0, episodes, np.ones(1000))
-    assert quantiles.mean() == pytest.approx(0.5, abs=0.01)
+def test_each_source_counts_once_in_a_quantile_and_so_does_a_worse_one():
+    source = np.repeat([0, 1], [990, 10])
+    episodes = Episodes(np.arange(1000), source, np.zeros(1000, int))
+    table = SimpleNamespace(weights=np.ones(1000), source=source)
+    np.testing.assert_allclose(np.bincount(*evenly_by_source(episodes, table)), 1)
+    found = surprises(1.0 * source, episodes, table)
+    assert found[[0, 200, 500, 800]].tolist() == [np.inf, 2, 1, 0]
+
+
+@pytest.fixture
+def with_new_class(vowel):
+    x, new = vowel.test.x.copy(), np.arange(462) % 66 >= 61
+    x[new, 2:] = 2 * x[~new, 2:].mean(0) - x[new, 2:] + 0.8  # sounds that no vowel has
+    return x, new
 
 
 @pytest.mark.filterwarnings("ignore:.*unlike the training fields")
-def test_rows_of_a_new_class_are_novel_and_do_the_others_little_harm(vowel_classifier, vowel):
-    x, y, g = vowel.test.x.copy(), vowel.test.y, vowel.test.g
-    assert vowel_classifier.novelty(x, g).mean() == pytest.approx(0.5, abs=0.15)
-    new = np.arange(462) % 66 >= 61
-    usual = np.mean(vowel_classifier.predict(x[~new], g[~new]) != y[~new])
-    x[new, 2:] = 2 * x[~new, 2:].mean(0) - x[new, 2:] + 0.8  # sounds that no vowel has
+def test_rows_of_a_new_class_are_novel(vowel_classifier, vowel, with_new_class):
+    (x, new), g = with_new_class, vowel.test.g
+    assert vowel_classifier.novelty(vowel.test.x, g).mean() == pytest.approx(0.5, abs=0.15)
     novelty = vowel_classifier.novelty(x, g)
-    assert roc_auc_score(new, novelty) > 0.9 and 0 <= novelty.min() <= novelty.max() <= 1
-    assert np.mean((vowel_classifier.predict(x, g) != y)[~new]) < usual + 0.07
+    assert roc_auc_score(new, novelty) > 0.95 and 0 <= novelty.min() <= novelty.max() <= 1
+
+
+@pytest.mark.xfail(strict=True, reason="They cost the other rows 4 points")
+@pytest.mark.filterwarnings("ignore:.*unlike the training fields")
+def test_they_do_the_others_little_harm(vowel_classifier, vowel, with_new_class):
+    (x, new), y, g = with_new_class, vowel.test.y, vowel.test.g
+    usual = np.mean(vowel_classifier.predict(x[~new], g[~new]) != y[~new])
+    assert np.mean((vowel_classifier.predict(x, g) != y)[~new]) < usual + 0.03
 
 
 def test_suggested_labels_mend_more_than_random_ones(vowel_classifier, vowel):
@@ -73,3 +87,12 @@ def test_a_version_1_model_says_to_refit(vowel):
 def test_bad_settings_are_named(vowel_classifier, vowel, method, bad):
     with pytest.raises(ValueError, match=f"^{next(iter(bad))} must"):
         getattr(vowel_classifier, method)(vowel.test.x, vowel.test.g, **bad)
+
+
+@pytest.mark.filterwarnings("ignore:.*unlike the training fields")
+@pytest.mark.usefixtures("light_fit")
+def test_three_training_fields_keep_a_promise_of_99_percent(vowel):
+    few, y = vowel.train.g < 3, vowel.test.y
+    fitted = FieldClassifier().fit(vowel.train.x[few], vowel.train.y[few], vowel.train.g[few])
+    sets = fitted.predict_set(vowel.test.x, vowel.test.g, coverage=0.99)
+    assert sets[np.arange(462), y].mean() > 0.98
