@@ -99,6 +99,8 @@ def training_table(
     embedding = fit_embedding(data.x, y, field, config)
     hashes = row_hashes(data.x[:, embedding.columns[embedding.kept]], seed)
     hashes = scramble(hashes + _least(hashes, y)[y])  # equal rows may differ in class
+    if data.y is not y:  # or in their target, within one bin
+        hashes = scramble(hashes + np.unique(data.y, return_inverse=True)[1].astype(np.uint64))
     field, source = _renumbered(field, hashes), _renumbered(data.field[:, 0], hashes)
     time = np.arange(len(y)) if data.time is None else data.time
     order = np.lexsort((time if ordered else hashes, field))

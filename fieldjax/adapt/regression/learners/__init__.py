@@ -1,0 +1,1 @@
+"""The regressors of single rows. Each is a `Learner`, whose classifier has one output."""
