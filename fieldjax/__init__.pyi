@@ -13,6 +13,10 @@ from .adapt.labels.mix import FreeMix as FreeMix
 from .adapt.model import FieldModel as FieldModel
 from .adapt.model import classify_field as classify_field
 from .adapt.one_run import adapt_field as adapt_field
+from .adapt.regression.config import RegressionConfig as RegressionConfig
+from .adapt.regression.model import RegressionModel as RegressionModel
+from .adapt.regression.model import regress_field as regress_field
+from .adapt.regression.training import fit_field_regression as fit_field_regression
 from .adapt.style import StyleFit as StyleFit
 from .adapt.style import StyleModel as StyleModel
 from .adapt.style.gaussian import StylePrior as StylePrior

@@ -72,6 +72,11 @@ class FieldModel:
     sources: Memory | None  # of the outermost training groups, stacked, unless they are too many
     plan: Plan | None = static()  # None for a model from a file of version 1 or 2
 
+    @property
+    def fingerprint(self) -> tuple[Leaf, ...]:
+        """Arrays that tell it from another model of the same columns."""
+        return (self.class_means,)
+
     def describe(self) -> str:
         """How the sizes of the training table shaped the method."""
         return self.plan.describe() if self.plan else "This model's file records no plan."

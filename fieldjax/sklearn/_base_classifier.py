@@ -4,22 +4,19 @@ from collections.abc import Mapping
 from typing import Any, TypedDict
 
 import numpy as np
-import pandas as pd
 from scipy.special import log_softmax
-from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import _safe_indexing, get_tags
 
 from fieldjax.adapt.evidence.linear import Linear
 from fieldjax.adapt.evidence.trees import Forest, as_forest
 from fieldjax.core._progress import progress
+from fieldjax.sklearn import _user_base as shared
 from fieldjax.sklearn._reading import Inputs
-from fieldjax.storage._classifier_schema import PLAIN_BASES
+from fieldjax.sklearn._user_base import Feeding
 from fieldjax.tables._ids import places_among
 
-_FOLDS = 5
-_VERIFIED_ROWS, _TOLERANCE = 2048, 2e-3  # of a conversion to arrays, which holds shares in float16
+_TOLERANCE = 2e-3  # of a conversion to arrays, which holds shares in float16
 
 
 class FittedBase(TypedDict):
@@ -35,45 +32,21 @@ def fit_base(
     """`base` fitted to all rows, and each row's evidence from a fit that lacked its field."""
     if isinstance(base, type) or not (hasattr(base, "__sklearn_tags__") and is_classifier(base)):
         raise ValueError(f"base must be a scikit-learn classifier or pipeline, not {base!r}.")
-    unset = [k for k, v in base.get_params().items() if k.endswith("random_state") and v is None]
-    if not isinstance(base, FrozenEstimator):
-        base = clone(base).set_params(**dict.fromkeys(unset, seed))
-    every = np.arange(len(y))
+    base, every = shared.seeded(base, seed), np.arange(len(y))
 
-    def fit(some: np.ndarray, encoded: bool, means: np.ndarray | None) -> FittedBase:
-        x = _safe_indexing(_columns(rows, encoded, means), some)
+    def fit(some: np.ndarray, feeding: Feeding) -> FittedBase:
         weights = None if rows.weights is None else rows.weights[some]
-        classifier, outputs = _fit(base, x, y[some], weights, classes)
+        classifier, outputs = _fit(base, feeding(rows, some), y[some], weights, classes)
+        encoded, means = feeding
         return {"classifier": classifier, "classes": outputs, "encoded": encoded, "means": means}
 
-    takes_gaps = get_tags(base).input_tags.allow_nan
-    means = None if takes_gaps else pd.DataFrame(rows.x).mean().fillna(0).to_numpy()
-    try:
-        whole = fit(every, False, None)
-    except (TypeError, ValueError):  # no tag says whether a pipeline takes text, or fills gaps
-        if _are_numbers(rows.columns) and not np.isnan(rows.x).any():
-            raise
-        whole = fit(every, True, means)
-
-    field = pd.factorize(rows.training_fields.of_row)[0]  # as they come, whatever their ids
-    field = field if field.any() else every
-    fold = np.random.default_rng(seed).permutation(field.max() + 1)[field] % _FOLDS
+    (whole, feeding), fold = shared.fit_to_all(base, rows, fit), shared.folds_by_field(rows, seed)
     evidence = np.zeros((len(y), len(classes)), np.float32)
     for k in progress(np.unique(fold), "Base classifier"):
         if len(np.unique(y[fold != k])) > 1:
-            fitted = fit(every[fold != k], whole["encoded"], whole["means"])
+            fitted = fit(every[fold != k], feeding)
             evidence[fold == k] = base_evidence(fitted, rows, len(classes), every[fold == k])
     return _as_arrays(whole, rows, len(classes)), evidence
-
-
-def _are_numbers(columns: Any) -> bool:
-    return all(dtype.kind in "biuf" for dtype in pd.DataFrame(columns).dtypes)
-
-
-def _columns(rows: Inputs, encoded: bool, means: np.ndarray | None) -> Any:
-    if not encoded:
-        return rows.columns
-    return rows.x if means is None else np.where(np.isnan(rows.x), means, rows.x)
 
 
 def _fit(
@@ -91,11 +64,7 @@ def _fit(
     named = ("class_weight", "param_grid", "param_distributions")
     settings = {k: v for k, v in base.get_params().items() if k.endswith(named)}
     model = clone(base).set_params(**_renumbered(settings, numbers))
-    last, argument = model, ""
-    while hasattr(last, "steps"):
-        last, argument = last.steps[-1][1], f"{argument}{last.steps[-1][0]}__"
-    with config_context(enable_metadata_routing=False):  # under which step__argument is refused
-        model.fit(x, y, **({} if weights is None else {f"{argument}sample_weight": weights}))
+    shared.fit_with_weights(model, x, y, weights)
     return model, present[model.classes_]
 
 
@@ -115,23 +84,21 @@ def _renumbered(setting: Any, numbers: dict[Any, int | None], name: str = "") ->
 def _as_arrays(fitted: FittedBase, rows: Inputs, classes: int) -> FittedBase:
     """The form that a model file can hold, where there is one that gives the same probabilities."""
     model, kind = fitted["classifier"], type(fitted["classifier"]).__name__
-    is_plain = kind in PLAIN_BASES and type(model).__module__.startswith("sklearn.")
-    if not is_plain or np.any(getattr(model, "is_categorical_", None)):
+    if not shared.is_plain(model):
         return fitted
     converted = fitted.copy()
     if kind == "LogisticRegression":
         both = np.c_[model.coef_, model.intercept_]
         both = both if len(both) > 1 else np.r_[0 * both, both]
         converted["classifier"] = Linear(both[:, :-1].T, both[:, -1])
-        if _are_numbers(rows.columns):  # and so the same as `rows.x`, whose gaps can be filled
-            converted["encoded"], converted["means"] = (
-                True,
-                np.nan_to_num(pd.DataFrame(rows.x).mean()),
-            )
+        if shared.are_numbers(
+            rows.columns
+        ):  # and so the same as `rows.x`, whose gaps can be filled
+            converted["encoded"], converted["means"] = shared.filling_gaps(rows)
     else:
         trees = [tree.tree_ for tree in getattr(model, "estimators_", [model])]
         converted["classifier"] = as_forest(trees, np.arange(classes), classes, with_gaps=True)
-    some = np.arange(0, len(rows.x), len(rows.x) // _VERIFIED_ROWS + 1)
+    some = shared.rows_to_verify(rows)
     own, found = (np.exp(base_evidence(each, rows, classes, some)) for each in (fitted, converted))
     return converted if np.abs(found - own).max() < _TOLERANCE else fitted
 
@@ -140,14 +107,11 @@ def base_evidence(
     fitted: FittedBase, rows: Inputs, classes: int, some: np.ndarray | None = None
 ) -> np.ndarray:
     """Log probabilities [rows, classes] of all rows or `some`, to be calibrated."""
-    model, x = fitted["classifier"], _columns(rows, fitted["encoded"], fitted["means"])
-    x = x if some is None else _safe_indexing(x, some)
-    if isinstance(model, Forest | Linear) and isinstance(x, pd.DataFrame):
-        x = x.to_numpy(float, na_value=np.nan)
+    model, x = fitted["classifier"], Feeding(fitted["encoded"], fitted["means"])(rows, some)
     if isinstance(model, Forest):
-        found = np.log(model.predict(np.asarray(x, np.float32)) + 1e-30)
+        found = np.log(model.predict(shared.as_floats(x).astype(np.float32)) + 1e-30)
     elif isinstance(model, Linear):
-        if np.isnan(x := np.asarray(x, float)).any():
+        if np.isnan(x := shared.as_floats(x)).any():
             raise ValueError(
                 "X has gaps, which the base LogisticRegression cannot take. Fill them."
             )

@@ -1,12 +1,10 @@
 """The estimator to recommend: a cover over `fit_field_model` and `classify_field`."""
 
-import numbers
 from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,7 +12,7 @@ from fieldjax.adapt.answers.profiles import Profile
 from fieldjax.adapt.labels.markov import comes_in_runs
 from fieldjax.adapt.training.classifier import fit_field_model
 from fieldjax.adapt.training.config import FieldConfig
-from fieldjax.sklearn._base import FieldEstimator
+from fieldjax.sklearn._base import FieldEstimator, as_seed
 from fieldjax.sklearn._base_classifier import fit_base
 from fieldjax.sklearn._fitted_classifier import FittedClassifier
 from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
@@ -93,9 +91,7 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
         return FieldStream(self, forget, lag, profile)
 
     def _fit(self, rows: Inputs, y: np.ndarray) -> None:
-        field, seed, evidence = rows.training_fields.of_row, self.random_state, None
-        if not isinstance(seed, numbers.Integral):
-            seed = check_random_state(seed).randint(2**31 - 1)
+        field, seed, evidence = rows.training_fields.of_row, as_seed(self.random_state), None
         weights = self._class_weights(y, rows.weights)
         config = FieldConfig(self._by_class("class_mix", absent=0), weights, bool(self.ordered))
         if not self.ordered and rows.time is None and comes_in_runs(y, field):
@@ -104,9 +100,7 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
         if self.base is not None:
             self._fitted_base, evidence = fit_base(self.base, rows, y, self.classes_, seed)
         more = {"weights": rows.weights, "time": rows.time, "evidence": evidence}
-        self.model_ = fit_field_model(
-            rows.x, y, self._training_levels(rows), config, int(seed), **more
-        )
+        self.model_ = fit_field_model(rows.x, y, self._training_levels(rows), config, seed, **more)
         self.adapts_, self.validation_ = bool(self.model_.adapter.adapts), self.model_.validation
         if field.any() and not self.adapts_:
             warn("Adapting did not help on held-out training fields: rows will go one by one.")

@@ -17,6 +17,14 @@ from fieldjax.sklearn._labels import encode_known
 from fieldjax.sklearn._validation import check_coverage
 
 
+def check_stream_settings(forget: Any, lag: Any) -> tuple[float, int]:
+    if not (isinstance(forget, numbers.Real) and 0 <= float(forget) < 1):
+        raise ValueError(f"forget must be at least 0 and less than 1, not {forget!r}.")
+    if not (isinstance(lag, numbers.Integral) and 0 <= int(lag) <= MOST_LAG):
+        raise ValueError(f"lag must be a whole number from 0 to {MOST_LAG}, not {lag!r}.")
+    return float(forget), int(lag)
+
+
 class FieldStream:
     """What `FieldClassifier.stream` returns. `fieldjax.save` and `load` pause and resume it.
 
@@ -37,12 +45,9 @@ class FieldStream:
     def __init__(
         self, estimator: Any, forget: float, lag: int = 0, profile: Profile | None = None
     ) -> None:
-        if not (isinstance(forget, numbers.Real) and 0 <= float(forget) < 1):
-            raise ValueError(f"forget must be at least 0 and less than 1, not {forget!r}.")
-        if not (isinstance(lag, numbers.Integral) and 0 <= int(lag) <= MOST_LAG):
-            raise ValueError(f"lag must be a whole number from 0 to {MOST_LAG}, not {lag!r}.")
+        self._forget, self._lag = check_stream_settings(forget, lag)
         self._estimator = copy.copy(estimator)  # a later fit must not change the stream
-        self._forget, self._lag, self.rows_seen = float(forget), int(lag), 0
+        self.rows_seen = 0
         self._latest = no_answers(len(estimator.classes_))
         memory = None if profile is None else estimator._faded(memory_in(profile, estimator.model_))
         self._state = Feed(open_stream(estimator.model_, memory), None, self._latest)

@@ -32,12 +32,17 @@ from fieldjax.storage import _retired_parts as retired
 from fieldjax.storage._model_file import Record
 from fieldjax.storage._schema import FIELD_ESTIMATOR, Entry, fields
 
-# The base classifiers that can be kept as arrays, and their modules.
+# The bases that can be kept as arrays, and their modules.
 PLAIN_BASES = {
     "ExtraTreesClassifier": "sklearn.ensemble",
     "RandomForestClassifier": "sklearn.ensemble",
     "DecisionTreeClassifier": "sklearn.tree",
     "LogisticRegression": "sklearn.linear_model",
+    "ExtraTreesRegressor": "sklearn.ensemble",
+    "RandomForestRegressor": "sklearn.ensemble",
+    "DecisionTreeRegressor": "sklearn.tree",
+    "LinearRegression": "sklearn.linear_model",
+    "Ridge": "sklearn.linear_model",
 }
 
 SCHEMA = {

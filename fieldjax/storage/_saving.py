@@ -17,12 +17,13 @@ from fieldjax.storage import (
     _classifier_version_1,
     _classifier_version_2,
     _estimators_version_2,
+    _regressor_schema,
     _schema,
     _version_1,
 )
 from fieldjax.storage._model_file import Record, damaged, map_records, read_tree, write_tree
 
-_SCHEMA = _schema.SCHEMA | _classifier_schema.SCHEMA
+_SCHEMA = _schema.SCHEMA | _classifier_schema.SCHEMA | _regressor_schema.SCHEMA
 _MIGRATIONS = _version_1.MIGRATIONS | _classifier_version_1.MIGRATIONS
 _NAMES = {entry.cls: name for name, entry in _SCHEMA.items()}
 _FUNCTION_NAMES = {function: name for name, function in _classifier_schema.FUNCTIONS.items()}

@@ -32,7 +32,7 @@ class Profile:
 
 
 def digest(model: Any) -> str:
-    parts = model.embedding.mean, model.embedding.scale, model.class_means
+    parts = model.embedding.mean, model.embedding.scale, *model.fingerprint
     return hashlib.sha256(b"".join(np.asarray(a).tobytes() for a in parts)).hexdigest()[:16]
 
 

@@ -73,7 +73,7 @@ class KernelRegressionLearner:
             rows = rows._replace(field=np.arange(len(weights), dtype=rows.field.dtype))
         scales = _fit_scales(matern, rows, weights, sample.seed, self.config)
         some = sample.padded(sample.budget.centres)[0]
-        centres, width = _padded(sample.x[some] / unit), sample.x.shape[1]
+        centres, width = padded_columns(sample.x[some] / unit), sample.x.shape[1]
         metric, found = jax.device_get(_fit_kernel(scales, centres, rows, weights))
         centres = (centres * metric)[:, :width]
         return KernelMachine(np.diag(metric[:width] / unit), centres, found[:-1], found[-1])
@@ -96,7 +96,7 @@ def _inner_products(a: Array, b: Array) -> Array:
     return a @ b.T
 
 
-def _padded(x: np.ndarray) -> np.ndarray:
+def padded_columns(x: np.ndarray) -> np.ndarray:
     return np.pad(x, [(0, 0), (0, -x.shape[1] % _COLUMNS)])
 
 
@@ -106,7 +106,7 @@ def _by_field(sample: Sample) -> tuple[Rows, np.ndarray, np.float32]:
     some, weights = sample.padded(sample.budget.rows)
     order = np.lexsort((sample.field[some], weights == 0))
     some, unit = some[order], np.float32(np.sqrt(sample.x.var(0).sum() + 1e-6))
-    rows = _padded(sample.x[some] / unit), sample.target[some], sample.field[some]
+    rows = padded_columns(sample.x[some] / unit), sample.target[some], sample.field[some]
     return Rows(*rows), weights[order], unit  # type: ignore[arg-type]
 
 
@@ -173,7 +173,9 @@ def _fit_kernel(scales: Scales, centres: Array, rows: Rows, weights: Array) -> t
     centres = centres * scales.metric
     gram = matern(centres, centres) + _JITTER * jnp.eye(len(centres), dtype=centres.dtype)
     root = jnp.exp(scales.signal / 2) * inverse_root(gram)
-    found = _coefficients(lambda x: matern(x * scales.metric, centres) @ root, scales, rows, weights)
+    found = _coefficients(
+        lambda x: matern(x * scales.metric, centres) @ root, scales, rows, weights
+    )
     return scales.metric, found.at[:-1].set(root @ found[:-1])
 
 

@@ -1,0 +1,67 @@
+"""What only known targets reveal: a field's own offset, slopes and local bends.
+
+These are the random effects of a mixed model. With a finite basis, all that known targets teach is
+a few sums, so a profile or a stream can keep any number of them.
+
+    miss = basis(row) @ θ[field] + noise,    θ ~ N(0, I)
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fieldjax.core._linalg import inverse_root
+from fieldjax.core._pytree import Leaf, pytree
+
+_JITTER = 3e-7  # of the precision's trace, as float32 needs where known targets are very many
+
+
+@pytree
+class Lessons:
+    """Sums over known rows of the basis times each of these, over the variance of the noise."""
+
+    basis: Leaf  # [size, size]
+    misses: Leaf  # [size], like the rest
+    # The misses were those of the field's level at the time, which later rows may change.
+    levels: Leaf
+    ones: Leaf
+
+    def posterior(self, level: Array) -> tuple[Array, Array]:
+        """The mean of θ, and a root of its covariance."""
+        prior = 1 + _JITTER * jnp.trace(self.basis)
+        root = inverse_root(self.basis + prior * jnp.eye(len(self.basis), dtype=self.basis.dtype))
+        return root @ (root.T @ (self.misses + self.levels - level * self.ones)), root
+
+    def passed_on(self, correlation: float) -> "Lessons":
+        """On the host: what they teach of other effects, with this `correlation` to their own."""
+        sums = np.stack([self.misses, self.levels, self.ones], -1)
+        doubt = np.eye(self.ones.shape[-1]) + (1 - correlation**2) * self.basis.astype(float)
+        found = correlation * np.linalg.solve(doubt, np.concatenate([self.basis, sums], -1))
+        found = found.astype(np.float32)
+        return Lessons(correlation * found[..., :-3], *np.moveaxis(found[..., -3:], -1, 0))
+
+
+@pytree
+class Effects:
+    """Standard deviations over fields, in standard scores of the target."""
+
+    offset: Leaf
+    slope: Leaf  # in the plain regressor's score
+    slopes: Leaf  # [features]
+    local: Leaf
+    frequencies: Leaf  # [features + 1, waves]: random Fourier features of a Matérn kernel
+    noise: Leaf
+
+    def basis(self, x: Array, plain: Array) -> Array:
+        """[rows, size]."""
+        phases = jnp.c_[x, plain] @ self.frequencies
+        waves = jnp.c_[jnp.cos(phases), jnp.sin(phases)] * phases.shape[1] ** -0.5
+        offsets = self.offset * jnp.ones_like(plain)
+        return jnp.c_[offsets, self.slope * plain, self.slopes * x, self.local * waves]
+
+    def lessons(self, basis: Array, misses: Array, weights: Array, level: Array) -> Lessons:
+        """From rows whose `weights` are 0 unless their targets are known."""
+        weighted = basis.T * weights / self.noise**2
+        return Lessons(
+            weighted @ basis, weighted @ misses, level * weighted.sum(1), weighted.sum(1)
+        )

@@ -1,0 +1,78 @@
+"""One field whose rows arrive over time. The latest stay at hand, and older ones become sums."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from fieldjax.adapt.answers.batches import NewRows
+from fieldjax.adapt.answers.feed import MOST_LAG, arrival_links
+from fieldjax.adapt.plan import BATCH_ROWS
+from fieldjax.adapt.regression.memory import RegressionMemory
+from fieldjax.adapt.regression.model import Answer, RegressionModel, explain_embedded
+from fieldjax.core._batches import take
+from fieldjax.core._pytree import Leaf, pytree
+from fieldjax.core._sizes import power_of_two
+
+
+@pytree
+class Window:
+    """Rows, with the oldest first."""
+
+    x: Leaf  # embedded
+    weights: Leaf
+    known: Leaf  # in the target's units, like the next
+    evidence: Leaf | None
+    links: Leaf
+
+
+@pytree
+class Flow:
+    """A field so far."""
+
+    window: Window | None
+    memory: RegressionMemory | None  # of the rows before the window
+    times: Leaf | None  # of the latest rows, which show the usual step
+
+
+@jax.jit
+def _explained(model: RegressionModel, *field: Leaf) -> tuple[Answer, RegressionMemory]:
+    found = explain_embedded(model, *field)
+    return found.answer, found.memory
+
+
+def answered(
+    model: RegressionModel, flow: Flow, leaving: int, resident: RegressionModel
+) -> tuple[Answer, RegressionMemory]:
+    """For the window, and the memory with its first rows, so many as are `leaving`.
+
+    `resident` is the model on the device.
+    """
+    assert flow.window is not None
+    count = len(flow.window.x)
+    places = np.arange(max(power_of_two(count), BATCH_ROWS))
+    rows = take(flow.window, places % count)
+    scores = (
+        a if a is None else model.target.scores(a).astype("f4") for a in (rows.known, rows.evidence)
+    )
+    weights, is_leaving = rows.weights * (places < count), (places < leaving).astype(np.float32)
+    field = rows.x, weights, *scores, rows.links, flow.memory, is_leaving
+    answer, memory = jax.device_get(_explained(resident, *field))
+    return take(answer, places[:count]), flow.memory + memory if flow.memory else memory
+
+
+def advance(
+    model: RegressionModel, flow: Flow, new: NewRows, forget: float, resident: RegressionModel
+) -> tuple[Flow, Answer, np.ndarray]:
+    """Takes in the rows. The answer and the known targets are for the old window and then them."""
+    links, times = arrival_links(flow.times, new)
+    kept = ((1 - forget) ** np.arange(len(links), -1, -1)).astype(np.float32)
+    window = Window(model.embedding(new.x), kept[1:], new.known, new.evidence, links)
+    if old := flow.window:
+        old = dataclasses.replace(old, weights=kept[0] * old.weights)
+        window = jax.tree.map(lambda *both: np.concatenate(both), old, window)
+    window.links[0] = 0
+    count, memory = len(window.x), jax.tree.map(lambda sums: kept[0] * sums, flow.memory)
+    leaving = max(count - MOST_LAG, 0)
+    answer, memory = answered(model, Flow(window, memory, times), leaving, resident)
+    return Flow(take(window, np.arange(leaving, count)), memory, times), answer, window.known

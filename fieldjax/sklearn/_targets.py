@@ -1,0 +1,49 @@
+"""Users' numeric targets as floats, or an error that names the row at fault."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fieldjax.sklearn._validation import as_column
+from fieldjax.tables._columns import row_name
+
+_LARGEST = 1e150  # squares of larger ones overflow float64
+
+
+def as_targets(y: Any, rows: int) -> np.ndarray:
+    if y is None:
+        raise ValueError("This regressor requires y to be passed, but the target y is None.")
+    targets = _as_floats(y, rows, "y")
+    if (gaps := np.isnan(targets)).any():
+        raise ValueError(
+            f"y is missing (NaN) in {row_name(y, int(gaps.argmax()))}, and in {gaps.sum():,} rows "
+            "in all. Leave out the rows without a target."
+        )
+    return targets
+
+
+def as_known_targets(known: Any, rows: int) -> np.ndarray:
+    """NaN for None, NaN and blank text. Unlike a label, -1 is a target like any other."""
+    return np.full(rows, np.nan) if known is None else _as_floats(known, rows, "known")
+
+
+def _as_floats(values: Any, rows: int, name: str) -> np.ndarray:
+    column = as_column(values, rows, name)
+    if column.dtype.kind in "cmM":
+        raise ValueError(f"{name} must hold real numbers, and not {column.dtype}. Convert it.")
+    if column.dtype.kind not in "biuf":
+        cells = pd.Series(column, dtype=object)
+        numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+        for row in np.flatnonzero(np.isnan(numbers) & cells.notna()):
+            if str(column[row]).strip():
+                raise ValueError(
+                    f"{name} has {cells[row]!r} in {row_name(values, int(row))}, which is no "
+                    "number. For classes, use FieldClassifier."
+                )
+        column = numbers
+    if (is_vast := abs(column := column.astype(float)) > _LARGEST).any():
+        value, where = column[is_vast][0], row_name(values, int(is_vast.argmax()))
+        what = "infinity" if np.isinf(value) else f"{value:g}"
+        raise ValueError(f"{name} has {what} in {where}. Targets must be within ±{_LARGEST:g}.")
+    return column
