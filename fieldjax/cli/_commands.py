@@ -20,6 +20,7 @@ from fieldjax.cli._new_rows import NewRows, read_new, read_new_in_batches
 from fieldjax.cli._training_rows import Training, read_class_mix, read_training
 from fieldjax.core._wording import first_few
 from fieldjax.sklearn._fitted_classifier import FittedClassifier
+from fieldjax.sklearn._fitted_regressor import FittedRegressor
 from fieldjax.storage._atomic import replacing
 from fieldjax.storage._saving import load_with_source, save, save_with_source
 from fieldjax.tables._images import printable
@@ -39,7 +40,7 @@ __all__ = [
 ]
 _MODELS = {"ncm": "FieldNCM", "qdf": "FieldQDF", "csc": "KernelCSC", "sgmrf": "SpinGlassMRF"}
 # Loading scikit-learn would take half the time of a prediction.
-_BARE = {"FieldClassifier": FittedClassifier}
+_BARE = {"FieldClassifier": FittedClassifier, "FieldRegressor": FittedRegressor}
 
 
 def fit(path: str) -> None:
@@ -62,10 +63,8 @@ def fit(path: str) -> None:
         source = source | {"field": []}  # it treats rows one by one
     save_with_source(model, FLAGS.out, source)
     fields = "" if (field := field_numbers(data.groups)) is None else f", {field.max() + 1} fields"
-    tell(
-        f"Saved a {type(model).__name__} of {len(data.x)} rows{fields} "
-        f"and {len(model.classes_)} classes to {FLAGS.out}."
-    )
+    classes = "" if FLAGS.target else f" and {len(model.classes_)} classes"
+    tell(f"Saved a {type(model).__name__} of {len(data.x)} rows{fields}{classes} to {FLAGS.out}.")
 
 
 def evaluate(path: str) -> None:
@@ -94,11 +93,12 @@ def score(model_path: str, path: str) -> None:
 
 
 def predict(model_path: str, path: str) -> None:
-    asked = {"predict_set": "--coverage"} if FLAGS.coverage else {}
+    asked = {"_assess": "--coverage"} if FLAGS.coverage else {}
+    asked |= {"predict_proba": "--proba"} if FLAGS.proba else {}
     asked |= {"novelty": "--novelty"} if FLAGS.novelty else {}
     model, source = _load_for(model_path, path, asked)
     batches, specimen = read_new_in_batches(path, model, source)
-    shares = ["novelty"] * FLAGS.novelty + _probability_columns(model) * FLAGS.proba
+    shares = ["novelty"] * FLAGS.novelty + (_probability_columns(model) if FLAGS.proba else [])
     write_batches((_predicted(model, rows) for rows in batches), FLAGS.out, shares, specimen)
 
 
@@ -142,6 +142,10 @@ def profile(model_path: str, path: str) -> None:
 
 
 def _predicted(model: Any, rows: NewRows) -> pd.DataFrame:
+    if isinstance(model, FittedRegressor):
+        values, ends = model._assess(rows.x, **rows.options, coverage=FLAGS.coverage or COVERAGE)
+        interval = {"low": ends[:, 0], "high": ends[:, 1]} if FLAGS.coverage else {}
+        return _beside(rows.ids, pd.DataFrame({"prediction": values} | interval))
     p, sets, novelty = _ask(model, rows)
     labels = model.predict(rows.x, **rows.options) if p is None else model.classes_[p.argmax(1)]
     results = pd.DataFrame({"prediction": labels})
@@ -176,10 +180,12 @@ def _estimator(data: Training) -> tuple[Any, np.ndarray]:
     if name != "field":
         settings = {"cues": cues} if cues and name == "csc" else {}
         return getattr(estimators, _MODELS[name])(**settings), data.y
+    order = {"ordered": FLAGS.ordered, "time_column": data.time}
+    if FLAGS.target:
+        return estimators.FieldRegressor(**order), data.y
     # Its random draws follow the order of the classes, and 10 sorts before 2 only as text. With
     # text for labels, a Parquet file gives the very model that the same table does as CSV.
     y = pd.Series(data.y).astype(str).to_numpy(object)
-    order = {"ordered": FLAGS.ordered, "time_column": data.time}
     return estimators.FieldClassifier(read_class_mix(y), **order), y
 
 
@@ -219,7 +225,7 @@ def _check_output(path: str | None, *inputs: str) -> None:
 
 def _load(path: str, bare: bool = False) -> tuple[Any, dict[str, Any]]:
     model, source = load_with_source(path, _BARE if bare else None)
-    if not hasattr(model, "classes_"):
+    if not (hasattr(model, "classes_") or isinstance(model, FittedRegressor)):
         raise ValueError(f"{path} holds no model, but profiles, a stream or a bare pytree.")
     if hasattr(model, "field_column"):
         model.on_unfamiliar = FLAGS.on_unfamiliar
@@ -242,7 +248,9 @@ def _load_for(model_path: str, path: str, methods: dict[str, str]) -> tuple[Any,
     for method, asked in methods.items():
         if not hasattr(model, method):
             kind = "a model of --model=field" if hasattr(model, "field_column") else "a field model"
-            raise ValueError(f"{asked} needs {kind}, and this is a {type(model).__name__}.")
+            kind = "a model of classes" if isinstance(model, FittedRegressor) else kind
+            name = "regressor" if isinstance(model, FittedRegressor) else type(model).__name__
+            raise ValueError(f"{asked} needs {kind}, and this is a {name}.")
     return model, source
 
 

@@ -14,6 +14,7 @@ COVERAGE = 0.9  # of the prediction sets that `evaluate` and `score` judge
 # Each help starts with what the flag's value is, up to a colon.
 _TEXTS = {
     "label": "COLUMN: the class of each row.",
+    "target": "COLUMN: a number to predict, in place of --label.",
     "field": "COLUMN,...: who or what made each row, the outermost first.",
     "hold_out": "COLUMN: which of --field to hold out, if not the first.",
     "ignore": "COLUMN,...: columns that are not features.",
@@ -21,7 +22,7 @@ _TEXTS = {
     "time": "COLUMN: the time of each row, to use their order.",
     "class_mix": "MIX: of each field, as auto, as_trained or LABEL=SHARE,...",
     "cues": "NAME,...: for images, some of dxdy1, dxdy2, dxdy4, colour.",
-    "known": "COLUMN: labels for some rows, to learn from.",
+    "known": "COLUMN: labels or targets for some rows, to learn from.",
     "profiles": "FILE: from the profile command, for fields to start from.",
     "keep": "COLUMN,...: columns to write beside the results, such as ids.",
     "report": "FILE: also write a page of HTML.",
@@ -57,7 +58,9 @@ flags.DEFINE_enum(
 )
 flags.DEFINE_integer("folds", 5, "N: how many ways to hold out (5).", 2, flag_values=FLAGS)
 flags.DEFINE_integer("n", 5, "N: how many rows of each field (5).", 1, flag_values=FLAGS)
-flags.DEFINE_float("coverage", None, "SHARE: of prediction sets, such as 0.9.", flag_values=FLAGS)
+flags.DEFINE_float(
+    "coverage", None, "SHARE: of prediction sets or intervals, such as 0.9.", flag_values=FLAGS
+)
 flags.register_validator(
     "coverage",
     lambda share: share is None or 0 < share < 1,
@@ -76,6 +79,7 @@ class Command:
 _TABLE = "missing", "encoding", "sheet", "keep_all"
 _TRAINING = (
     "label",
+    "target",
     "field",
     "ignore",
     "categorical",
@@ -104,7 +108,7 @@ COMMANDS = {
     "score": Command(
         ("MODEL", "DATA"),
         "Measure a saved model on labelled rows.",
-        ("label", "field", "on_unfamiliar", *_SCORING, *_TABLE),
+        ("label", "target", "field", "on_unfamiliar", *_SCORING, *_TABLE),
     ),
     "transform": Command(("MODEL", "INPUT"), "Remove each field's style from the rows.", _APPLYING),
     "diagnose": Command(("MODEL", "INPUT"), "Say how each field differs, as CSV.", _APPLYING),
@@ -115,7 +119,7 @@ COMMANDS = {
         ("MODEL", "INPUT"), "Save what is learned about each source to --out.", _PROFILING
     ),
 }
-_FIRST_FLAGS = "label", "field", "ignore", "time", "keep", "proba", "report", "out"
+_FIRST_FLAGS = "label", "target", "field", "ignore", "time", "keep", "proba", "report", "out"
 
 
 def help_text(command: str | None) -> str:
@@ -150,4 +154,6 @@ def parse(argv: Sequence[str]) -> tuple[str, list[str]]:
     for name in FLAGS:
         if FLAGS[name].present and name not in about.flags:
             raise flags.Error(f"--{name} does not apply to {command}.")
+    if FLAGS.label and FLAGS.target:
+        raise flags.Error("Give --label for classes or --target for a number, and not both.")
     return command, arguments

@@ -20,7 +20,7 @@ _AS_FLAGS = {
     r"time_column=?": "--time",
     r"field_column=?|groups=": "--field",
     r"class_mix": "--class_mix",
-    r"predict_set": "--coverage",
+    r"predict_set|predict_interval": "--coverage",
     r"^novelty(?= needs)": "--novelty",
     r"^known(?= has )": "--known",
 }

@@ -15,7 +15,9 @@ from fieldjax.adapt.answers.profiles import Profile
 from fieldjax.cli import _images, _inputs
 from fieldjax.cli._flags import FLAGS
 from fieldjax.cli._inputs import columns_of, split
-from fieldjax.sklearn._fitted_classifier import FittedClassifier
+from fieldjax.cli._targets import read_targets
+from fieldjax.sklearn._fitted_regressor import FittedRegressor
+from fieldjax.sklearn._sources import SourceKeeper
 from fieldjax.storage._saving import load
 from fieldjax.tables._batches import batch_ends, read_batches, specimen
 from fieldjax.tables._columns import find_column
@@ -54,9 +56,11 @@ def read_new(
     expected = [*model.feature_names_in_, *wanted.trained_fields, *split(FLAGS.field)]
     table = _inputs.read(path, expected, wanted.missing)
     if labelled and not wanted.label:
-        raise ValueError(f"Name the column of classes with --label: {listed(table.names)}.")
+        what = "targets with --target" if wanted.regresses else "classes with --label"
+        raise ValueError(f"Name the column of {what}: {listed(table.names)}.")
     if labelled or not table.read.is_typed:  # `predict` may see Parquet only a batch at a time
         label = columns_of(table, wanted.label, several=False) if labelled else []
+        label = [] if wanted.regresses else label  # totals have a target too
         table = _inputs.without_totals(table, label + wanted.fields(table))
     rows = wanted.rows(table, labelled)
     if needs_fields and rows.options.get("groups") is None:
@@ -75,7 +79,7 @@ def read_new_in_batches(
     if not parquet.rows:
         raise ValueError(f"{path} has no rows of data.")
     header = Table(parquet.path, as_cells(parquet.schema.empty_table(), 1))
-    size = _NUMBERS_IN_A_BATCH // (len(header.names) + len(model.classes_))
+    size = _NUMBERS_IN_A_BATCH // (len(header.names) + len(getattr(model, "classes_", ())))
     if (wanted.adapts and FLAGS.field == "") or wanted.needs_whole_columns(header, parquet.schema):
         size = parquet.rows
     outermost = wanted.fields(header)[:1] if wanted.adapts else []  # its fields inform each other
@@ -97,7 +101,10 @@ class _Wanted:
             raise ValueError(f"--known needs a field model, and this is a {type(model).__name__}.")
         self.inside, self.time = _named_by(model, "field_column"), _named_by(model, "time_column")
         self.trained_fields = self.inside or source.get("field", [])
-        self.label = FLAGS.label or source.get("label", "")
+        self.regresses = isinstance(model, FittedRegressor)
+        own, other = ("target", "label") if self.regresses else ("label", "target")
+        _inputs.refuse_flags(other, f"does not suit this model: use --{own}")
+        self.label = FLAGS[own].value or source.get(own, "")
         self.missing = _inputs.gap_marks(source.get("missing", []))
         features = (name for name in model.feature_names_in_ if name not in self.inside + self.time)
         self.profiles = {"profiles": _profiles_in(FLAGS.profiles)} if FLAGS.profiles else {}
@@ -116,6 +123,7 @@ class _Wanted:
     def needs_whole_columns(self, table: Table, schema: pa.Schema) -> bool:
         """Whether numbers or times are written out, so that one row may settle how others read."""
         numbers = [name for name, kind in self.kinds.items() if kind is Kind.NUMBER]
+        numbers += columns_of(table, FLAGS.known, several=False) if self.regresses else []
         kinds = [schema.field(column).type for column in table.find(numbers + self.time).values()]
         return any(is_text(k) or pa.types.is_dictionary(k) or pa.types.is_time(k) for k in kinds)
 
@@ -123,10 +131,15 @@ class _Wanted:
         model, groups = self.model, _inputs.as_groups(list(map(table.values, self.fields(table))))
         if FLAGS.field == "":
             groups = pd.Series("all", table.cells.index)
-        raw = isinstance(model, FittedClassifier)
-        x = _inputs.features_and_times(table, self.kinds, self.time, groups, False, raw)
-        known = _classes(table, FLAGS.known, model.classes_, complete=False)
-        y = _classes(table, self.label if labelled else None, model.classes_, complete=True)
+        raw = isinstance(model, SourceKeeper)
+        flag = self.label if labelled else FLAGS.known  # no command takes both
+        targets = columns_of(table, flag, several=False) if self.regresses else []
+        kinds = self.kinds | dict.fromkeys(targets, Kind.NUMBER)
+        x = _inputs.features_and_times(table, kinds, self.time, groups, False, raw)
+        given = None if self.regresses else _classes(table, flag, model.classes_, labelled)
+        for name in targets:
+            given = read_targets(table, x, name, labelled)
+        known, y = (None, given) if labelled else (given, None)
         ids = table.cells[self.ids(table)]
         table.check()
         if groups is None and self.adapts:
@@ -156,7 +169,7 @@ def _named_by(model: Any, argument: str) -> list[str]:
 
 
 def _kind(name: str, model: Any, source: dict[str, Any]) -> Kind:
-    if not source and isinstance(model, FittedClassifier):  # fitted in Python, so only it knows
+    if not source and isinstance(model, SourceKeeper):  # fitted in Python, so only it knows
         return Kind.ANY
     return Kind.CATEGORY if name in source.get("categorical", ()) else Kind.NUMBER
 

@@ -12,6 +12,7 @@ import pandas as pd
 from fieldjax.cli import _images, _inputs
 from fieldjax.cli._flags import FLAGS
 from fieldjax.cli._inputs import Groups, columns_of, refuse_flags, split
+from fieldjax.cli._targets import read_targets, refuse_measurements
 from fieldjax.tables._features import Kind
 from fieldjax.tables._images import find_labelled_images
 from fieldjax.tables._records import ROW_NAMES, notice
@@ -19,7 +20,7 @@ from fieldjax.tables._strays import counters
 from fieldjax.tables._table import Table
 from fieldjax.tables._text import as_text, listed
 
-_FOR_THE_DEFAULT_MODEL = "class_mix categorical time ordered"
+_FOR_THE_DEFAULT_MODEL = "target class_mix categorical time ordered"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,24 +42,30 @@ def read_training(path: str) -> Training:
     if are_images:
         return _read_images(Path(path))
     refuse_flags("cues", "applies to a folder of images only")
-    flags = FLAGS.label, FLAGS.field, FLAGS.time, FLAGS.ignore, FLAGS.categorical
+    if FLAGS.target:
+        refuse_flags("class_mix", "applies to classes, and --target is a number")
+    flags = FLAGS.label, FLAGS.target, FLAGS.field, FLAGS.time, FLAGS.ignore, FLAGS.categorical
     expected = [name for flag in flags if flag for name in (flag, *split(flag))]
     return _from_table(_inputs.read(path, expected, _inputs.gap_marks()), raw=name == "field")
 
 
 def _from_table(table: Table, raw: bool) -> Training:
-    if not FLAGS.label:
-        raise ValueError(f"Name the column of classes with --label: {listed(table.names)}.")
-    label, time, hold_out = (
-        columns_of(table, flag, several=False) for flag in (FLAGS.label, FLAGS.time, FLAGS.hold_out)
+    if not (FLAGS.label or FLAGS.target):
+        raise ValueError(
+            f"Name the column of classes with --label: {listed(table.names)}. "
+            "For a number, use --target."
+        )
+    label, target, time, hold_out = (
+        columns_of(table, flag, several=False)
+        for flag in (FLAGS.label, FLAGS.target, FLAGS.time, FLAGS.hold_out)
     )
     field, ignored, categorical = (
         columns_of(table, flag) for flag in (FLAGS.field, FLAGS.ignore, FLAGS.categorical)
     )
-    _check_roles(table, label=label, field=field, time=time)
+    _check_roles(table, label=label, target=target, field=field, time=time)
     if {*hold_out} - {*field}:
         table.problems.append(f"--hold_out names {hold_out[0]!r}, which is no column of --field.")
-    others = {*label, *field, *time, *ignored, ROW_NAMES}
+    others = {*label, *target, *field, *time, *ignored, ROW_NAMES}
     kind = Kind.EITHER if raw else Kind.NUMBER
     kinds = {n: Kind.CATEGORY if n in categorical else kind for n in table.names if n not in others}
     if not kinds:
@@ -67,15 +74,20 @@ def _from_table(table: Table, raw: bool) -> Training:
     values = {name: table.values(name, strict=not FLAGS.keep_all) for name in label + field}
     # As text, the ids sort alike in every file format.
     groups = _inputs.as_groups([as_text(values[name]) for name in field])
-    x = _inputs.features_and_times(table, kinds, time, groups, training=True, raw=raw)
+    numbers = dict.fromkeys(target, Kind.NUMBER)
+    x = _inputs.features_and_times(table, kinds | numbers, time, groups, training=True, raw=raw)
+    values |= {name: read_targets(table, x, name, complete=True) for name in target}
+    for name in () if FLAGS.keep_all else label:
+        refuse_measurements(table, values[name])
     table.check()
-    x = x.drop(columns=_counters(x[list(kinds)], groups))
+    x = x.drop(columns=target + _counters(x[list(kinds)], groups))
     categorical = [name for name in x if x[name].dtype.kind != "f"]
-    source = {"label": label[0], "field": field, "categorical": categorical}
+    (outcome,) = label + target
+    source = {"target" if target else "label": outcome, "field": field, "categorical": categorical}
     source |= {"missing": list(table.missing)}
     return Training(
         x,
-        values[label[0]].to_numpy(),
+        values[outcome].to_numpy(),
         groups,
         source,
         next(iter(time), None),

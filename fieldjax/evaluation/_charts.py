@@ -81,25 +81,28 @@ def _colour_classes(figure: Figure, y: np.ndarray, classes: list[str]) -> np.nda
 
 
 @_svg
-def errors(error: dict[str, float], intervals: dict[str, list[float]]) -> Figure:
+def errors(error: dict[str, float], intervals: dict[str, list[float]], in_percent: bool) -> Figure:
     """Each method's error, with its interval."""
     figure, axes = _figure(0.7 + 0.55 * len(error))
     for row, (name, share) in enumerate(error.items()):
         axes.barh(row, share, 0.6, color=_COLOURS[name])
         axes.plot(intervals[name], [row, row], "|-", color="black", linewidth=1)
     axes.set_yticks(range(len(error)), [TITLES[name].replace(" ", "\n", 1) for name in error])
-    axes.set(xlabel="error", xlim=(0, max(axes.get_xlim()[1], 0.01)), ylim=(len(error) - 0.4, -0.6))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel="error", xlim=(0, max(axes.get_xlim()[1], 0.01 * in_percent)))
+    axes.set(ylim=(len(error) - 0.4, -0.6))
+    if in_percent:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.locator_params("x", nbins=5)
     return figure
 
 
 @_svg
-def field_gains(error: pd.DataFrame) -> Figure:
-    """Each field's error with and without adaptation."""
-    error = error.iloc[np.argsort((error[PLAIN] - error[ADAPTED]).to_numpy(), kind="stable")]
+def field_gains(error: pd.DataFrame, measure: str, in_percent: bool) -> Figure:
+    """Each field with and without adaptation."""
+    gain = error[PLAIN].abs() - error[ADAPTED].abs()
+    error = error.iloc[np.argsort(gain.to_numpy(), kind="stable")]
     before, after, rows = error[PLAIN], error[ADAPTED], np.arange(len(error))
-    colours = np.where(after > before, _LOSS, _COLOURS[ADAPTED]).tolist()
+    colours = np.where(abs(after) > abs(before), _LOSS, _COLOURS[ADAPTED]).tolist()
     if len(error) <= MOST_FIELDS:
         figure, axes = _figure(1.1 + 0.2 * len(error))
         axes.hlines(rows, before, after, colours)
@@ -107,17 +110,33 @@ def field_gains(error: pd.DataFrame) -> Figure:
         axes.scatter(after, rows, 22, colours, zorder=3)
         axes.scatter([], [], 22, _COLOURS[ADAPTED], label=TITLES[ADAPTED])
         axes.set_yticks(rows, _short(error.index))
-        axes.set(xlabel="error", ylabel="field", ylim=(len(error) - 0.3, -0.7))
+        axes.set(xlabel=measure, ylabel="field", ylim=(len(error) - 0.3, -0.7))
         figure.legend(loc="outside upper center", ncols=2)
     else:
         figure, axes = _figure(4.2)
         axes.axline((0, 0), slope=1, color="0.7", linewidth=1)
         axes.scatter(before, after, 14, colours, alpha=0.6, linewidths=0, rasterized=True)
-        axes.set(xlabel=f"error {TITLES[PLAIN]}", ylabel=f"error {TITLES[ADAPTED]}")
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set(xlabel=f"{measure} {TITLES[PLAIN]}", ylabel=f"{measure} {TITLES[ADAPTED]}")
+        if in_percent:
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
         figure.set_dpi(200)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    if in_percent:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.locator_params("x", nbins=5)
+    return figure
+
+
+@_svg
+def predicted_against_true(
+    true: np.ndarray, predicted: np.ndarray, field: np.ndarray, frame: np.ndarray
+) -> Figure:
+    """Each row's prediction against its target, coloured by field."""
+    figure, axes = _figure(4.4)
+    colours = np.array(_PALETTE)[field % len(_PALETTE)].tolist()
+    axes.plot(frame, frame, color="0.4", linewidth=1)
+    axes.scatter(true, predicted, 11, colours, alpha=0.75, linewidths=0, rasterized=True)
+    axes.set(xlabel="true", ylabel="predicted", xlim=frame, ylim=frame)
+    figure.set_dpi(200)
     return figure
 
 

@@ -28,7 +28,7 @@ from fieldjax.evaluation._study import (
     Units,
 )
 from fieldjax.evaluation._units import Split, hold_out_units, resampled_units
-from fieldjax.sklearn import FieldClassifier, KernelCSC, SpinGlassMRF
+from fieldjax.sklearn import FieldClassifier, FieldRegressor, KernelCSC, SpinGlassMRF
 from fieldjax.sklearn._validation import check_coverage, warn
 from fieldjax.tables._columns import describe_gaps
 
@@ -63,13 +63,13 @@ def evaluate(
 
     Args:
       model: a field estimator, which is compared with itself on single rows and with boosted
-        trees, or any other classifier, which is only scored. It is cloned for each fold.
+        trees, or any other estimator, which is only scored. It is cloned for each fold.
       X, y, groups: as `fit` takes them. Without groups, a model that does not adapt is scored
         on held-out rows of each class.
       folds: how many ways to hold out, at most.
       hold_out: of several columns of `groups`, the name or position of the one whose values are
         held out whole. It is the first, unless this asks for, say, new sessions of known people.
-      coverage: of the prediction sets, for a model that has them.
+      coverage: of the prediction sets or intervals, for a model that has them.
       thorough: also tries z-scoring each field, and keeps what the report's pictures show of
         `transform` and of a kernel model. It takes about twice as long.
     """
@@ -87,7 +87,8 @@ def evaluate(
                 "Boosted trees are left out: with so many classes and columns, they take too long."
             )
     units, splits = hold_out_units(rows, hold_out, folds)
-    _check_classes(rows, splits)
+    if rows.targets is None:
+        _check_classes(rows, splits)
     z = None
     if thorough and rows.fields:
         z = _rivals.z_scored(rows.features, rows.fields.of_row)
@@ -122,7 +123,20 @@ def score(
     """
     check_is_fitted(model)
     check_coverage(coverage)
-    rows = read_rows(model, X, y, groups, model.classes_)
+    rows = read_rows(model, X, y, groups, getattr(model, "classes_", ()))
+    if rows.targets is None:
+        _check_strangers(model, rows)
+    everything = np.arange(len(rows.table))
+    answers = _answer(model, rows, rows.table, everything, coverage, thorough)
+    if ADAPTED in answers.labels and rows.field_column is None:
+        answers.labels[PLAIN] = _one_by_one(model, rows.table)
+    study = _study(model, rows, resampled_units(rows), [answers], 0, coverage)
+    if isinstance(model, KernelCSC | SpinGlassMRF):
+        study = dataclasses.replace(study, kernels=_kernels(model, rows))
+    return conclude(study, rows.labels.values)
+
+
+def _check_strangers(model: Any, rows: Rows) -> None:
     strangers = np.setdiff1d(rows.labels.of_row, rows.labels.numbers(model.classes_)).tolist()
     if len(strangers) == len(np.unique(rows.labels.of_row)):
         raise ValueError(
@@ -134,14 +148,6 @@ def score(
             f"The model lacks {len(strangers)} of these rows' classes, such as "
             f"{rows.labels.names[strangers[0]]!r}. Their rows count as wrong."
         )
-    everything = np.arange(len(rows.table))
-    answers = _answer(model, rows, rows.table, everything, coverage, thorough)
-    if ADAPTED in answers.labels and rows.field_column is None:
-        answers.labels[PLAIN] = _one_by_one(model, rows.table)
-    study = _study(model, rows, resampled_units(rows), [answers], 0, coverage)
-    if isinstance(model, KernelCSC | SpinGlassMRF):
-        study = dataclasses.replace(study, kernels=_kernels(model, rows))
-    return conclude(study, rows.labels.values)
 
 
 def _adapts(model: Any) -> bool:
@@ -149,7 +155,8 @@ def _adapts(model: Any) -> bool:
 
 
 def _too_much_for_trees(rows: Rows) -> bool:
-    return len(rows.labels.names) * rows.table.shape[1] > _rivals.MOST_TREE_WORK
+    work = len(rows.labels.names) * rows.table.shape[1]
+    return rows.targets is None and work > _rivals.MOST_TREE_WORK
 
 
 def _check_classes(rows: Rows, splits: list[Split]) -> None:
@@ -175,7 +182,7 @@ def _one_fold(
 ) -> _Answers:
     train, test = split
     table, x = rows.without(rows.field_column), rows.features
-    y, groups = rows.labels[train], rows.groups(train)
+    y, groups = rows.y(train), rows.groups(train)
     model = _for_fold(model, set(rows.labels.values.tolist()) - set(y.tolist()))
     if _adapts(model):  # with the index, by which a refusal names a row
         model.fit(table.iloc[train], pd.Series(y, table.index[train]), groups)
@@ -188,7 +195,7 @@ def _one_fold(
         return _rivals.fit_for_single_rows(rival, x.iloc[train], y, groups).predict(x.iloc[test])
 
     with warnings.catch_warnings(action="ignore"):  # about models that are not the user's
-        if isinstance(model, FieldClassifier):  # which is its own classifier of single rows
+        if isinstance(model, FieldClassifier | FieldRegressor):  # its own model of single rows
             answers.labels[PLAIN] = _one_by_one(model, table.iloc[test])
         elif _adapts(model):
             answers.labels[PLAIN] = on_single_rows(x)
@@ -197,7 +204,9 @@ def _one_fold(
             answers.labels[UNORDERED] = rival.predict(x.iloc[test], rows.groups(test))
         if z is not None:
             answers.labels[Z_SCORED] = on_single_rows(z)
-        if _adapts(model) and not _too_much_for_trees(rows):
+        if _adapts(model) and rows.targets is not None:
+            answers.labels[TREES] = _rivals.boosted_regression(x.iloc[train], y, x.iloc[test])
+        elif _adapts(model) and not _too_much_for_trees(rows):
             weight = getattr(model, "class_weight", None)
             answers.labels[TREES] = _rivals.boosted_trees(x.iloc[train], y, x.iloc[test], weight)
     return answers
@@ -219,6 +228,10 @@ def _answer(
         unfamiliar, (labels, sets) = error.fields, _labels_and_sets(model, new, groups, coverage)
     answers = _Answers(test, {ADAPTED: labels}, unfamiliar=unfamiliar)
     answers.fell_back = not getattr(model, "adapts_", True)
+    if rows.targets is not None:
+        (low, high), true = sets.T, rows.targets[test]
+        answers.sets = pd.DataFrame({"covered": (low <= true) & (true <= high), "size": high - low})
+        return answers
     if sets is not None:
         true = pd.Index(model.classes_, object).get_indexer(rows.labels[test].astype(object))
         covered = sets[np.arange(len(test)), true] & (true >= 0)
@@ -237,6 +250,8 @@ def _when_unfamiliar(model: Any, action: str) -> Any:
 
 
 def _labels_and_sets(model: Any, x: Any, groups: Any, coverage: float) -> tuple[np.ndarray, Any]:
+    if isinstance(model, FieldRegressor):
+        return model._assess(x, groups, coverage=coverage)
     if not isinstance(model, FieldClassifier):
         return model.predict(x, groups), None
     try:
@@ -278,8 +293,9 @@ def _study(
     def joined(tables: list[pd.DataFrame | None]) -> pd.DataFrame | None:
         return None if any(t is None for t in tables) else pd.concat(tables).iloc[back]
 
+    as_numbers = rows.labels.numbers if rows.targets is None else np.ravel
     predictions = {
-        method: np.concatenate([rows.labels.numbers(part.labels[method]) for part in parts])[back]
+        method: np.concatenate([as_numbers(part.labels[method]) for part in parts])[back]
         for method in TITLES
         if method in parts[0].labels
     }
@@ -288,8 +304,8 @@ def _study(
         model=type(model).__name__,
         folds=folds,
         x=rows.features,
-        classes=rows.labels.names,
-        y=rows.labels.of_row,
+        classes=rows.labels.names if rows.targets is None else [],
+        y=rows.labels.of_row if rows.targets is None else rows.targets,
         ids=rows.fields.names if rows.fields else [],
         field=rows.fields.of_row if rows.fields else np.zeros(len(back), int),
         predictions=predictions,

@@ -11,7 +11,7 @@ from fieldjax.evaluation import _charts, _html
 from fieldjax.evaluation._charts import MOST_CLASSES, MOST_FIELDS
 from fieldjax.evaluation._rivals import numbers_of
 from fieldjax.evaluation._study import ADAPTED, PLAIN, TITLES, TREES, UNORDERED, Z_SCORED, Study
-from fieldjax.evaluation._verdict import units, verdict
+from fieldjax.evaluation._verdict import SHARE, units, verdict
 
 _MOST_POINTS = 2000
 _MOST_AXES, _SHRINKAGE = 50, 0.05  # or FDA would separate even noise, on so few rows
@@ -25,11 +25,11 @@ def page(study: Study, figures: dict[str, Any], name: str) -> str:
     answer, *details = verdict(figures)
     return _html.document(
         f"{question} on {name}?",
-        _html.paragraph(_introduction(study, figures)),
+        _html.paragraph(introduction(study, figures)),
         _html.highlighted(answer),
         *map(_html.paragraph, details),
-        *_errors(study, figures),
-        *_fields(figures),
+        *method_errors(study, figures, "balanced_accuracy", SHARE),
+        *field_errors(figures, SHARE),
         *_timelines(study),
         *_rows(study),
         *_classes(study, figures),
@@ -37,29 +37,32 @@ def page(study: Study, figures: dict[str, Any], name: str) -> str:
     )
 
 
-def _introduction(study: Study, figures: dict[str, Any]) -> str:
+def introduction(study: Study, figures: dict[str, Any]) -> str:
     how = (
         f"The {study.folds} folds held out {units(figures)}, so no row is judged by a model that "
         "saw it."
         if study.folds
         else "The model was fitted beforehand, so these figures hold only if it never saw the rows."
     )
+    outcome = f"{len(study.classes):,} classes" if study.classes else "a numeric target"
     return (
         f"{study.model}, of fieldjax {fieldjax.__version__}, on {len(study.y):,} rows with "
-        f"{study.x.shape[1]:,} features, {len(study.classes):,} classes and "
+        f"{study.x.shape[1]:,} features, {outcome} and "
         f"{f'{len(study.ids):,}' if study.ids else 'no'} fields. {how}"
     )
 
 
-def _errors(study: Study, figures: dict[str, Any]) -> list[str]:
+def method_errors(study: Study, figures: dict[str, Any], also: str, form: str) -> list[str]:
+    """With one other figure. All are written in this `form`."""
     error, intervals = figures["error"], figures["error_interval"]
     table = pd.DataFrame(
         {
-            "error": _percent(pd.Series(error)),
+            "error": _written(pd.Series(error), form),
             "95% interval": {
-                k: f"{100 * low:.1f}–{high:.1%}" for k, (low, high) in intervals.items()
+                k: f"{format(low, form).rstrip('%')}–{high:{form}}"
+                for k, (low, high) in intervals.items()
             },
-            "balanced accuracy": _percent(pd.Series(figures["balanced_accuracy"])),
+            also.replace("_", " "): _written(pd.Series(figures[also]), form),
         }
     )
     notes = [f"The 95% intervals come from resampling {units(figures)}."]
@@ -67,30 +70,34 @@ def _errors(study: Study, figures: dict[str, Any]) -> list[str]:
         notes.append(f"With only {count} of those, they are rough.")
     if Z_SCORED in error:
         notes.append(
-            "Z-scoring standardises each column within each field, and then classifies single "
-            "rows. It needs every field to have about the same mix of classes."
+            "Z-scoring standardises each column within each field, and then treats single "
+            "rows. It needs every field to have about the same "
+            f"{'mix of classes' if study.classes else 'range of targets'}."
         )
     if TREES in error:
         notes.append("The boosted trees are scikit-learn's, and know nothing of fields.")
     if study.fallbacks:
         who = f"In {study.fallbacks} of the {study.folds} folds, the" if study.folds else "The"
         notes.append(f"{who} model found that adapting did not help on its training fields.")
-    chart = _html.figure(_charts.errors(error, intervals))
+    chart = _html.figure(_charts.errors(error, intervals, form == SHARE))
     return _html.section(
         "The error", " ".join(notes), chart, _html.table(table.rename(TITLES), "method")
     )
 
 
-def _fields(figures: dict[str, Any]) -> list[str]:
+def field_errors(figures: dict[str, Any], form: str) -> list[str]:
     if not (fields := figures["fields"]):
         return []
     error = pd.DataFrame([row["error"] for row in fields], [row["field"] for row in fields])
-    table = _percent(error).rename(columns=TITLES)
+    table = _written(error, form).rename(columns=TITLES)
     table.insert(0, "rows", [row["rows"] for row in fields])
     if "harmed" not in figures:
         return _html.section("Each field", "The error on each field.", _html.table(table, "field"))
     gain = error[PLAIN] - error[ADAPTED]
-    table.insert(0, "gain, points", [f"{100 * points:+.1f}" for points in gain])
+    if form == SHARE:
+        table.insert(0, "gain, points", [f"{100 * points:+.1f}" for points in gain])
+    else:
+        table.insert(0, "gain", _written(gain, "+.3g"))
     text = (
         f"Adapting helped {(gain > 0).sum():,} of the {len(gain):,} fields, harmed "
         f"{(gain < 0).sum():,}{' (in red)' * int(gain.min() < 0)} and left "
@@ -99,7 +106,7 @@ def _fields(figures: dict[str, Any]) -> list[str]:
         "The table gives the errors, from the least gain to the most."
     )
     table = table.iloc[np.argsort(gain.to_numpy(), kind="stable")]
-    chart = _html.figure(_charts.field_gains(error))
+    chart = _html.figure(_charts.field_gains(error, "error", form == SHARE))
     return _html.section("Each field", text, chart, _html.table(table, "field"))
 
 
@@ -173,7 +180,7 @@ def _classes(study: Study, figures: dict[str, Any]) -> list[str]:
     chart = _charts.confusion(counts, sizes[shown], [study.classes[k] for k in shown])
     lines = figures["classes"]
     recall = pd.DataFrame([line["recall"] for line in lines], [line["class"] for line in lines])
-    table = _percent(recall).rename(columns=TITLES)
+    table = _written(recall, SHARE).rename(columns=TITLES)
     table.insert(0, "rows", sizes[sizes > 0])
     text = (
         f"The confusion matrix{' with adaptation' * (study.method == ADAPTED)}"
@@ -205,5 +212,5 @@ def _kernels(learned: pd.DataFrame | None) -> list[str]:
     return _html.section("What each class learned", text, *charts, _html.table(table, "class"))
 
 
-def _percent(shares: Any) -> Any:
-    return shares.map("{:.1%}".format)
+def _written(numbers: Any, form: str) -> Any:
+    return numbers.map(lambda number: format(number, form))

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.utils.class_weight import compute_sample_weight
 
-from fieldjax.sklearn import FieldClassifier
+from fieldjax.sklearn import FieldClassifier, FieldRegressor
 
 # Each round grows a tree for each class over all the columns. Past this many pairs of a class and
 # a column, the trees would take far longer than the model that they are there to judge.
@@ -35,10 +35,8 @@ def numbers_of(x: pd.DataFrame) -> pd.DataFrame:
     return x.loc[:, [is_number(column) for _, column in x.items()]].astype(float)
 
 
-def boosted_trees(
-    x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, class_weight: Any = None
-) -> np.ndarray:
-    """The labels of the `new` rows, one by one. The trees take gaps and categories as they are."""
+def _for_trees(x: pd.DataFrame, new: pd.DataFrame) -> tuple[np.ndarray, list[bool]]:
+    """The rows of both, and which columns are categories. The trees take gaps as they are."""
     columns, categorical = [], []
     for (_, column), (_, later) in zip(x.items(), new.items(), strict=True):
         values = pd.concat([column, later])
@@ -50,6 +48,23 @@ def boosted_trees(
         categorical.append(not is_number(column))
     rows = np.stack(columns, 1)
     rows[:, np.isnan(rows[: len(x)]).all(0)] = 0  # a column that no training row has
+    return rows, categorical
+
+
+def boosted_regression(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame) -> np.ndarray:
+    """The targets of the `new` rows. With one tree a round, the usual sizes are fast enough."""
+    rows, categorical = _for_trees(x, new)
+    trees = HistGradientBoostingRegressor(
+        categorical_features=categorical, early_stopping=False, random_state=0
+    )
+    return trees.fit(rows[: len(x)], y).predict(rows[len(x) :])
+
+
+def boosted_trees(
+    x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, class_weight: Any = None
+) -> np.ndarray:
+    """The labels of the `new` rows, one by one."""
+    rows, categorical = _for_trees(x, new)
     numbers, classes = pd.factorize(np.asarray(y), sort=True)
     weights = None if class_weight is None else compute_sample_weight(class_weight, y)
     trees = HistGradientBoostingClassifier(
@@ -77,7 +92,9 @@ def without_order(model: Any) -> Any:
 
 def fit_for_single_rows(model: Any, x: pd.DataFrame, y: np.ndarray, groups: Any) -> Any:
     """Fits the kind of model that is left of `model` without adaptation."""
-    if isinstance(model, FieldClassifier):  # held-out fields calibrate its single rows
+    if isinstance(
+        model, FieldClassifier | FieldRegressor
+    ):  # held-out fields calibrate its single rows
         return clone(model).fit(x, y, groups)
     settings = {"rule": "bdr", "max_iter": 0} if hasattr(model, "rule") else {}
     return clone(model).set_params(**settings).fit(x, y)

@@ -5,8 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 
+from fieldjax.adapt.regression.target import bins_of
 from fieldjax.sklearn._labels import as_classes
+from fieldjax.sklearn._targets import as_targets
 from fieldjax.sklearn._validation import as_column, as_dense
 from fieldjax.tables._columns import find_column
 from fieldjax.tables._frames import as_pandas, check_indexes
@@ -46,6 +49,10 @@ class Rows:
     levels: list[Numbered]  # by the first column of groups, by the first two, and so on
     level_names: list[Any]
     time: np.ndarray | None  # sorts each field's rows, for a model that uses their order
+    targets: np.ndarray | None = None  # of a regression. `labels` then has their bins.
+
+    def y(self, rows: np.ndarray) -> np.ndarray:
+        return self.labels[rows] if self.targets is None else self.targets[rows]
 
     @property
     def fields(self) -> Numbered | None:
@@ -75,6 +82,9 @@ def read_rows(model: Any, X: Any, y: Any, groups: Any, classes: Any = ()) -> Row
     if field_column is not None:
         groups = _with_outer_levels(table[field_column], groups)
     levels, names = ([], []) if groups is None else _levels(groups, len(table))
+    is_numeric = hasattr(model, "__sklearn_tags__") and is_regressor(model)
+    targets = as_targets(y, len(table)) if is_numeric else None
+    y = y if targets is None else bins_of(targets)
     y = as_classes(y, len(table), classes) if len(classes) else y
     labels, of_row = factorize(as_column(y, len(table), "y"), y, "y")
     given = set(labels.tolist())
@@ -85,7 +95,8 @@ def read_rows(model: Any, X: Any, y: Any, groups: Any, classes: Any = ()) -> Row
         table[time_column] = time = as_times(
             table[time_column], levels[-1].of_row if levels else None
         )
-    return Rows(table, field_column, time_column, Numbered.of(labels, of_row), levels, names, time)
+    numbered = Numbered.of(labels, of_row)
+    return Rows(table, field_column, time_column, numbered, levels, names, time, targets)
 
 
 def _with_outer_levels(column: pd.Series, groups: Any) -> Any:

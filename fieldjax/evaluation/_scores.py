@@ -26,13 +26,11 @@ def intervals(values: pd.DataFrame, units: np.ndarray) -> dict[str, list[float]]
     return dict(zip(values, ends.T.tolist(), strict=True))
 
 
-def summarise(study: Study) -> dict[str, Any]:
-    """The figures as JSON's types. Errors, accuracies and recalls are shares, from 0 to 1."""
-    wrong = pd.DataFrame({name: labels != study.y for name, labels in study.predictions.items()})
-    recall, by_field = (~wrong).groupby(study.y).mean(), wrong.groupby(study.field).mean()
-    class_rows, field_rows = np.bincount(study.y).tolist(), np.bincount(study.field).tolist()
+def common_figures(study: Study, wrong: pd.DataFrame) -> dict[str, Any]:
+    """Those of classes and of numbers alike, from how `wrong` each method is in each row."""
+    by_field, field_rows = wrong.groupby(study.field).mean(), np.bincount(study.field).tolist()
     units = study.units.of_row
-    figures = {
+    return {
         "model": study.model,
         "rows": len(wrong),
         "folds": study.folds,
@@ -44,11 +42,20 @@ def summarise(study: Study) -> dict[str, Any]:
         "error": wrong.mean().to_dict(),
         "error_interval": intervals(wrong, units),
         "gain_over": _gains(wrong, units),
-        "balanced_accuracy": recall.mean().to_dict(),
         "fields": [
             {"field": name, "rows": field_rows[k], "error": by_field.loc[k].to_dict()}
             for k, name in enumerate(study.ids)
         ],
+    }
+
+
+def summarise(study: Study) -> dict[str, Any]:
+    """The figures as JSON's types. Errors, accuracies and recalls are shares, from 0 to 1."""
+    wrong = pd.DataFrame({name: labels != study.y for name, labels in study.predictions.items()})
+    recall, by_field = (~wrong).groupby(study.y).mean(), wrong.groupby(study.field).mean()
+    class_rows = np.bincount(study.y).tolist()
+    figures = common_figures(study, wrong) | {
+        "balanced_accuracy": recall.mean().to_dict(),
         "classes": [
             {"class": study.classes[k], "rows": class_rows[k], "recall": recall.loc[k].to_dict()}
             for k in recall.index
@@ -56,27 +63,24 @@ def summarise(study: Study) -> dict[str, Any]:
     }
     if {ADAPTED, PLAIN} <= set(wrong):
         figures["harmed"] = {
-            "classes": _worst_first(recall[ADAPTED] - recall[PLAIN], study.classes),
-            "fields": _worst_first(by_field[PLAIN] - by_field[ADAPTED], study.ids),
+            "classes": worst_first(recall[ADAPTED] - recall[PLAIN], study.classes),
+            "fields": worst_first(by_field[PLAIN] - by_field[ADAPTED], study.ids),
         }
     if study.sets is not None:
-        sets = pd.DataFrame({"coverage": study.sets.covered, "size": study.sets.size})
-        sets = sets.groupby(study.field).mean()  # the promise is about a new field, not a new row
-        least = {"least_coverage": float(sets.coverage.min())}
-        figures["sets"] = {"target": study.sets.target} | sets.mean().to_dict() | least
+        figures["sets"] = study.sets.figures(study.field, "size")
     return figures
 
 
 def _gains(wrong: pd.DataFrame, units: np.ndarray) -> dict[str, dict[str, Any]]:
-    """How much less often adapting errs than each other method."""
+    """How much less adapting errs than each other method."""
     if ADAPTED not in wrong or wrong.shape[1] == 1:
         return {}
-    saved = wrong.drop(columns=ADAPTED).astype(int).sub(wrong[ADAPTED], axis=0)
+    saved = wrong.drop(columns=ADAPTED).astype(float).sub(wrong[ADAPTED], axis=0)
     return {
         rival: {"mean": float(saved[rival].mean()), "interval": interval}
         for rival, interval in intervals(saved, units).items()
     }
 
 
-def _worst_first(gain: pd.Series, names: list[str]) -> list[str]:
+def worst_first(gain: pd.Series, names: list[str]) -> list[str]:
     return [names[k] for k in gain[gain < 0].sort_values(kind="stable").index]

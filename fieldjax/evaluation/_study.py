@@ -18,11 +18,17 @@ TITLES = {  # in the order of every table
 
 @dataclasses.dataclass(frozen=True)
 class Sets:
-    """How each row's prediction set turned out."""
+    """How each row's prediction set, or interval, turned out."""
 
     target: float  # the coverage that was asked for
     covered: np.ndarray  # whether the set holds the true class
     size: np.ndarray
+
+    def figures(self, field: np.ndarray, size: str) -> dict[str, float]:
+        """Means over fields, since the promise is about a new field, and not a new row."""
+        means = pd.DataFrame({"coverage": self.covered, size: self.size}).groupby(field).mean()
+        least = {"least_coverage": float(means.coverage.min())}
+        return {"target": self.target} | means.mean().to_dict() | least
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Study:
     model: str
     folds: int  # 0 for a model that was fitted elsewhere
     x: pd.DataFrame  # the feature columns
-    classes: list[str]
+    classes: list[str]  # empty for a numeric target
     y: np.ndarray
     ids: list[str]  # empty where the data has no fields
     field: np.ndarray

@@ -6,17 +6,18 @@ from typing import Any
 from fieldjax.core._wording import first_few
 from fieldjax.evaluation._study import ADAPTED, PLAIN, TITLES, TREES, UNORDERED, Z_SCORED
 
+SHARE = ".1%"  # the form of a classifier's errors
 _MOST_NAMED = 3  # of the classes or fields that lose
 _RIVALS = {
-    UNORDERED: "Without the rows' order, the model gives {error:.1%}, which is {rank} with it.",
-    TREES: "Boosted trees on single rows give {error:.1%}, which is {rank} adapting.",
-    Z_SCORED: "Z-scoring each field gives {error:.1%}, which is {rank} adapting.",
+    UNORDERED: "Without the rows' order, the model gives {error}, which is {rank} with it.",
+    TREES: "Boosted trees on single rows give {error}, which is {rank} adapting.",
+    Z_SCORED: "Z-scoring each field gives {error}, which is {rank} adapting.",
 }
 
 
 def verdict(figures: dict[str, Any]) -> list[str]:
     """Paragraphs: the answer, and then what an average would hide."""
-    parts = answer, _shared, _unfamiliar, _balance, _sets
+    parts = answer, shared, unfamiliar, _balance, _sets
     return [text for part in parts if (text := part(figures))]
 
 
@@ -28,26 +29,33 @@ def answer(figures: dict[str, Any]) -> str:
         low, high = figures["error_interval"][method]
         return f"The error is {error[method]:.1%} (95% interval: {low:.1%} to {high:.1%})."
 
-    def judged(rival: str, gain: str, loss: str, unclear: str) -> str:
-        low, high = gains[rival]["interval"]
-        return gain if low > 0 else loss if high < 0 else unclear
-
     low, high = (100 * end for end in gains[PLAIN]["interval"])
-    effect = judged(PLAIN, "helps", "does harm", "makes no clear difference")
+    effect = judged(gains[PLAIN], "helps", "does harm", "makes no clear difference")
     if high >= 0 and _balanced_gain(figures) < 0:
         effect += f" {'with' if low > 0 else 'to'} the error, but lowers balanced accuracy"
     sentences = [
         f"Adapting {effect}: the error goes from {error[PLAIN]:.1%} to {error[ADAPTED]:.1%}, a "
         f"gain of {100 * gains[PLAIN]['mean']:.1f} points (95% interval: {low:.1f} to {high:.1f})."
     ]
-    for rival, sentence in _RIVALS.items():
-        if rival in gains:
-            rank = judged(rival, "worse than", "better than", "not clearly different from")
-            sentences.append(sentence.format(error=error[rival], rank=rank))
-    return " ".join(sentences)
+    return " ".join([*sentences, *rivals(figures, SHARE)])
 
 
-def _shared(figures: dict[str, Any]) -> str:
+def judged(gain: dict[str, Any], ahead: str, behind: str, unclear: str) -> str:
+    low, high = gain["interval"]
+    return ahead if low > 0 else behind if high < 0 else unclear
+
+
+def rivals(figures: dict[str, Any], form: str) -> list[str]:
+    """A sentence on each, with its error in this `form`."""
+    gains, ranks = figures["gain_over"], ("worse than", "better than", "not clearly different from")
+    return [
+        text.format(error=format(figures["error"][rival], form), rank=judged(gains[rival], *ranks))
+        for rival, text in _RIVALS.items()
+        if rival in gains
+    ]
+
+
+def shared(figures: dict[str, Any]) -> str:
     rows, fields = figures["shared"]["rows"], figures["shared"]["fields"]
     fate = "stayed in one fold" if figures["folds"] else "were resampled as one"
     if not fields:
@@ -62,7 +70,7 @@ def _more(names: list[str]) -> str:
     return f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
 
 
-def _unfamiliar(figures: dict[str, Any]) -> str:
+def unfamiliar(figures: dict[str, Any]) -> str:
     if not (names := figures["unfamiliar"]):
         return ""
     return (
@@ -83,17 +91,19 @@ def _balance(figures: dict[str, Any]) -> str:
         return f"Balanced accuracy is {next(iter(balanced.values())):.1%}."
     return (
         f"Balanced accuracy goes from {balanced[PLAIN]:.1%} to {balanced[ADAPTED]:.1%}. "
-        f"{_losses(figures, 'classes', 'class', 'recall', 'falls')} "
-        f"{_losses(figures, 'fields', 'field', 'error', 'rises')}"
+        f"{losses(figures, 'classes', 'class', 'recall', 'falls')} "
+        f"{losses(figures, 'fields', 'field', 'error', 'rises')}"
     )
 
 
-def _losses(figures: dict[str, Any], plural: str, kind: str, measure: str, change: str) -> str:
+def losses(
+    figures: dict[str, Any], plural: str, kind: str, measure: str, change: str, form: str = SHARE
+) -> str:
     harmed, shares = figures["harmed"][plural], {row[kind]: row[measure] for row in figures[plural]}
     if not harmed:
         return f"The {measure} {change} for no {kind}."
     worst = [
-        f"{name!r} from {shares[name][PLAIN]:.1%} to {shares[name][ADAPTED]:.1%}"
+        f"{name!r} from {shares[name][PLAIN]:{form}} to {shares[name][ADAPTED]:{form}}"
         for name in harmed[:_MOST_NAMED]
     ]
     return (
@@ -135,16 +145,20 @@ def as_text(figures: dict[str, Any]) -> str:
         "error by field": [(row["field"], row["error"]) for row in figures["fields"]],
         "recall by class": [(row["class"], row["recall"]) for row in figures["classes"]],
     }
-    shown = [_table(title, rows) for title, rows in tables.items() if rows]
-    paragraphs = [textwrap.fill(text, 80, break_on_hyphens=False) for text in verdict(figures)]
+    return laid_out(figures, tables, verdict(figures), ".2%")
+
+
+def laid_out(figures: dict[str, Any], tables: dict[str, list], texts: list[str], form: str) -> str:
+    shown = [_table(title, rows, form) for title, rows in tables.items() if rows]
+    paragraphs = [textwrap.fill(text, 80, break_on_hyphens=False) for text in texts]
     return "\n\n".join([_title(figures), *shown, *paragraphs])
 
 
-def _table(title: str, rows: list[tuple[str, dict[str, float]]]) -> str:
+def _table(title: str, rows: list[tuple[str, dict[str, float]]], form: str) -> str:
     names = [name if name.isprintable() else repr(name) for name, _ in rows]
     width = max(len("balanced accuracy"), *map(len, names))
     lines = [f"{title:{width}}" + "".join(f"   {TITLES[method]}" for method in rows[0][1])]
     for name, (_, shares) in zip(names, rows, strict=True):
-        cells = (f"   {share:{len(TITLES[method])}.2%}" for method, share in shares.items())
+        cells = (f"   {share:{len(TITLES[method])}{form}}" for method, share in shares.items())
         lines.append(f"{name:{width}}{''.join(cells)}")
     return "\n".join(lines)

@@ -88,10 +88,18 @@ class FittedRegressor(SourceKeeper):
         return rows.by_field(answers.diagnostics(self.model_, new), {"known": "sum"} | means)
 
     @verbosely
-    def _assess(self, *arguments: Any, coverage: float) -> tuple[np.ndarray, np.ndarray]:
+    def _assess(
+        self,
+        X: Any,
+        groups: Any,
+        known: Any = None,
+        profiles: Profiles | None = None,
+        *,
+        coverage: float,
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`predict` and `predict_interval`, from one pass."""
         check_coverage(coverage)
-        new, model = self._new(*arguments)[1], self.model_
+        new, model = self._new(X, groups, known, profiles)[1], self.model_
         answer = answers.regress_fields(model, new)
         ends = answers.intervals(model, answer, new.known, coverage)
         return answers.predictions(model, answer, new.known), ends

@@ -30,7 +30,10 @@ def encode_labels(
     if classes.dtype.kind == "f" and not np.isfinite(classes).all():
         raise ValueError(f"y has infinity in {row_name(y, np.isinf(classes)[codes].argmax())}.")
     if classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > len(x) / 2:
-        raise ValueError("Unknown label type: continuous. y must hold classes, not measurements.")
+        raise ValueError(
+            "Unknown label type: continuous. y must hold classes, not measurements. "
+            "For those, use FieldRegressor."
+        )
     marks = _are_marks(classes)
     if marks.any() and _marks_unlabelled_rows(classes[~marks], x, codes, marks):
         raise _unlabelled(y, marks[codes])
