@@ -263,7 +263,7 @@ def test_scikit_learns_checks():
 def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     # Fits of the built-in learners are tested above.
-    monkeypatch.setattr("fieldjax.sklearn.FieldRegressor", linear)
+    monkeypatch.setitem(FieldRegressor.__init__.__kwdefaults__, "base", LinearRegression())
     for name, table in ("old", mixed(0)), ("new", mixed(1)):
         frame = pd.DataFrame(table.x, columns=[*"abcd"]).assign(unit=table.g, ppm=table.y)
         frame = frame.assign(checked=table.known) if name == "new" else frame

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fieldjax.adapt.columns.views import show
 from fieldjax.adapt.evidence import Pool
+from fieldjax.adapt.hashes import row_hashes
 from fieldjax.adapt.moments import group_means, residuals
 from fieldjax.adapt.regression.adaptation import SIGNS, TERMS, Adaptation, Reading
 from fieldjax.adapt.regression.adaptation_fit import fit_gate, fit_weights
@@ -28,7 +29,7 @@ from fieldjax.adapt.regression.pooling import LEAST_ERROR, fit_pools
 from fieldjax.adapt.regression.sources import kinship_of, remember_sources
 from fieldjax.adapt.regression.target import Target, bins_of, fit_target
 from fieldjax.adapt.stages import over_fields, run, views_of
-from fieldjax.adapt.training.arguments import checked
+from fieldjax.adapt.training.arguments import Labelled, checked
 from fieldjax.adapt.training.classifier import _links as episode_links
 from fieldjax.adapt.training.episodes import Episodes
 from fieldjax.adapt.training.evidence import held_out_scores
@@ -79,6 +80,7 @@ def fit_field_regression(
     ):
         raise ValueError(f"evidence must be one finite number for each of the {len(data.y)} rows.")
     ordered = config.ordered or data.time is not None
+    data = data if ordered or np.ptp(data.field, 0).any() else _without_copies(data)
     embedding, table = training_table(data, bins_of(data.y), ordered, config.columns, seed)
     if len(table.y) < 2:
         raise ValueError("There is only 1 sample, or copies of it. Regression needs two at least.")
@@ -109,6 +111,13 @@ def fit_field_regression(
         ordered=ordered,
     )
     return replace(model, sources=remember_sources(model, table))
+
+
+def _without_copies(data: Labelled) -> Labelled:
+    """Rows without fields or order, with copies as weights. Either way gives the same model."""
+    keys = np.c_[row_hashes(data.x), row_hashes(data.y[:, None])]
+    _, first, copy = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    return data.take(first)._replace(weights=np.bincount(copy, data.weights))
 
 
 def _hold_out(
