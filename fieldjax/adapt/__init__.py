@@ -4,6 +4,7 @@
 
 Start with `inference.py` and `model.py`. Imports point down this list:
 
+    regression/   the model of `FieldRegressor`, from the same parts
     answers/      what is read off a posterior: sets, novelty, suggestions, profiles, streams
     training/     the host driver: folds, validation episodes and stages
     model.py      the fitted pytree, and the classification of one field

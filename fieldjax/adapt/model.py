@@ -50,7 +50,7 @@ class Adapter:
     geometry: StylePrior  # the built-in style model in the raw view, whatever the runs use
     mix: Leaf  # [classes]: the training or the declared one
     usual_size: Leaf  # independent rows in a smallish training field
-    adapts: Leaf  # if not, only a field with known labels is adapted to
+    adapts: Leaf  # if not, only a field with known labels or a profile is adapted to
     locality: Leaf  # how far a field's errors come in clumps, which known labels then mend
     chain: Chain | None  # None where rows have no order
     label_prior: LabelPrior | None  # the user's own
@@ -189,6 +189,8 @@ def explain(
     classes, count = len(adapter.mix), len(adapter.runs)
     if memory is None and classes >= MANY_CLASSES and len(weights) <= FULL[0] * classes:
         count = 1  # the fixed mix is out of reach, and dear
+    if memory is not None:  # like a known label, a profile asks for adaptation
+        adapter = replace(adapter, adapts=adapter.adapts | (memory.size > 0))
     shown = show(rows.x, weights, rows.votes, memory)
     memory = memory or Memory.none(classes, rows.x)
     field = observe(adapter, rows, shown, memory)

@@ -10,6 +10,7 @@ STYLE_RANK = 192  # of the covariance between more classes than that
 STYLE_CELLS = 4096  # classes × fields in that EM
 LONGEST_FIELD = 2**15  # rows show a style as well as any more would. A longer field goes in parts.
 NEIGHBOURHOOD = 2048  # rows that are searched together for neighbours
+SHARED_ROWS, SHARED_BY_CLASS = 2**15, 256  # that hosts pool: twice what the evidence sees, or more
 BATCH_ROWS = 256  # fields up to this size share one compiled program
 
 

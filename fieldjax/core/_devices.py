@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import io
 import itertools
-import pickle
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -11,6 +12,8 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from fieldjax.core._archive import read_archive, write_archive
 
 T = TypeVar("T")
 
@@ -23,9 +26,9 @@ _IN_USE = jax.make_user_context(())  # a setting of JAX's, like its default devi
 def use_devices(devices: Sequence[Any] | None = None) -> Iterator[None]:
     """Within this block, the estimators split their fields or rows among `devices`.
 
-    Every estimator predicts that way, and `FieldNCM` and `FieldQDF` also train that way. Where the
-    devices belong to several hosts, all hosts call `fit`, each with its own fields, and all get
-    the same model. `predict` never involves another host.
+    Every estimator predicts that way. `FieldClassifier`, `FieldRegressor`, `FieldNCM` and `FieldQDF`
+    also train that way, and across hosts: all call `fit`, each with its own fields, and all get the
+    same model. The first two send a bounded sample of rows. `predict` involves no other host.
 
     Args:
       devices: some of `jax.devices()`, and as many from each host. By default, all.
@@ -68,12 +71,18 @@ def mesh_of(devices: Sequence[Any]) -> Mesh:
 
 
 def from_each_host(value: T) -> list[T]:
-    """Every host's `value`, in the order of the hosts. All of them must call this together."""
+    """Every host's `value`, in the order of the hosts. All of them must call this together.
+
+    It crosses as arrays and JSON, so no host can make another run code.
+    """
     if not spans_hosts():
         return [value]
-    data = np.frombuffer(pickle.dumps(value), np.uint8)
-    longest = process_allgather(np.int32(len(data))).max()
-    return list(map(pickle.loads, process_allgather(np.pad(data, (0, longest - len(data))))))
+    write_archive(sent := io.BytesIO(), {"value": value})
+    data = np.frombuffer(sent.getbuffer(), np.uint8)
+    sizes = process_allgather(np.int32(len(data)))
+    padded = process_allgather(np.pad(data, (0, sizes.max() - len(data))))
+    received = (io.BytesIO(each[:size]) for each, size in zip(padded, sizes, strict=True))
+    return [read_archive(zipfile.ZipFile(file), "value") for file in received]
 
 
 def split_among(devices: Sequence[Any], function: Callable[..., T]) -> Callable[..., T]:

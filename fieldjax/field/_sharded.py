@@ -110,8 +110,10 @@ class Sharded(Labelled):
             shards = sorted(a.addressable_shards, key=lambda shard: shard.index[0].start or 0)
             return np.concatenate([shard.data for shard in shards])[numbers >= 0]
 
-        own = jax.tree.map(own_part, styles), self.fields.ids[numbers[numbers >= 0]]
-        styles, ids = jax.tree.map(lambda *parts: np.concatenate(parts), *from_each_host(own))
+        leaves, structure = jax.tree.flatten(styles)
+        own = self.fields.ids[numbers[numbers >= 0]], *map(own_part, leaves)
+        ids, *leaves = map(np.concatenate, zip(*from_each_host(own), strict=True))
+        styles = jax.tree.unflatten(structure, leaves)
         if len(set(ids)) < len(ids):
             raise ValueError("Two hosts share a field id. Each field must lie whole on one host.")
         return jax.device_get(model), styles, ids, jax.device_get(info)

@@ -15,6 +15,7 @@ from fieldjax.adapt.training.config import FieldConfig
 from fieldjax.sklearn._base import FieldEstimator, as_seed
 from fieldjax.sklearn._base_classifier import fit_base
 from fieldjax.sklearn._fitted_classifier import FittedClassifier
+from fieldjax.sklearn._hosts import learn_on_all_hosts
 from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
 from fieldjax.sklearn._sources import Profiles
 from fieldjax.sklearn._stream import FieldStream
@@ -65,7 +66,7 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learns from labelled rows. `groups` is as in `predict`. A row of weight 0 is absent."""
-        return self._learn(X, y, groups, sample_weight)
+        return learn_on_all_hosts(self, X, y, groups, sample_weight)
 
     def transform(
         self, X: Any, groups: Any = None, known: Any = None, profiles: Profiles | None = None

@@ -177,7 +177,8 @@ class FittedClassifier(SourceKeeper, FieldPredictor):
 
     def _adapts_to(self, new: NewRows) -> bool:
         gains = self.adapts_ or self.model_.adapter.chain is not None
-        return new.fields is not None and (gains or bool(new.is_known.any()))
+        is_informed = new.memory is not None or bool(new.is_known.any())
+        return new.fields is not None and (gains or is_informed)
 
     @verbosely
     def _by_field(self, new: NewRows, output: Callable[..., Any]) -> Any:

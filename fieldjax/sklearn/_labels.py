@@ -21,8 +21,8 @@ def encode_labels(
     """`classes_`, and the class number of each row of `x`. The classes are those of all hosts."""
     if spans_hosts() and not pools_hosts:
         raise ValueError(
-            "Only FieldNCM and FieldQDF train across hosts. Fit this estimator outside "
-            "use_devices, or within use_devices(jax.local_devices())."
+            "This estimator does not train across hosts. Fit it outside use_devices, or within "
+            "use_devices(jax.local_devices())."
         )
     if y is None:
         raise ValueError("This classifier requires y to be passed, but the target y is None.")

@@ -14,6 +14,7 @@ from fieldjax.adapt.regression.training import fit_field_regression
 from fieldjax.sklearn._base import FieldLearner, Outcome, as_seed
 from fieldjax.sklearn._base_regressor import fit_base
 from fieldjax.sklearn._fitted_regressor import FittedRegressor
+from fieldjax.sklearn._hosts import learn_on_all_hosts
 from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
 from fieldjax.sklearn._regression_stream import RegressionStream
 from fieldjax.sklearn._targets import as_targets
@@ -59,7 +60,7 @@ class FieldRegressor(FittedRegressor, RegressorMixin, FieldLearner):
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learns from rows with targets. `groups` is as in `predict`. Weight 0 drops a row."""
-        return self._learn(X, y, groups, sample_weight)
+        return learn_on_all_hosts(self, X, y, groups, sample_weight)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> float:
         """R² of `predict`."""

@@ -71,9 +71,10 @@ def fit_with_weights(model: Any, x: Any, y: np.ndarray, weights: np.ndarray | No
 
 
 def folds_by_field(rows: Inputs, seed: int) -> np.ndarray:
-    """The fold of each row."""
-    field = pd.factorize(rows.training_fields.of_row)[0]  # as they come, whatever their ids
-    field = field if field.any() else np.arange(len(field))
+    """The fold of each row, by the outermost level that varies, or else by row."""
+    levels = (level.of_row for level in (*rows.training_fields.levels, rows.training_fields))
+    field = next((level for level in levels if np.ptp(level)), np.arange(len(rows.x)))
+    field = pd.factorize(field)[0]  # as they come, whatever their ids
     return np.random.default_rng(seed).permutation(field.max() + 1)[field] % _FOLDS
 
 

@@ -28,8 +28,8 @@ from fieldjax.adapt.runs import Runs
 from fieldjax.adapt.style.gaussian import StylePrior
 from fieldjax.adapt.style.levels import Levels
 from fieldjax.adapt.trust import Trust
+from fieldjax.core._archive import Record
 from fieldjax.storage import _retired_parts as retired
-from fieldjax.storage._model_file import Record
 from fieldjax.storage._schema import FIELD_ESTIMATOR, Entry, fields
 
 # The bases that can be kept as arrays, and their modules.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fieldjax.storage._model_file import Record
+from fieldjax.core._archive import Record
 from fieldjax.storage._version_1 import renaming
 
 _VIEWS = "raw", "scaled", "aligned"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fieldjax.storage._model_file import Record
+from fieldjax.core._archive import Record
 
 Old = dict[str, Any]  # a record's fields, themselves migrated
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fieldjax.storage._model_file import Record
+from fieldjax.core._archive import Record
 
 
 def migrate(record: Record) -> Record:

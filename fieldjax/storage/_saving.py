@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from fieldjax.core._archive import Record, map_records
 from fieldjax.storage import (
     _classifier_schema,
     _classifier_version_1,
@@ -21,7 +22,7 @@ from fieldjax.storage import (
     _schema,
     _version_1,
 )
-from fieldjax.storage._model_file import Record, damaged, map_records, read_tree, write_tree
+from fieldjax.storage._model_file import damaged, read_tree, write_tree
 
 _SCHEMA = _schema.SCHEMA | _classifier_schema.SCHEMA | _regressor_schema.SCHEMA
 _MIGRATIONS = _version_1.MIGRATIONS | _classifier_version_1.MIGRATIONS

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fieldjax.storage._model_file import Record, map_records
+from fieldjax.core._archive import Record, map_records
 
 Migration = Callable[[dict[str, Any]], Record]  # from a record's fields, themselves migrated
 

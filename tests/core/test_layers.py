@@ -41,7 +41,8 @@ def test_the_core_imports_no_outer_layer(folder):
     for path in sources(folder):
         at_once, ever = ({n for n in imports(path, z) if re.match(OUTER, n)} for z in (False, True))
         assert not at_once, path
-        assert all(folder == "adapt" and n.startswith("sklearn.ensemble.") for n in ever), path
+        borrowed = r"sklearn\.(ensemble|tree|utils)\."
+        assert all(folder == "adapt" and re.match(borrowed, n) for n in ever), path
 
 
 def test_imports_point_down_inside_the_flagship():

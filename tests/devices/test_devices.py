@@ -64,7 +64,7 @@ def test_two_hosts_that_hold_different_fields_and_classes(alone, tmp_path):
     hosts = run_together(tmp_path, *(["one_of_two_hosts", host, port] for host in (0, 1)))
     for results in hosts:
         assert_same_models(results, alone)
-        assert "Only FieldNCM and FieldQDF" in results["unpooled"]
+        assert "does not train across hosts" in results["unpooled"]
         assert "share a field id" in results["shared ids"]
         assert "equally many" in results["uneven"]
     np.testing.assert_equal(*(results["chosen"] for results in hosts))

@@ -16,9 +16,10 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import fieldjax
+from fieldjax.core._archive import Record
 from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF, FieldStream
 from fieldjax.storage import _saving
-from fieldjax.storage._model_file import Record, read_tree, write_tree
+from fieldjax.storage._model_file import read_tree, write_tree
 
 RELEASED = sorted((Path(__file__).parent / "released").glob("*.fieldjax"))
 COMMAND = Path(__file__).parent / "released" / "command"

@@ -44,6 +44,7 @@ NO_STYLE = Hypothesis(
     },
     gate={
         statistics.sharing: -2.0,
+        statistics.excess_misfit: 1.0,
     },
     bias=-1.5,
 )
