@@ -13,6 +13,7 @@ CLAIMS = {
     "core": lambda seen: seen["errors"]["TBR"] < seen["errors"]["single rows"],
     "learning": lambda seen: seen["errors"].iloc[2] < seen["errors"].iloc[0],
     "objects": lambda seen: seen["error"] < 0.5,  # from four images a class
+    "sensors": lambda seen: (seen["errors"].pct_change()[1:] < -0.2).all(),
     "tour": lambda seen: seen["wrong"]["fields"].mean() < seen["wrong"]["single rows"].mean(),
 }
 

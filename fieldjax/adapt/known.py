@@ -12,10 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import special
-from scipy.spatial.distance import cdist
 
-from fieldjax.adapt.neighbours import matern
+from fieldjax.adapt.neighbours import matern, squared_distances
 from fieldjax.core._linalg import inverse_root
 from fieldjax.core._numerics import full_precision, map_chunks
 from fieldjax.core._pytree import Leaf
@@ -68,12 +66,14 @@ def corrected(log_p: Array, z: Array, known: Array, weights: Array, locality: Ar
 
 def correlations(z: np.ndarray) -> np.ndarray:
     """The kernel between all rows of a field, on the host."""
-    distances = cdist(positions(z), positions(z))
+    z = positions(z - z.mean(0, float))
+    distances = np.sqrt(squared_distances(z, z))
     return (1 + distances) * np.exp(-distances)
 
 
 def tempered(log_p: np.ndarray) -> np.ndarray:
-    return special.softmax(log_p / KNOWN.temperature, 1)
+    odds = np.exp(log_p / KNOWN.temperature)
+    return odds / odds.sum(1, keepdims=True)
 
 
 def fit_locality(fields: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> np.float32:

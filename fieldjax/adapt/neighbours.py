@@ -8,9 +8,10 @@ from jax import Array
 
 from fieldjax.adapt.plan import NEIGHBOURHOOD
 from fieldjax.core._numerics import map_chunks
+from fieldjax.core._pytree import Leaf
 
 
-def squared_distances(a: Array, b: Array) -> Array:
+def squared_distances(a: Leaf, b: Leaf) -> Leaf:
     """Between all rows of a and b. Rounding can take one below 0."""
     return abs((a**2).sum(1)[:, None] + (b**2).sum(1) - 2 * a @ b.T)
 

@@ -26,7 +26,7 @@ _IN_USE = jax.make_user_context(())  # a setting of JAX's, like its default devi
 def use_devices(devices: Sequence[Any] | None = None) -> Iterator[None]:
     """Within this block, the estimators split their fields or rows among `devices`.
 
-    Every estimator predicts that way. `FieldClassifier`, `FieldRegressor`, `FieldNCM` and `FieldQDF`
+    All of them predict that way. `FieldClassifier`, `FieldRegressor`, `FieldNCM` and `FieldQDF`
     also train that way, and across hosts: all call `fit`, each with its own fields, and all get the
     same model. The first two send a bounded sample of rows. `predict` involves no other host.
 

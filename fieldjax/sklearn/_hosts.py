@@ -20,9 +20,7 @@ from fieldjax.sklearn._validation import as_column
 from fieldjax.tables._frames import check_indexes
 from fieldjax.tables._ids import as_weights, factorize, only_rows
 
-_ENOUGH = (
-    512  # rows show a field. A longer one is thinned, and shorter ones go whole or not at all.
-)
+_ENOUGH = 512  # rows show a field. A longer one is thinned, and a shorter goes whole or not at all.
 _STRETCH = 128  # rows in time order that stay together
 _RARE = 16  # rows of each class are kept, however rare it is
 Learner = TypeVar("Learner", bound=FieldLearner)

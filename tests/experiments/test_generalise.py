@@ -1,8 +1,15 @@
 import numpy as np
 import pandas as pd
+import pytest
+from absl import flags
 
 from experiments import few_labels, generalise
 from fieldjax.adapt.blend.prior import PRIOR
+
+
+@pytest.fixture(autouse=True)
+def default_flags():
+    flags.FLAGS.mark_as_parsed()
 
 
 def test_the_interval_is_over_tables():
