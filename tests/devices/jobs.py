@@ -8,10 +8,11 @@ from unittest import mock
 
 import jax
 import numpy as np
+import pandas as pd
 
 import fieldjax
 from fieldjax.field import _training
-from fieldjax.sklearn import FieldNCM, FieldQDF, SpinGlassMRF, StyleMixture
+from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF, SpinGlassMRF, StyleMixture
 
 SIZES = [700, 3, 40, 41, 9, 60, 33, 50, 12, 25, 1]
 
@@ -39,6 +40,17 @@ def summary(model):
 def train(x, y, groups):
     qdf = FieldQDF(0.3, 0.1, 2, "vdr", n_axes=2, delta=0.5, smoothing=1.0)
     return {"ncm": FieldNCM(0.1, 0.0, 3).fit(x, y, groups), "qdf": qdf.fit(x, y, groups)}
+
+
+def flagship_input(x, y, groups):
+    """What `FieldClassifier.fit` learns from, for a raw table. The learning has other tests."""
+    table = pd.DataFrame(x).add_prefix("x").assign(kind=np.where(x[:, 0] > 1, "wet", "dry"))
+    table = table.assign(who=[f"person {g}" for g in groups], level=pd.Categorical(groups % 3))
+    with mock.patch.object(FieldClassifier, "_fit") as fit:
+        classes = FieldClassifier(field_column="who").fit(table, y).classes_
+    rows, labels = fit.call_args.args
+    order = np.lexsort(rows.x[:, :2].T)
+    return rows.x[order], classes[labels][order], rows.fields.ids[rows.fields.of_row][order]
 
 
 def refusal(job):
@@ -91,6 +103,8 @@ def one_of_two_hosts(host, port):
         with mock.patch.object(_training, "choose_settings", return_value={"beta": 0.5 + host}):
             chosen = FieldNCM(gamma=0.0, max_iter=1, rule="bdr").fit(*own)
         results["chosen"] = chosen.beta_, chosen.predict_proba(x)
+        results["flagship"] = flagship_input(*own)
+        results["flagship's ids"] = refusal(lambda: flagship_input(*own[:2], own[2] - host))
         results["unpooled"] = refusal(lambda: StyleMixture().fit(*own))
         results["shared ids"] = refusal(lambda: models["qdf"].fit(*own[:2], own[2] - host))
     results["uneven"] = refusal(fieldjax.use_devices(jax.devices()[1:]).__enter__)

@@ -12,6 +12,9 @@ import numpy as np
 import pytest
 
 import fieldjax
+from fieldjax.core._batches import Fields
+from fieldjax.sklearn._hosts import drawn
+from fieldjax.sklearn._reading import Inputs
 from tests.devices import jobs
 
 
@@ -66,8 +69,22 @@ def test_two_hosts_that_hold_different_fields_and_classes(alone, tmp_path):
         assert_same_models(results, alone)
         assert "does not train across hosts" in results["unpooled"]
         assert "share a field id" in results["shared ids"]
+        assert "share a field id" in results["flagship's ids"]
+        np.testing.assert_equal(results["flagship"], jobs.flagship_input(*jobs.table()))
         assert "equally many" in results["uneven"]
     np.testing.assert_equal(*(results["chosen"] for results in hosts))
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_hosts_sample_thins_long_fields_and_keeps_short_ones_and_rare_classes(ordered):
+    field = np.repeat(np.arange(2001), [100_000] + [50] * 2000)
+    rows = Inputs(np.random.default_rng(0).normal(size=(len(field), 2)), Fields.numbered(field))
+    labels = (np.arange(len(field)) % 20_000 == 0).astype(int)
+    kept = drawn(rows, labels, 0.1, ordered)
+    shares = np.bincount(field, kept & (labels == 0)) / np.bincount(field, labels == 0)
+    assert set(shares[1:]) == {0, 1} and kept[labels == 1].all()
+    np.testing.assert_allclose([shares[0], shares[1:].mean()], 0.1, atol=0.03)
+    assert (np.mean(kept[1:100_000][kept[:99_999]]) > 0.9) == ordered
 
 
 @pytest.mark.parametrize("devices", [[], jax.devices()[:1] * 2, ["cpu"]])

@@ -1,0 +1,116 @@
+"""The two flagships against 200 extra trees on all cores, with their stages, memory and streams."""
+
+import cProfile
+import functools
+import pstats
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+
+from experiments.benchmarks._speed_growth import CLASSES, FEATURES, simulated
+from experiments.benchmarks._timing import Figures, Race, compilations, timed, with_peak
+from fieldjax.sklearn import FieldClassifier, FieldRegressor
+
+# Each stage's host functions. They wait for their programs, so their times include those.
+_STAGES = {
+    "Checks and columns": ("_read", "find_faults", "fit_range", "training_table", "embedded"),
+    "Views": ("views_of",),
+    "Fitting trees": ("trees.py:__call__",),
+    "Fitting kernels": ("kernel.py:__call__", "process.py:__call__"),
+    "Scoring rows": ("scores_of",),
+    "Inference": ("explain_fields",),
+    "Fitting styles": ("fit_adapter",),
+}
+
+
+def _table(model: Any, fields: int, rows: int, seed: int) -> tuple[np.ndarray, ...]:
+    """A regressor's target is the class number, with noise."""
+    x, y, groups = simulated(fields, rows, seed)
+    noise = 0 if is_classifier(model) else np.random.default_rng(seed).normal(0, 0.5, len(y))
+    return x, y + noise, groups
+
+
+def _relative_accuracy(y: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> float:
+    """The peer's error over ours, up to 1. Two different models need not agree."""
+    misses = [np.mean(p != y if y.dtype.kind == "i" else abs(p - y)) for p in (ours, theirs)]
+    return min(misses[1] / misses[0], 1)
+
+
+def _races(ours: Any, trees: Any, sizes: tuple[int, int], seed: int) -> Iterator[Race]:
+    name, peer = type(ours).__name__, f"{trees.n_estimators} extra trees"
+    x, y, groups = _table(ours, 20, sizes[0] // 20, seed)
+    new, truth, ids = _table(ours, 40, 100, seed)
+    new, truth, ids = (a[ids >= 20] for a in (new, truth, ids))
+    yield Race(
+        f"{name}.fit, {sizes[0]:,} × {FEATURES}",
+        lambda: ours.fit(x, y, groups),
+        peer,
+        lambda: trees.fit(x, y),
+        lambda *_: _relative_accuracy(truth, ours.predict(new, ids), trees.predict(new)),
+        least_agreement=0.8,
+        repeats=1,
+    )
+    for fields in 1, sizes[1] // 10:
+        rows, truth, ids = _table(ours, fields, sizes[1] // fields, seed)
+        yield Race(
+            f"{name}.predict, {fields:,} × {sizes[1] // fields:,} rows",
+            functools.partial(ours.predict, rows, ids),
+            peer,
+            functools.partial(trees.predict, rows),
+            functools.partial(_relative_accuracy, truth),
+            least_agreement=0.0 if fields == 1 else 0.8,  # the trees have seen that one field
+            repeats=1,
+        )
+
+
+def _shares(job: str, call: Callable[[], Any]) -> dict[str, Any]:
+    profile = cProfile.Profile()
+    seconds, _ = timed(lambda: profile.runcall(call))
+    times = [(f"{f}:{name}", s[3]) for (f, _, name), s in pstats.Stats(profile).stats.items()]  # type: ignore[attr-defined]
+
+    def share(names: tuple[str, ...]) -> float:
+        endings = tuple(name if ":" in name else f":{name}" for name in names)
+        return sum(t for place, t in times if "fieldjax" in place and place.endswith(endings))
+
+    return {"Job": job} | {stage: f"{share(n) / seconds:.0%}" for stage, n in _STAGES.items()}
+
+
+def _memory(model: Any, rows: int, seed: int) -> dict[str, Any]:
+    x, y, groups = _table(model, rows // 1000 + 2, min(rows, 1000), seed)
+    model.fit(x, y, groups)  # without the compiler's memory
+    peak, (seconds, _) = with_peak(lambda: timed(lambda: model.fit(x, y, groups)))
+    estimate = 4 * model._numbers_to_fit(len(x), FEATURES, CLASSES, groups.max() + 1) / 1e6
+    job = f"{type(model).__name__}.fit, {len(x):,} rows"
+    return {"Job": job, "Warm, s": seconds, "Peak, MB": peak, "Estimate, MB": estimate}
+
+
+def _stream(model: Any, rows: int, seed: int) -> dict[str, Any]:
+    x, stream = simulated(1, rows, seed)[0], model.stream()
+    stream.predict(x[:1])
+    with compilations() as compiled:
+        seconds = [timed(functools.partial(stream.predict, row[None]))[0] for row in x[1:]]
+    first, last = (1000 * float(np.median(part)) for part in np.array_split(seconds, 2))
+    found = {"First half, ms": first, "Second half, ms": last, "Compilations": len(compiled)}
+    return {"Estimator": type(model).__name__} | found
+
+
+def races(quick: bool, seed: int) -> Iterator[Race | Figures]:
+    sizes, trees = ((400, 200), 10) if quick else ((20_000, 1_000_000), 200)
+    pairs = (FieldClassifier(), ExtraTreesClassifier), (FieldRegressor(), ExtraTreesRegressor)
+    stages, memory, streams = [], [], []
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        for model, forest in pairs:
+            yield from _races(model, forest(trees, n_jobs=-1, random_state=seed), sizes, seed)
+            name, old = type(model).__name__, _table(model, 20, sizes[0] // 20, seed)
+            stages.append(_shares(f"{name}.fit", functools.partial(model.fit, *old)))
+            new, _, ids = simulated(sizes[1] // 10, 10, seed)
+            stages.append(_shares(f"{name}.predict", functools.partial(model.predict, new, ids)))
+            streams.append(_stream(model, sizes[0] // 10, seed))
+            memory += [_memory(clone(model), 10 * sizes[0], seed)] if not quick else []
+    yield Figures("Shares of the warm time", stages)
+    yield Figures("Memory, and its estimate", memory)
+    yield Figures("A stream's answer to one row", streams)
