@@ -8,55 +8,55 @@ SINGLE_ROWS: dict[Term, float] = {
 }
 FIXED_MIX = Hypothesis(
     {
-        terms.raw_evidence: 0.4,
-        terms.standardised_evidence: 0.34,
-        terms.fixed_likelihood: 0.29,
-        terms.standardised_likelihood: 0.59,
-        terms.fixed_mix: 0.45,
+        terms.raw_evidence: 0.35,
+        terms.standardised_evidence: 0.41,
+        terms.fixed_likelihood: 0.33,
+        terms.standardised_likelihood: 0.73,
+        terms.fixed_mix: 0.53,
     },
     gate={
-        statistics.size: 3.07,
-        statistics.raw_likeness: 1.77,
-        statistics.standardised_likeness: 2.44,
-        statistics.sharpening: 1.95,
-        statistics.excess_misfit: -1.8,
-        statistics.sharing: 2.4,
+        statistics.size: 3.14,
+        statistics.raw_likeness: 2.5,
+        statistics.standardised_likeness: 2.41,
+        statistics.sharpening: 1.98,
+        statistics.excess_misfit: -2.28,
+        statistics.sharing: 1.8,
     },
-    bias=0.3,
+    bias=0.09,
 )
 ONE_CLASS = Hypothesis(
     {
-        terms.raw_evidence: 0.32,
-        terms.mean_evidence: 0.95,
-        terms.rarity: 0.64,
+        terms.raw_evidence: 0.19,
+        terms.mean_evidence: 1.38,
+        terms.rarity: 0.65,
     },
     gate={
-        statistics.raw_likeness: -1.45,
-        statistics.spread: -0.63,
-        statistics.regret: -1.28,
-        statistics.sharing: -1.0,
+        statistics.raw_likeness: -2.41,
+        statistics.sharing: -1.79,
+        statistics.spread: -1.29,
+        statistics.regret: -1.34,
     },
-    bias=-2.8,
+    bias=-2.73,
 )
 NO_STYLE = Hypothesis(
     {
-        terms.raw_evidence: 0.9,
+        terms.raw_evidence: 0.58,
     },
     gate={
-        statistics.sharing: -2.0,
-        statistics.excess_misfit: 1.0,
+        statistics.excess_misfit: 0.53,
+        statistics.sharing: -1.3,
     },
-    bias=-1.5,
+    bias=-2.36,
 )
 FREE_MIX = Hypothesis(
     {
-        terms.raw_evidence: 0.25,
-        terms.standardised_evidence: 0.29,
-        terms.mean_probability: 0.39,
-        terms.rarity: 0.42,
-        terms.free_likelihood: 0.34,
-        terms.free_mix: 0.23,
+        terms.raw_evidence: 0.3,
+        terms.standardised_evidence: 0.3,
+        terms.rarity: 0.64,
+        terms.mean_probability: 0.27,
+        terms.free_likelihood: 0.32,
+        terms.free_mix: 0.3,
     },
 )
 HYPOTHESES = FIXED_MIX, ONE_CLASS, NO_STYLE, FREE_MIX
-PRIOR = Blend.of(SINGLE_ROWS, HYPOTHESES, log_half_size=0.25)
+PRIOR = Blend.of(SINGLE_ROWS, HYPOTHESES, log_half_size=0.65)
