@@ -96,6 +96,8 @@ def places_among(values: Any, known: Any) -> np.ndarray:
 
 def as_fields(groups: Any, rows: int) -> Fields:
     """The fields of one id for all rows, an id for each, or several columns that make one up."""
+    if isinstance(groups, int):  # as for each piece of a stream
+        return Fields(np.array([groups]), np.zeros(rows, np.int32))
     groups = as_pandas(groups)
     if not pd.api.types.is_list_like(groups):
         return Fields(factorize(as_array([groups]), None, "groups")[0], np.zeros(rows, np.int32))

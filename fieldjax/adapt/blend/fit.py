@@ -23,7 +23,7 @@ class BlendConfig:
     gate_caution: float = 0.03  # statistics vary by less than terms do
     bias_caution: float = 0.015  # every cut of a field informs a bias
     log_loss: float = 0.35  # beside the error, which alone would not calibrate
-    harm: float = 1.0  # the surcharge on doing worse than single rows in any regime
+    harm: float = 3.0  # the surcharge on doing worse than single rows in any regime
     least_loss: float = 0.03  # losses are compared as ratios, which chance rules below this
     steps: int = 30
 

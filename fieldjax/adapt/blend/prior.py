@@ -33,6 +33,7 @@ ONE_CLASS = Hypothesis(
     gate={
         statistics.raw_likeness: -2.41,
         statistics.sharing: -1.79,
+        statistics.size: -0.5,
         statistics.spread: -1.29,
         statistics.regret: -1.34,
     },

@@ -78,12 +78,14 @@ def fit_coefficients(
     identity = jnp.eye(len(centres), dtype=z.dtype)
     root = inverse_root(matern(centres, centres) + _JITTER * identity)
     scale, mean = jnp.sqrt(weights)[:, None], weights @ targets / weights.sum()
-    features = scale * matern(z, centres) @ root
+    features = map_chunks(
+        lambda part: part[0] * matern(part[1], centres) @ root, (scale, z), chunk_rows(len(centres))
+    )
     newton = inverse_root(features.T @ features + ridge * identity)
 
     def loss(point: Array) -> Array:
-        coefficients = newton @ point
-        misses = features @ coefficients + scale * (mean - targets)
+        coefficients = point @ newton.T  # by output, as the gradient is then three times as fast
+        misses = (coefficients @ features.T).T + scale * (mean - targets)
         past_margin = jnp.where(targets > 0, misses > 0, misses < 0) & (steps > 1)
         return ((misses * ~past_margin) ** 2).sum() / 2 + ridge * (coefficients**2).sum() / 2
 
@@ -92,6 +94,6 @@ def fit_coefficients(
         return state[0] + change, memory
 
     descent = optax.sgd(1.0, momentum=0.3 * (steps > 1), nesterov=True)
-    start = jnp.zeros((len(centres), targets.shape[1]), z.dtype)
+    start = jnp.zeros((targets.shape[1], len(centres)), z.dtype)
     point, _ = lax.fori_loop(0, steps, step, (start, descent.init(start)))
-    return root @ (newton @ point), mean
+    return root @ (newton @ point.T), mean

@@ -94,8 +94,8 @@ REGIMES = (
     Regime("one class", one_class, 24, 1.0),
     Regime("tiny", tiny, 24, 1.0),
     Regime("half", thinned, 8, 0.7),
-    Regime("similar classes", similar_classes, 12, 0.7),
-    Regime("pooled", pooled, 6, 0.5),
+    Regime("similar classes", similar_classes, 12, 1.0),
+    Regime("pooled", pooled, 10, 1.0),
     Regime("pooled class", pooled_class, 10, 0.5),
 )
 
