@@ -85,11 +85,17 @@ def _neighbours(runs: slice, field: Explanation) -> Array:
         return sums[:, :-1] / (sums[:, -1:] + 1e-15)
 
     x = field.x / jnp.sqrt(field.views.copy_distance)
-    return terms.log_smoothed(in_blocks(mean, x, field.shown.weights, labels))
+    return _log_smoothed(in_blocks(mean, x, field.shown.weights, labels))
+
+
+def _log_smoothed(p: Array) -> Array:
+    return jnp.log(p + 0.02 / p.shape[-1])
 
 
 FUNCTIONS: dict[str, Callable[[Explanation], Array]] = {
     "marginal": _marginal,
+    "mean probability": lambda f: f.among.lookup(_log_smoothed(f.signs.probabilities[0])),
+    "scaled likeness": lambda field: likeness(field.signs.probabilities[1], field.mix),
     "scaled mix": lambda field: last(field.found.log_mix, 2),
     "fixed neighbours": functools.partial(_neighbours, slice(1, None)),
     "free neighbours": functools.partial(_neighbours, slice(1)),

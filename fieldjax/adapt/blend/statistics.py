@@ -30,10 +30,6 @@ def raw_likeness(field: Explanation) -> Array:
     return likeness(field.signs.probabilities[0], field.mix)
 
 
-def standardised_likeness(field: Explanation) -> Array:
-    return likeness(field.signs.probabilities[1], field.mix)
-
-
 def sharpening(field: Explanation) -> Array:
     """How much surer the evidence is once the field is standardised."""
     mix = field.geometry.mix

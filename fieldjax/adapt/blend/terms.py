@@ -23,10 +23,6 @@ def mean_evidence(field: Explanation) -> Array:
     return field.among.lookup(field.signs.log_evidence)
 
 
-def mean_probability(field: Explanation) -> Array:
-    return field.among.lookup(log_smoothed(field.signs.probabilities[0]))
-
-
 def free_likelihood(field: Explanation) -> Array:
     return likelihood(field, 0)
 
@@ -59,7 +55,3 @@ def posterior(field: Explanation, run: int) -> Array:
     """The run's own answer, but with known rows judged like all others."""
     evidence = jnp.tensordot(last(field.runs.evidence_weights, run), field.evidence, 1)
     return evidence + likelihood(field, run) + last(field.found.log_mix, run)
-
-
-def log_smoothed(p: Array) -> Array:
-    return jnp.log(p + 0.02 / p.shape[-1])
