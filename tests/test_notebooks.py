@@ -20,6 +20,7 @@ CLAIMS = {
 
 @pytest.mark.filterwarnings("ignore:FieldClassifier got no groups")
 @pytest.mark.parametrize("name", sorted(path.stem for path in COLAB.glob("*.ipynb")))
+@pytest.mark.slow
 def test_a_notebook_runs_and_shows_what_it_claims(name, monkeypatch):
     pictures = []
 

@@ -20,7 +20,7 @@ from fieldjax.field._long_field import LONG
 from fieldjax.field._mahalanobis import MahalanobisMqdf
 from fieldjax.kernel._rules import uniform_logits
 from fieldjax.kernel._weighted import weighted_logits
-from fieldjax.sklearn import FieldClassifier, KernelCSC
+from fieldjax.sklearn import FieldClassifier, FieldRegressor, KernelCSC
 
 CLASSES = 10
 PENALTIES = {"beta": 0.1, "gamma": 0.1}
@@ -122,6 +122,11 @@ def _ordered_model(a: Inputs) -> FieldClassifier:
     return FieldClassifier(ordered=True).fit(*a.rows, np.asarray(a.groups))
 
 
+def _regress(a: Inputs, model: Any) -> Array:
+    known = jnp.where(jnp.arange(a.y.shape[1]) < 5, a.y[0], jnp.nan)
+    return fieldjax.regress_field(model, a.x[0], known=known)[0].mean
+
+
 # Each is named after the functions that it calls. It returns labels, or numbers to compare.
 CALLS: dict[str, Callable[..., Array]] = {
     "solve_snt": lambda a: jax.vmap(fieldjax.solve_snt)(a.x, a.means[a.y]).matrix,
@@ -136,6 +141,7 @@ CALLS: dict[str, Callable[..., Array]] = {
     "classify_field": _classify,
     "classify_field, its gradient": _gradient,
     "open_stream, stream_step": _stream,
+    "regress_field": _regress,
     "kernel_sum, b = 1.3": lambda a: fieldjax.kernel_sum(a.rows[0], a.x[0], Kernel(1, 1.3, 0.01)),
     "kernel_sum, b = 2": lambda a: fieldjax.kernel_sum(a.rows[0], a.x[0], Kernel(1, 2, 0.01)),
     "csc_scores": lambda a: fieldjax.csc_scores(a.x[0], a.prototypes, Kernel(rho=0.1), 0)[0],
@@ -154,5 +160,6 @@ FITTED: dict[str, Callable[[Inputs], Any]] = {
     "classify_field": _ordered_model,
     "classify_field, its gradient": _ordered_model,
     "open_stream, stream_step": _ordered_model,
+    "regress_field": lambda a: FieldRegressor().fit(*a.rows, np.asarray(a.groups)),
     "weighted_logits": lambda a: KernelCSC(max_prototypes=1024).fit(*a.rows),
 }

@@ -73,6 +73,10 @@ class Memory:
         moments = Moments(*weighted_sum(votes, (x, x**2, median)))
         return cls(members.sum(0), members.T @ x, moments, weighted_sum(votes, signs))
 
+    def joined(self, moments: Moments, weights: Array, votes: Array) -> Moments:
+        """With the `moments` of the rows at hand."""
+        return pooled(moments, votes.sum(), self.moments, self.size)
+
     def __add__(self, other: Self) -> Self:
         return jax.tree.map(lambda a, b: a + b, self, other)
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from fieldjax.adapt.columns.views import Views, context, show
+from fieldjax.adapt.columns.views import Earlier, Views, context, show
 from fieldjax.adapt.evidence import Classifier, Pool
 from fieldjax.adapt.memory import Memory
 from fieldjax.adapt.model import Adapter, Answer, Rows, Verdict, conclude, explain
@@ -53,7 +53,7 @@ def _viewed(views: Views, x: Array, weights: Array, memory: Memory | None) -> tu
 
 
 def views_of(
-    views: Views, x: np.ndarray, fields: Fields, memory: Memory | None = None
+    views: Views, x: np.ndarray, fields: Fields, memory: Earlier | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """All rows in each view of their own field, and their independence."""
     return run(_viewed, views, fields, x, x.shape[1], memory)[0]

@@ -29,7 +29,7 @@ SCHEMA = {
     "regression_adaptation": Entry(Adaptation, fields("usual_spread usual_variances gate weights")),
     "effects": Entry(Effects, fields("offset slope slopes local frequencies noise")),
     # Profiles and streams
-    "regression_memory": Entry(RegressionMemory, fields("size moments opinions lessons")),
+    "regression_memory": Entry(RegressionMemory, fields("size count moments opinions lessons")),
     "opinions": Entry(Opinions, fields("plain viewed within plain_square")),
     "lessons": Entry(Lessons, fields("basis misses levels ones")),
     "regression_stream": Entry(

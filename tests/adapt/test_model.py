@@ -56,6 +56,7 @@ def test_a_fit_ignores_the_order_of_rows_classes_and_fields(light_classifier, vo
     [(slice(None), 1, 0.01), (slice(1, None), 0, 0.03)],
     ids=["seed", "row"],
 )
+@pytest.mark.slow
 def test_another_seed_or_one_row_fewer_changes_little(model, vowel, rows, seed, points):
     train = vowel.train
     fitted = fit_field_model(train.x[rows], train.y[rows], train.g[rows], seed=seed)

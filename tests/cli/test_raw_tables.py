@@ -148,6 +148,7 @@ def test_every_format_gives_the_same_training_data_and_labels():
     pd.testing.assert_frame_equal(typed, text[typed.columns])
 
 
+@pytest.mark.slow
 def test_evaluate_hints_at_order_once_and_then_scores_it(fitted):
     flags = "train.csv", *COLUMNS, "--ignore=id,when", "--folds=2", "--json"
     printed, said = call("evaluate", *flags)

@@ -346,6 +346,7 @@ def test_the_default_model_loads_no_more_than_it_needs(folder, tmp_path, vowel, 
     np.testing.assert_allclose(found.novelty, model.novelty(x, vowel.test.g), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_compilation_cache_is_filled_and_mended(folder, tmp_path, output):
     argv = "predict", str(folder / "model"), str(folder / "test.csv")
     environment = {k: v for k, v in os.environ.items() if not re.match("JAX_.*CACHE", k)}

@@ -56,6 +56,7 @@ def test_a_field_of_a_million_rows_never_holds_all_its_scores(shortlist):
 
 
 @pytest.mark.parametrize("estimator", [FieldNCM(rule="bdr", max_iter=0), SpinGlassMRF()])
+@pytest.mark.slow
 def test_labels_need_no_table_of_rows_by_classes(estimator):
     random, classes = np.random.default_rng(0), 100
     x = random.normal(size=(2 * classes, 2))

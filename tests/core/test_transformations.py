@@ -4,6 +4,7 @@ Tracing shows that, and costs far less than compiling. Each function's own tests
 """
 
 import inspect
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +29,10 @@ def style_prior(x):
     return fieldjax.fit_style_prior(x, Y, FIELD, 3, 2)
 
 
+def regression():
+    return fieldjax.load(Path(__file__).parents[1] / "regression/released/v3.fieldjax").model_
+
+
 def streamed(x, model):
     return fieldjax.stream_step(model, fieldjax.open_stream(model), x)[1]
 
@@ -43,6 +48,7 @@ CALLS = {
     "adapt_field": lambda x, _: fieldjax.adapt_field(style_prior(X), x)[0].log_posterior,
     "classify_field": lambda x, model: fieldjax.classify_field(model, x)[0],
     "open_stream, stream_step": streamed,
+    "regress_field": lambda x, _: fieldjax.regress_field(regression(), x[:, :4])[0].mean,
     "kernel_sum": lambda x, _: fieldjax.kernel_sum(x, X, KERNEL),
     "csc_scores": lambda x, _: fieldjax.csc_scores(x, X.reshape(3, 8, 10), KERNEL, 0)[0],
     "learn_kernels": lambda x, _: jax.tree.leaves(

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("light_fits")
 
 HOST_SIDE = {
     "fit_field_model",
+    "fit_field_regression",
     "image_features",
     "load",
     "read_pot",
@@ -52,11 +53,13 @@ def faults(function, *arguments, **options):
 
 @pytest.mark.filterwarnings("ignore:Adapting did not help")
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_lowers_cleanly(name):
     models = [fitted(FITTED[name]).model_] if name in FITTED else []
     assert not faults(CALLS[name], DATA, *models)
 
 
+@pytest.mark.slow
 def test_the_programs_of_fit_and_predict_lower_cleanly(monkeypatch):
     programs = {
         "_viewed": (stages, []),

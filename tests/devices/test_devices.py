@@ -52,6 +52,7 @@ def assert_same_models(results, alone):
                 np.testing.assert_allclose(results[name][key], value, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_four_devices(alone, tmp_path):
     (results,) = run_together(tmp_path, ["four_devices"])
     assert_same_models(results, alone)

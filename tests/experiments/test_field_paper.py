@@ -32,6 +32,7 @@ def test_vowel(tmp_path):
     assert results["ours"]["1-nearest neighbour"]["error"] == pytest.approx(44, abs=0.5)
 
 
+@pytest.mark.slow
 def test_faces(tmp_path):
     random = np.random.default_rng(0)
     for person in range(1, 16):
@@ -48,6 +49,7 @@ def test_faces(tmp_path):
         assert results["ours"][crop]["field-NCM, TBR"]["error"] < 5
 
 
+@pytest.mark.slow
 def test_handwriting_resumes(tmp_path):
     random = np.random.default_rng(0)
     shapes = random.integers(100, 1000, size=(12, 6, 2))

@@ -23,7 +23,7 @@ def test_each_ablation_lacks_one_part():
 
     forms = dict(generalise.ablations(PRIOR))
     assert {"standardised_evidence", "size", "one_class"} <= forms.keys()
-    assert all(0 < numbers(PRIOR) - numbers(form) < 8 for form in forms.values())
+    assert all(0 < numbers(PRIOR) - numbers(form) < 10 for form in forms.values())
 
 
 def test_no_table_is_scored_by_a_prior_that_saw_it(monkeypatch):

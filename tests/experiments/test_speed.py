@@ -29,6 +29,7 @@ def launch(name, folder, *flags):
     return json.loads((folder / f"{name}.json").read_text())
 
 
+@pytest.mark.slow
 def test_quick_speed(tmp_path):
     results = launch("speed", tmp_path, "--only=growth,shapes", "--estimators=StyleMixture")
     growth, extremes, sizes = results["tables"].values()
@@ -37,6 +38,7 @@ def test_quick_speed(tmp_path):
     assert sizes[0]["Compilations"] == 2  # it has two programs
 
 
+@pytest.mark.slow
 def test_quick_device(tmp_path):
     calls = launch("device", tmp_path, "--only=solve_snt")["calls"]
     assert [call["Verdict"] for call in calls] == ["ok"]

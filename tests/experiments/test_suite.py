@@ -12,6 +12,7 @@ from scipy.special import softmax
 from experiments.benchmarks import _suite_decoders as decoders
 
 
+@pytest.mark.slow
 def test_quick_mode_resumes(tmp_path):
     def launch(*flags):
         command = [sys.executable, "-m", "experiments.suite", "--quick", f"--out_dir={tmp_path}"]

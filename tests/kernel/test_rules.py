@@ -72,6 +72,7 @@ def test_a_held_out_prototype_is_scored_by_the_others(model):
     np.testing.assert_allclose(logits, uniform_logits(without, model.prototypes[2, 1:2]), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_learning_ignores_padding_and_lowers_b_for_heavy_tails():
     rng = np.random.default_rng(0)
     noise = np.stack([rng.normal(size=(4, 40, 12)), 0.5 * rng.standard_cauchy((4, 40, 12))])

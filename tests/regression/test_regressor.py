@@ -250,11 +250,12 @@ def test_a_raw_table_with_a_base_goes_through_a_file(tmp_path):
 
 def test_the_released_file_still_opens():
     """It was trained on `OLD`. Never regenerate it: add another."""
-    model = fieldjax.load(RELEASED / "v3-FieldRegressor.fieldjax")
+    model = fieldjax.load(RELEASED / "v3.fieldjax")
     found = np.c_[model.predict(NEW.x, NEW.g), model.predict_interval(NEW.x, NEW.g, NEW.known)]
-    np.testing.assert_allclose(found, np.load(RELEASED / "v3-FieldRegressor.npy"), atol=0.1)
+    np.testing.assert_allclose(found, np.load(RELEASED / "v3.npy"), atol=0.1)
 
 
+@pytest.mark.slow
 def test_scikit_learns_checks():
     check_estimator(linear(), on_skip=None)
 

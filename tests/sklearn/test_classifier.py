@@ -92,6 +92,7 @@ def test_units_offsets_and_useless_columns_cost_nothing(light_classifier, vowel)
 @FAULTS
 @pytest.mark.filterwarnings("ignore:Training labels come in runs")
 @pytest.mark.usefixtures("light_fit")
+@pytest.mark.slow
 def test_repeated_rows_stay_safe_and_calibrated(model, vowel):
     random = np.random.default_rng(0)
 
@@ -161,6 +162,7 @@ def test_bad_settings_are_named(vowel, bad):
         FieldClassifier(**bad).fit(vowel.train.x, vowel.train.y, vowel.train.g)
 
 
+@pytest.mark.slow
 def test_many_classes_and_wide_tables():
     x, y = oracle.styled(0, fields=6, rows=260, features=6, classes=260, spread=4.0)
     x = x.reshape(-1, 6) @ np.random.default_rng(0).normal(size=(6, 170))
@@ -178,6 +180,7 @@ def test_a_row_of_weight_0_is_absent(light_classifier, vowel):
     np.testing.assert_array_equal(same, light_classifier.predict(vowel.test.x, vowel.test.g))
 
 
+@pytest.mark.slow
 def test_a_class_of_heavy_rows_is_predicted_more(model, vowel):
     train = vowel.train
     heavy = FieldClassifier().fit(train.x, train.y, train.g, 1 + 9 * (train.y == 3))
@@ -239,10 +242,12 @@ def on_ridge(vowel):
     return fitted, fitted.score(vowel.test.x, names[vowel.test.y], groups=vowel.test.g)
 
 
+@pytest.mark.slow
 def test_a_weak_base_gains_as_much_as_it_did(on_ridge):
     assert on_ridge[1] > 0.65
 
 
+@pytest.mark.slow
 def test_a_pipeline_as_the_base_works_but_is_not_saved(on_ridge, vowel, tmp_path):
     fitted, accuracy = on_ridge
     alone = clone(fitted.base).fit(vowel.train.x, vowel.train.y).score(vowel.test.x, vowel.test.y)
@@ -277,6 +282,7 @@ def test_a_stream_gains_and_resumes(model, vowel, tmp_path):
 
 @FAULTS
 @pytest.mark.usefixtures("light_fit")
+@pytest.mark.slow
 def test_a_stream_forgets_an_old_style_in_constant_memory():
     # The vowels' shapes, which are compiled already.
     x, y = oracle.styled(3, fields=13, rows=800, features=10, classes=11, spread=1.0)

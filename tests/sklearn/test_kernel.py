@@ -90,6 +90,7 @@ def test_rows_that_are_all_the_same(estimator):
 
 
 @each_estimator
+@pytest.mark.slow
 def test_lone_rows_and_a_class_on_a_line(estimator):
     line = np.linspace(0, 1, 8)[:, None] * np.ones(4)
     for x, y in [(MEANS, [0, 1, 2]), (np.vstack([5 * MEANS[:2], line]), [0, 1, *[2] * 8])]:
@@ -103,6 +104,7 @@ def test_the_spin_glass_is_equation_8_with_the_kernel_that_it_shows():
     np.testing.assert_array_equal(model.predict(NEW), np.argmax(sums, 0))
 
 
+@pytest.mark.slow
 def test_a_given_reference_class():
     model = KernelCSC(prototype_weights="uniform", reference=30).fit(X, 10 * Y + 20)
     assert model.describe().reference.to_dict() == {20: False, 30: True, 40: False}
@@ -116,6 +118,7 @@ def test_a_given_reference_class():
         ("uniform", (3, 3), ["cue 0", "cue 1"]),
     ],
 )
+@pytest.mark.slow
 def test_tomatoes_choose_colour_and_carrots_shape(weights, cues, names):
     """Each class is two clumps in its own cue, and anything in the other."""
 
@@ -142,6 +145,7 @@ def test_rows_beyond_the_prototypes_still_count(monkeypatch):
     assert np.mean(model.predict(NEW) == POSTERIOR.argmax(1)) > 0.95
 
 
+@pytest.mark.slow
 def test_the_cascade_agrees_with_the_exact_rule():
     rng, y = np.random.default_rng(0), np.arange(2400) % 60
     x = rng.normal(size=(60, 6))[y] + 0.35 * rng.normal(size=(2400, 6))

@@ -73,6 +73,7 @@ def test_a_known_label_reaches_its_neighbours_but_not_across_a_gap(model):
     assert near > 2 * far
 
 
+@pytest.mark.slow
 def test_a_stream_filters_forward_and_gains_from_a_lag(model, unordered, tmp_path):
     def streamed(rows, lag):
         stream = model.stream(lag=lag)

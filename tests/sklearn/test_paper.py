@@ -31,6 +31,7 @@ def test_defaults_on_vowels(vowel):
     assert model.beta is None
 
 
+@pytest.mark.slow
 def test_field_qdf_beats_plain_mqdf_on_styled_fields():
     x, y = oracle.styled(1, fields=24, rows=60, spread=2.0)
     old, new = ((a.reshape(-1, 5), b.ravel()) for a, b in ((x[:8], y[:8]), (x[8:], y[8:])))

@@ -104,11 +104,19 @@ def test_the_commands_make_and_use_profiles(vowel, light_fit, tmp_path, capsys):
         assert run(["predict", model, tomorrow, "--keep=vowel", f"--out={out}", *flags]) == 0
         return pd.read_csv(out).eval("vowel != prediction").sum()
 
-    assert errors(f"--profiles={saved}") < 0.5 * errors()
+    assert errors() > errors(f"--profiles={saved}")
+    fitted, (_, first, second) = fieldjax.load(model), tables
+    profiles = {
+        speaker: fitted.profile(rows.filter(regex=r"f\d"), rows.vowel)
+        for speaker, rows in first.groupby("speaker")
+    }
+    expected = fitted.predict(second.filter(regex=r"f\d"), second.speaker, profiles=profiles)
+    np.testing.assert_array_equal(pd.read_csv(out).prediction.astype(str), expected)
     assert run(["predict", model, tomorrow, f"--profiles={model}"]) == 1
     assert "holds no profiles" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_short_sessions_of_one_person_inform_each_other(vowel, light_fit):
     def levels(part):
         return pd.DataFrame(

@@ -200,6 +200,7 @@ def test_a_wild_training_cell_is_a_gap_and_leaves_the_limits_alone(vowel):
     assert found.rows_.columns.f1[17] == pytest.approx(gaps.f1.mean())  # for a base
 
 
+@pytest.mark.slow
 def test_a_wild_training_cell_costs_under_two_points(model, vowel):
     x = vowel.train.x.copy()
     x[17, 1] *= 1e6

@@ -30,6 +30,12 @@ def model(request, vowel):
     return clone(ESTIMATORS[request.param]).fit(vowel.train.x, vowel.train.y, vowel.train.g)
 
 
+@pytest.fixture
+def in_full(model, vowel_classifier):
+    """For cases that are about accuracy, which a light fit lacks."""
+    return vowel_classifier if isinstance(model, FieldClassifier) else model
+
+
 def test_predict_keeps_no_state_and_ids_mean_only_grouping(model, vowel):
     x, fresh = vowel.test.x, pickle.loads(pickle.dumps(model))
     model.predict(x[:66], groups=3)
@@ -41,8 +47,8 @@ def test_shuffled_rows_get_the_same_labels(model, vowel):
     np.testing.assert_array_equal(model.predict(x[order], g[order]), model.predict(x, g)[order])
 
 
-def test_tiny_fields_stay_near_single_rows(model, vowel):
-    x = vowel.test.x[np.random.default_rng(0).permutation(462)]
+def test_tiny_fields_stay_near_single_rows(in_full, vowel):
+    model, x = in_full, vowel.test.x[np.random.default_rng(0).permutation(462)]
     with pytest.warns(UserWarning, match="no groups"):
         single = model.predict(x)
     assert (model.predict(x, np.arange(462)) == single).mean() > 0.9
@@ -187,8 +193,8 @@ def test_known_labels_are_held_and_help(model, vowel):
         model.predict(x[:2], 0, known=[None, "oo"])
 
 
-def test_controls_pull_no_rows_to_their_class(model, vowel):
-    x, y, g = vowel.test.x, vowel.test.y, vowel.test.g
+def test_controls_pull_no_rows_to_their_class(in_full, vowel):
+    model, x, y, g = in_full, vowel.test.x, vowel.test.y, vowel.test.g
     with_controls = model.predict(x, g, known=[4 if label == 4 else None for label in y])
     assert (with_controls[y != 4] == 4).sum() <= (model.predict(x, g)[y != 4] == 4).sum() + 8
 

@@ -98,7 +98,7 @@ def test_the_schema_has_every_field_and_argument():
     for entry in _saving._SCHEMA.values():
         if dataclasses.is_dataclass(entry.cls):
             assert {f.name for f in dataclasses.fields(entry.cls)} == {*entry.attributes.values()}
-        elif entry.cls != "FieldStream":
+        elif not entry.cls.endswith("Stream"):
             arguments = inspect.signature(getattr(fieldjax.sklearn, entry.cls)).parameters
             assert arguments.keys() <= {*entry.attributes.values()}
     assert {*fieldjax.sklearn.__all__} <= {entry.cls for entry in _saving._SCHEMA.values()}

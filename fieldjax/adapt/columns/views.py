@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from fieldjax.adapt.columns import ColumnConfig
-from fieldjax.adapt.memory import Memory, Moments, mean_of, pooled
+from fieldjax.adapt.memory import Moments, mean_of
 from fieldjax.adapt.moments import pooled_covariance
 from fieldjax.adapt.neighbours import independence
 from fieldjax.core._numerics import full_precision
@@ -29,6 +29,15 @@ class Shown(NamedTuple):
     votes: Array  # the weights, shared out among near copies
     size: Array  # independent rows, with any earlier ones
     moments: Moments  # likewise
+
+
+class Earlier(Protocol):
+    """What a classifier or a regressor remembers of a source's other rows."""
+
+    @property
+    def size(self) -> Leaf: ...
+
+    def joined(self, moments: Moments, weights: Array, votes: Array) -> Moments: ...
 
 
 class View(Protocol):
@@ -74,12 +83,11 @@ def context(rows: Leaf) -> Leaf:
 
 
 @full_precision
-def show(x: Array, weights: Array, votes: Array, memory: Memory | None) -> Shown:
+def show(x: Array, weights: Array, votes: Array, memory: Earlier | None) -> Shown:
     size, moments = votes.sum(), Moments(*mean_of(weights, (x, x**2)), _medians(x, weights))
     if memory is None:
         return Shown(x, weights, votes, size, moments)
-    moments = pooled(moments, size, memory.moments, memory.size)
-    return Shown(x, weights, votes, size + memory.size, moments)
+    return Shown(x, weights, votes, size + memory.size, memory.joined(moments, weights, votes))
 
 
 def _medians(x: Array, weights: Array) -> Array:

@@ -7,6 +7,7 @@ point down this list:
 
     answers.py, sources.py, stream.py    tables of fields, profiles and streams, from the host
     training.py                          the host driver, with config.py and episodes.py
+    sources_fit.py                       what training shows of each source
     model.py                             the fitted pytree, and the regression of one field
     memory.py                            what is kept of a source's rows once they are gone
     adaptation.py, adaptation_fit.py     what unlabelled rows reveal

@@ -34,11 +34,12 @@ def narrow_column(cut: Cut) -> np.ndarray:
 WHOLE = Regime("whole", lambda cut: cut.rows, 256, 4.0)
 NARROW = Regime("narrow", narrow, 96, 2.0)
 TINY = Regime("tiny", tiny, 96, 1.0)
+NARROW_COLUMN = Regime("narrow column", narrow_column, 48, 1.0)
 REGIMES = (
     WHOLE,
     NARROW,
     TINY,
-    Regime("narrow column", narrow_column, 48, 1.0),
+    NARROW_COLUMN,
     Regime("half", thinned, 32, 1.0),  # so that being short is no sign of being narrow
 )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from fieldjax.adapt.memory import Moments
+from fieldjax.adapt.memory import Moments, pooled
 from fieldjax.adapt.regression.adaptation import Opinions
 from fieldjax.adapt.regression.effects import Lessons
 from fieldjax.core._pytree import Leaf, pytree
@@ -14,9 +14,14 @@ from fieldjax.core._pytree import Leaf, pytree
 @pytree
 class RegressionMemory:
     size: Leaf  # independent rows
-    moments: Moments  # times `size`, like the next
+    count: Leaf  # all rows
+    moments: Moments  # times `count`, like the next
     opinions: Opinions
     lessons: Lessons | None  # they are large, so a table without known targets has none
+
+    def joined(self, moments: Moments, weights: Leaf, votes: Leaf) -> Moments:
+        """With the `moments` of the rows at hand. As in one field, each row counts alike."""
+        return pooled(moments, weights.sum(), self.moments, self.count)
 
     def __add__(self, other: "RegressionMemory") -> "RegressionMemory":
         def add(a: Any, b: Any) -> Any:

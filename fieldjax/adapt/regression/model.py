@@ -85,7 +85,7 @@ def read(
     opinions = Opinions.of(rows.pooled)
     mean = mean_of(shown.weights, opinions)
     if memory:
-        mean = pooled(mean, rows.votes.sum(), memory.opinions, memory.size)
+        mean = pooled(mean, shown.weights.sum(), memory.opinions, memory.count)
     return adaptation.read(shown, opinions, mean, rows.links * (shown.weights > 0))
 
 
@@ -117,9 +117,9 @@ def explain(
         effect, doubts = basis @ coefficients, basis @ root
     answer = Answer(mean + effect, (doubts**2).sum(1) + effects.noise**2)
 
-    votes, median = rows.votes * remembered, jnp.broadcast_to(shown.moments.median, rows.x.shape)
-    sums = weighted_sum(votes, (Moments(rows.x, rows.x**2, median), Opinions.of(rows.pooled)))
-    own = RegressionMemory(votes.sum(), *sums, own_lessons)
+    kept, median = weights * remembered, jnp.broadcast_to(shown.moments.median, rows.x.shape)
+    sums = weighted_sum(kept, (Moments(rows.x, rows.x**2, median), Opinions.of(rows.pooled)))
+    own = RegressionMemory((rows.votes * remembered).sum(), kept.sum(), *sums, own_lessons)
     return Found(answer, adapted, reading, effect, doubts, own)
 
 

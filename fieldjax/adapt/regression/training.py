@@ -26,7 +26,7 @@ from fieldjax.adapt.regression.episodes import (
 )
 from fieldjax.adapt.regression.model import RegressionModel, Rows, read
 from fieldjax.adapt.regression.pooling import LEAST_ERROR, fit_pools
-from fieldjax.adapt.regression.sources import kinship_of, remember_sources
+from fieldjax.adapt.regression.sources_fit import kinship_of, remember_sources
 from fieldjax.adapt.regression.target import Target, bins_of, fit_target
 from fieldjax.adapt.stages import over_fields, run, views_of
 from fieldjax.adapt.training.arguments import Labelled, checked
