@@ -31,6 +31,7 @@ BAYES = np.mean(POSTERIOR.argmax(1) == TRUTH)
 
 
 # The three estimators share all that these checks exercise, and each new shape is a compilation.
+@pytest.mark.slow
 @parametrize_with_checks([KernelCSC()])
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -30,10 +30,15 @@ def few_shapes(monkeypatch):
 # FieldQDF shares its search for settings with FieldNCM, and each new shape is a compilation.
 @pytest.mark.usefixtures("few_shapes")
 @pytest.mark.filterwarnings("ignore:.*got no groups")
-@parametrize_with_checks(
-    [FieldClassifier(), FieldNCM(), FieldQDF(0.3, 0.0, 1, n_axes=1, smoothing=1.0)]
-)
+@pytest.mark.slow
+@parametrize_with_checks([FieldClassifier(), FieldQDF(0.3, 0.0, 1, n_axes=1, smoothing=1.0)])
 def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:.*got no groups")
+@parametrize_with_checks([FieldNCM()])
+def test_estimator_checks_of_the_shared_base_class(estimator, check):
     check(estimator)
 
 
