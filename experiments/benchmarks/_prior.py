@@ -86,12 +86,14 @@ def errors(prior: Blend, folds: list[FoldReadings], config: FieldConfig) -> np.n
     """Percent errors in each regime, as `fit_field_model` would make them from this prior."""
     wrong, rows = np.zeros((2, len(folds[0].tests)))
     for fold in folds:
-        blend, answers = jax.device_get(fit.fit_blend(prior, fold.validation, config.blend_fit))
-        _, adapts = validation.judge(*answers, fold.validation.regimes, fold.dispersion)
+        fitted = fit.fit_blend(prior, fold.validation, config.blend_fit)
+        blend, (adapted, single) = jax.device_get(fitted)
+        _, adapts = validation.judge(adapted, single, fold.validation.regimes, fold.dispersion)
         for k, read in enumerate(fold.tests):
             count = len(read.size)
             for some in np.array_split(np.arange(count), count // validation.ROWS + 1):
-                test = validation.held_out_rows(take(read, some), 0 * some, 1, fold.classes, 1)
+                by_row = take(read, some), 0 * some, np.ones(len(some))
+                test = validation.held_out_rows(*by_row, fold.classes, 1)
                 p = np.asarray(_answers(blend, test)[0 if adapts else 1])
                 wrong[k] += validation.is_wrong(p)[: len(some)].sum()
             rows[k] += count

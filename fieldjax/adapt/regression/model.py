@@ -123,7 +123,7 @@ def explain(
     return Found(answer, adapted, reading, effect, doubts, own)
 
 
-def pooled_evidence(model: RegressionModel, viewed: Array, given: Array | None) -> Array:
+def pooled_evidence(model: RegressionModel, viewed: Array, given: Array | None) -> Leaf:
     """[rows, 3], of the rows in their views, or of the `given` scores."""
     if given is not None:
         return given[:, None].repeat(3, 1)

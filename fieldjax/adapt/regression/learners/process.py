@@ -21,6 +21,7 @@ from fieldjax.adapt.field import Sample
 from fieldjax.adapt.neighbours import matern
 from fieldjax.core._linalg import inverse_root
 from fieldjax.core._numerics import full_precision, sum_chunks
+from fieldjax.core._pytree import Leaf
 
 _BLOCK = 256  # rows whose covariance is inverted together
 _RUN = 8  # rows of one field that are drawn together, so that a batch shows what they share
@@ -53,9 +54,9 @@ class Scales(NamedTuple):
 
 
 class Rows(NamedTuple):
-    x: Array  # with a total variance near 1
-    target: Array
-    field: Array
+    x: Leaf  # with a total variance near 1
+    target: Leaf
+    field: Leaf
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +108,7 @@ def _by_field(sample: Sample) -> tuple[Rows, np.ndarray, np.float32]:
     order = np.lexsort((sample.field[some], weights == 0))
     some, unit = some[order], np.float32(np.sqrt(sample.x.var(0).sum() + 1e-6))
     rows = padded_columns(sample.x[some] / unit), sample.target[some], sample.field[some]
-    return Rows(*rows), weights[order], unit  # type: ignore[arg-type]
+    return Rows(*rows), weights[order], unit
 
 
 def _precision_root(scales: Scales, rows: Rows, weights: Array, signal: Array | float) -> Array:
