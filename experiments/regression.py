@@ -19,14 +19,15 @@ from experiments.benchmarks._tables import Table, in_folder
 from fieldjax.sklearn import FieldRegressor
 
 REGIMES = "whole", "narrow", "five_rows", "known"
-_BOOSTING = {"learning_rate": 0.1, "num_leaves": 15, "feature_fraction": 0.3, "verbose": -1}
-_ROUNDS = 25, 50, 100, 200, 400
+# Without a line search, its steps diverge where the noise is small.
+_BOOSTING = {"learning_rate": 0.1, "line_search_step_length": True, "num_leaves": 15, "verbose": -1}
+_ROUNDS, _KNOWN = (25, 50, 100, 200, 400, 800), 5
 
 
 def gpboost(old: tuple, x: np.ndarray, ids: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Boosted trees with a random intercept, whose rounds are chosen on held-out fields.
 
-    They are then fitted again with the known rows, which gives each new field its intercept.
+    Each fit includes the known rows, which give a new or held-out field its intercept.
     """
     import gpboost as gpb
 
@@ -39,6 +40,9 @@ def gpboost(old: tuple, x: np.ndarray, ids: np.ndarray, known: np.ndarray) -> np
     centre, unit = old[1].mean(), old[1].std()
     old, errors = (old[0], (old[1] - centre) / unit, old[2]), np.zeros(len(_ROUNDS))
     for train, test in GroupKFold(3).split(*old):
+        test = np.random.default_rng(SEED.value).permutation(test)
+        is_known = pd.Series(test).groupby(old[2][test]).cumcount().to_numpy() < _KNOWN
+        train, test = np.append(train, test[is_known]), test[~is_known]
         found = predictions(tuple(a[train] for a in old), old[0][test], old[2][test], _ROUNDS)
         errors += abs(np.array(found) - old[1][test]).sum(1)
     new = (a[~np.isnan(known)] for a in (x, (known - centre) / unit, ids))

@@ -82,7 +82,7 @@ def test_a_narrow_field_is_recognised_and_not_harmed(model):
     x, y, g = NEW.x[low], NEW.y[low], NEW.g[low]
     assert abs(model.predict(x, g) - y).mean() < 1.05 * abs(model.predict(x) - y).mean()
     assert (
-        model.diagnose(x, g).narrow.mean() > 0.7 > 0.2 > model.diagnose(NEW.x, NEW.g).narrow.mean()
+        model.diagnose(x, g).narrow.mean() > 0.5 > 0.2 > model.diagnose(NEW.x, NEW.g).narrow.mean()
     )
     assert abs(model.transform(x, g) - x).mean() < 0.1
 

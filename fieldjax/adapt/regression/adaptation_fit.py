@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from fieldjax.adapt.regression.adaptation import TERMS, Reading
-from fieldjax.adapt.regression.episodes import NARROW, NARROW_COLUMN, REGIMES, TINY
+from fieldjax.adapt.regression.episodes import NARROW, REGIMES, TINY
 from fieldjax.adapt.regression.pooling import LEAST_ERROR, robustly
 from fieldjax.adapt.training.episodes import Episodes
 
@@ -24,9 +24,11 @@ class AdaptationConfig:
 
 
 def fit_gate(signs: np.ndarray, regime: np.ndarray, config: AdaptationConfig) -> np.ndarray:
-    """Logistic regression of being narrow on the `signs` of each episode that is plainly either."""
-    is_plain = ~np.isin(regime, [REGIMES.index(TINY), REGIMES.index(NARROW_COLUMN)])
-    weights = is_plain * _STAKES[regime] / np.bincount(regime)[regime]
+    """Logistic regression of being narrow on the `signs` of each episode.
+
+    Those narrow in a column count against, which keeps the gate soft, and both experts careful.
+    """
+    weights = (_STAKES[regime] / np.bincount(regime)[regime]) * (regime != REGIMES.index(TINY))
     weights, is_narrow = weights / weights.mean(), regime == REGIMES.index(NARROW)
     gate, prior = np.zeros(signs.shape[1]), config.gate_caution * np.eye(signs.shape[1])
     for _ in range(_NEWTON_STEPS):

@@ -34,12 +34,11 @@ def narrow_column(cut: Cut) -> np.ndarray:
 WHOLE = Regime("whole", lambda cut: cut.rows, 256, 4.0)
 NARROW = Regime("narrow", narrow, 96, 2.0)
 TINY = Regime("tiny", tiny, 96, 1.0)
-NARROW_COLUMN = Regime("narrow column", narrow_column, 48, 1.0)
 REGIMES = (
     WHOLE,
     NARROW,
     TINY,
-    NARROW_COLUMN,
+    Regime("narrow column", narrow_column, 48, 1.0),
     Regime("half", thinned, 32, 1.0),  # so that being short is no sign of being narrow
 )
 
