@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fieldjax.core._linalg import inverse_root
-from fieldjax.core._numerics import full_precision, sum_chunks
+from fieldjax.core._numerics import full_precision, map_chunks, sum_chunks
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.kernel._kernel import squared_distances
 from fieldjax.kernel._optimiser import cross_entropy, minimise
@@ -91,8 +91,12 @@ def quick_loss(d: Array, labels: Array, n_classes: int) -> Array:
 @jax.jit(static_argnames="cues")
 def distance_terms(u: Array, cues: tuple[int, ...]) -> Array:
     """Σ |u| and Σ u² in each cue, for each pair of embedded rows, [2, cues, n, n]."""
-    blocks = [u[:, cue] for cue in cue_slices(cues)]
-    return jnp.array([[(jnp.abs(v[:, None] - v) ** b).sum(-1) for v in blocks] for b in (1, 2)])
+
+    def terms(some: Array) -> Array:
+        gaps = [jnp.abs(some[:, None, cue] - u[:, cue]) for cue in cue_slices(cues)]
+        return jnp.moveaxis(jnp.array([[(gap**b).sum(-1) for gap in gaps] for b in (1, 2)]), 2, 0)
+
+    return jnp.moveaxis(map_chunks(terms, u, chunk_rows(u.size)), 0, 2)
 
 
 @jax.jit(static_argnames="n_classes")

@@ -87,6 +87,12 @@ def test_a_narrow_field_is_recognised_and_not_harmed(model):
     assert abs(model.transform(x, g) - x).mean() < 0.1
 
 
+@pytest.mark.xfail(strict=True, reason="The gate is soft: it gives them 0.54")
+def test_a_narrow_field_is_recognised_with_confidence(model):
+    low = NEW.y < np.quantile(NEW.y, 1 / 3)
+    assert model.diagnose(NEW.x[low], NEW.g[low]).narrow.mean() > 0.7
+
+
 def test_intervals_cover_and_narrow_with_known_targets(model):
     widths = []
     for known in None, NEW.known:
