@@ -110,14 +110,12 @@ class Run:
         """The training and test rows, after FDA."""
 
         def reduce() -> dict[str, np.ndarray]:
-            files = self.files
-            if protocol == "known":
-                files = [file for file in files if _casia.writer(file) <= LAST_TRAINING_WRITER]
-            rows = _casia.load_writers(files, self.features)
-            rows = rows[rows.y < QUICK_CLASSES] if self.quick else rows
-            if protocol == "known":
-                return _casia.reduce(rows, _casia.random_third(rows.field, self.seed))
-            return _casia.reduce(rows, rows.field > LAST_TRAINING_WRITER)
+            classes = QUICK_CLASSES if self.quick else sys.maxsize
+            if protocol == "new":
+                return _casia.reduce(self.files, self.features, _is_new_writer, classes)
+            files = [file for file in self.files if not _is_new_writer(_casia.writer(file))]
+            third = functools.partial(_casia.random_third, seed=self.seed)
+            return _casia.reduce(files, self.features, third, classes)
 
         arrays = _casia.cached(self.path(protocol, ".npz"), reduce)
         is_test = arrays.pop("is_test")
@@ -147,6 +145,10 @@ class Run:
             "wrong with shortlist": int(np.sum(short != rows.y)),
             "wrong exactly": int(np.sum(exact != rows.y)),
         }
+
+
+def _is_new_writer(number: Any) -> Any:
+    return number > LAST_TRAINING_WRITER
 
 
 def peak_gigabytes() -> float:

@@ -1,13 +1,12 @@
 """CASIA's online handwriting, from `.pot` files to the rows of each protocol."""
 
-import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import jax
 import numpy as np
 
-from experiments.field_paper._fields import Rows
 from fieldjax import fit_fda, read_pot, stroke_features
 from fieldjax.core._progress import progress
 from fieldjax.storage._atomic import replacing
@@ -40,20 +39,14 @@ def writer(file: Path) -> int:
     return int(file.name[:4])
 
 
-def load_writers(files: Sequence[Path], cache: Path) -> Rows:
-    """The 512 features of every character. Each file is a field, numbered as its writer."""
+def features(file: Path, cache: Path) -> Arrays:
+    """The 512 features and the label of each of one writer's characters."""
 
-    def extract(file: Path) -> Arrays:
+    def extract() -> Arrays:
         characters = read_pot(file)
         return {"x": stroke_features(characters), "y": characters.labels}
 
-    writers = [
-        cached(cache / f"{file.stem}-{fingerprint([file])}.npz", functools.partial(extract, file))
-        for file in progress(files, "Features")
-    ]
-    x, labels = (np.concatenate([arrays[key] for arrays in writers]) for key in "xy")
-    field = np.repeat(list(map(writer, files)), [len(w["y"]) for w in writers])
-    return Rows(x, np.unique(labels, return_inverse=True)[1], field)
+    return cached(cache / f"{file.stem}-{fingerprint([file])}.npz", extract)
 
 
 def random_third(field: np.ndarray, seed: int) -> np.ndarray:
@@ -66,10 +59,26 @@ def random_third(field: np.ndarray, seed: int) -> np.ndarray:
     return mask
 
 
-def reduce(rows: Rows, is_test: np.ndarray) -> Arrays:
-    """All rows on the discriminant axes of the training rows, with `is_test` beside them."""
-    n_classes = int(rows.y.max()) + 1
-    train = rows[~is_test]
-    subspace = fit_fda(train.x, train.y, n_classes, min(COMPONENTS, n_classes - 1))
-    x = np.concatenate([subspace(part) for part in np.array_split(rows.x, 16)])
-    return {"x": x, "y": rows.y, "field": rows.field, "is_test": is_test}
+def reduce(
+    files: Sequence[Path], cache: Path, tested: Callable[[np.ndarray], np.ndarray], classes: int
+) -> Arrays:
+    """The rows of the first `classes`, on the discriminant axes of those that are not `tested`.
+
+    Each file is a field, numbered as its writer. All features together would take a gigabyte, so
+    they are read again for each use.
+    """
+    labels = [features(file, cache)["y"] for file in progress(files, "Features")]
+    y = np.unique(np.concatenate(labels), return_inverse=True)[1]
+    field, kept = np.repeat(list(map(writer, files)), list(map(len, labels))), y < classes
+    is_test, classes = np.zeros(len(y), bool), min(classes, y.max() + 1)
+    is_test[kept] = tested(field[kept])
+
+    def rows(some: np.ndarray) -> Iterator[np.ndarray]:
+        return (features(file, cache)["x"][some[field == writer(file)]] for file in files)
+
+    train = kept & ~is_test
+    x = jax.device_put(np.concatenate(list(rows(train))))
+    subspace = fit_fda(x, y[train], int(classes), min(COMPONENTS, int(classes) - 1))
+    centre, axes = jax.device_get((subspace.centre, subspace.axes))
+    reduced = np.concatenate([(part - centre) @ axes for part in rows(kept)])
+    return {"x": reduced, "y": y[kept], "field": field[kept], "is_test": is_test[kept]}

@@ -79,7 +79,8 @@ class Views:
 
 def context(rows: Leaf) -> Leaf:
     """What a classifier sees beside its own view: the raw rows, and those less the medians."""
-    return rows[:, [0, -1]].reshape(len(rows), -1)
+    both = rows if rows.shape[1] == 2 else rows[:, [0, -1]]  # with one view, it needs no copy
+    return both.reshape(len(rows), -1)
 
 
 @full_precision
