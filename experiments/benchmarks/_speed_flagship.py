@@ -63,7 +63,7 @@ def _races(ours: Any, trees: Any, sizes: tuple[int, int], seed: int) -> Iterator
             functools.partial(trees.predict, rows),
             functools.partial(_relative_accuracy, truth),
             least_agreement=0.0 if fields == 1 else 0.8,  # the trees have seen that one field
-            repeats=1,
+            repeats=0,  # compiling is little beside so long a call
         )
 
 
@@ -107,7 +107,8 @@ def races(quick: bool, seed: int) -> Iterator[Race | Figures]:
             yield from _races(model, forest(trees, n_jobs=-1, random_state=seed), sizes, seed)
             name, old = type(model).__name__, _table(model, 20, sizes[0] // 20, seed)
             stages.append(_shares(f"{name}.fit", functools.partial(model.fit, *old)))
-            new, _, ids = simulated(sizes[1] // 10, 10, seed)
+            new, _, ids = simulated(sizes[1] // 100, 10, seed)
+            model.predict(new, ids)
             stages.append(_shares(f"{name}.predict", functools.partial(model.predict, new, ids)))
             streams.append(_stream(model, sizes[0] // 10, seed))
             memory += [_memory(clone(model), 10 * sizes[0], seed)] if not quick else []

@@ -8,6 +8,7 @@ import numpy as np
 
 from fieldjax.adapt.answers.batches import NewRows
 from fieldjax.adapt.answers.profiles import Profile, added_up, digest, memory_in, stacked
+from fieldjax.adapt.plan import MOST_FEATURES, plan_for
 from fieldjax.core._batches import Fields, take
 from fieldjax.sklearn._reading import Inputs, Reader
 from fieldjax.sklearn._validation import warn
@@ -41,6 +42,12 @@ class SourceKeeper(Reader):
 
     def _with_siblings(self, new: NewRows) -> NewRows:
         raise NotImplementedError
+
+    def _numbers_to_fit(self, rows: int, features: int, classes: int, fields: int) -> int:
+        """The table, its views and samples, and then the kernel and the trees."""
+        plan = plan_for(rows, min(features, MOST_FEATURES), classes, fields)
+        evidence = 5 * min(rows, plan.final.rows) * min(rows, plan.final.centres)
+        return rows * (4 * features + 12 * plan.features) + evidence + classes * plan.features**2
 
     def profile(self, X: Any, known: Any = None) -> Profile:
         """What the model learns about one source from its rows, for `profiles=` and `stream`.
