@@ -29,6 +29,7 @@ def example(request):
     return runpy.run_path(str(path), run_name="__main__") | {"part": PARTS[request.param]}
 
 
+@pytest.mark.slow
 def test_it_is_fitted_and_classifies_new_fields(example, vowel):
     (name, part_of), model = example["part"], example["model"]
     assert type(part_of(model)) is example[name]

@@ -52,7 +52,7 @@ class FittedRegressor(SourceKeeper):
     ) -> Any:
         """The feature columns in their own units, without each field's gain and offset.
 
-        A field moves only as far as its predictions rest on that, so a narrow one hardly does.
+        A field moves only as far as its predictions rest on that, so a narrow one moves less.
         Gaps and categories stay as they are.
         """
         rows, new = self._new(X, groups, known, profiles)

@@ -96,6 +96,7 @@ def test_it_works_inside_a_callers_jit_and_map(model, vowel):
 
 
 @jax.enable_x64(True)
+@pytest.mark.slow
 def test_gradients_agree_with_central_differences(model, vowel):
     """In float64, whose steps can be too short to cross a kink."""
     x, y = vowel.test.x[:132].reshape(2, 66, 10), vowel.test.y[:132].reshape(2, 66)

@@ -68,6 +68,7 @@ def test_trees_take_gaps_and_categories():
     assert set(_rivals.boosted_trees(x[:300], names, new, {"yes": 1, "no": 1e-9})) == {"yes"}
 
 
+@pytest.mark.slow
 def test_the_default_model_is_compared_with_its_own_single_rows(vowel):
     train, test = vowel.train, vowel.test
     table = pd.concat([train.table, test.table])

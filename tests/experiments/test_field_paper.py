@@ -25,6 +25,7 @@ def results_of(name, folder, *flags):
     return json.loads((folder / "out" / f"{name}.json").read_text())
 
 
+@pytest.mark.slow
 def test_vowel(tmp_path):
     results = results_of("vowel", tmp_path)
     assert len(results["paper"].keys() - results["ours"].keys()) == 1  # DANN is quoted

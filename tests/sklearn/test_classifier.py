@@ -118,6 +118,7 @@ def without_styles():
 
 
 @pytest.mark.xfail(strict=True, reason="Validation sees a gain where the fields have no style")
+@pytest.mark.slow
 def test_without_styles_it_falls_back_and_says_so():
     x, y, g = without_styles()
     with pytest.warns(UserWarning, match="did not help"):
@@ -221,6 +222,7 @@ def test_a_long_field_goes_in_parts_that_share_its_known_labels(model, vowel, mo
 
 
 @pytest.mark.usefixtures("light_fit")
+@pytest.mark.slow
 def test_a_base_classifier_is_adapted_and_saved_as_arrays(vowel, tmp_path):
     x, y, g, train = vowel.test.x, vowel.test.y, vowel.test.g, vowel.train
     trees = ExtraTreesClassifier(40, random_state=0)

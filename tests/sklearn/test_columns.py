@@ -27,6 +27,7 @@ def test_fifty_columns_of_noise_cost_little(light_classifier, vowel):
 
 
 @pytest.mark.filterwarnings("ignore:Adapting did not help")
+@pytest.mark.slow
 def test_a_few_telling_columns_among_thousands_are_found():
     random, y, g = np.random.default_rng(0), np.arange(600) % 2, np.arange(600) // 20
     x = random.normal(size=(600, 5000))

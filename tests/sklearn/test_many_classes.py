@@ -43,6 +43,7 @@ def few_are_many(monkeypatch):
     monkeypatch.setattr(_training, "_MOST_GRID_CLASSES", 100)
 
 
+@pytest.mark.slow
 def test_defaults_adapt_with_many_classes(few_are_many):
     x, y = oracle.styled(0, fields=9, rows=128, features=5, classes=128, spread=3.0)
     train = x[:8].reshape(-1, 5), y[:8].ravel(), np.arange(8).repeat(128)

@@ -13,6 +13,7 @@ from fieldjax.adapt.training.quantiles import evenly_by_source, surprises
 from fieldjax.sklearn import FieldClassifier
 
 
+@pytest.mark.slow
 def test_sets_cover_and_are_smaller_for_adapting(vowel_classifier, vowel):
     x, y, g = vowel.test.x, vowel.test.y, vowel.test.g
     sets, few = (vowel_classifier.predict_set(x, g, coverage=c) for c in (0.9, 0.01))

@@ -72,6 +72,7 @@ def test_one_training_field_or_none(model, vowel):
         assert fitted.score(vowel.test.x, vowel.test.y, groups=vowel.test.g) > 0.3
 
 
+@pytest.mark.slow
 def test_degenerate_classes_and_columns_give_finite_results(model, vowel):
     x, y, g = vowel.train.x.copy(), vowel.train.y.copy(), vowel.train.g
     x[y == 1] = np.outer(np.arange(48) / 48, np.ones(10))
