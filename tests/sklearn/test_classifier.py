@@ -15,7 +15,7 @@ from fieldjax.sklearn import FieldClassifier
 from tests import oracle
 
 FAULTS = pytest.mark.filterwarnings("ignore:.*unlike the training fields")
-HARMS = pytest.mark.xfail(strict=True, reason="It errs 7 points or more above single rows")
+HARMS = pytest.mark.xfail(strict=True, reason="With this seed, it errs 5 to 8 points more")
 
 
 @pytest.fixture(scope="module")
