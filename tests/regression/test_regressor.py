@@ -86,7 +86,7 @@ def test_a_narrow_field_is_recognised_and_not_harmed(model):
     )
 
 
-@pytest.mark.xfail(strict=True, reason="The gate is soft: it gives them 0.54, and they move by 0.11")
+@pytest.mark.xfail(strict=True, reason="The gate is soft: it gives 0.54, and they move by 0.11")
 def test_a_narrow_field_is_recognised_with_confidence(model):
     low = NEW.y < np.quantile(NEW.y, 1 / 3)
     assert model.diagnose(NEW.x[low], NEW.g[low]).narrow.mean() > 0.7
