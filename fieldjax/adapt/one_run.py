@@ -69,7 +69,8 @@ def adapt_field(
     z = prior.embed(jnp.where(weights[:, None] > 0, x, 0))
     known = jnp.full(len(x), -1) if known is None else jnp.asarray(known)
     evidence = jnp.log(prior.mix) if anchor is None else jnp.asarray(anchor)
-    evidence = with_known(jnp.broadcast_to(evidence, (len(x), classes)).astype(z.dtype), known)
+    evidence = jnp.broadcast_to(evidence, (len(x), classes)).astype(z.dtype)
+    evidence = with_known(jnp.where(weights[:, None] > 0, evidence, 0), known)
     among: AllClasses | Shortlist = AllClasses()
     if classes >= MANY_CLASSES:
         among = Shortlist.of(with_known(prior.marginal(z), known) if anchor is None else evidence)

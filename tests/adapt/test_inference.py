@@ -124,8 +124,9 @@ class TestProperties:
         found = adapted(x, evidence[:, order], slack=slack, prior=prior)
         np.testing.assert_allclose(found, adapted(x, evidence, slack=slack)[:, order], atol=1e-3)
 
-    @given(seeds, st.sampled_from([0, 1e30, np.nan]), st.integers(-1, CLASSES - 1))
-    def test_nor_does_padding(self, slack, seed, junk, label):
+    @pytest.mark.parametrize("junk", [0, 1e30, np.nan])
+    @given(seeds, st.integers(-1, CLASSES - 1))
+    def test_nor_does_padding(self, slack, junk, seed, label):
         x, _, evidence = draw(seed)
         rows, scores = (np.pad(a, [(0, 2), (0, 0)], constant_values=junk) for a in (x, evidence))
         weights, known = np.append(ONES, [0, 0]), np.append(UNKNOWN, [label] * 2)
