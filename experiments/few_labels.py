@@ -17,13 +17,12 @@ from tqdm import tqdm
 
 from experiments._common import OUT_DIR, SEED, markdown_table, write_results
 from experiments.benchmarks._label_parts import LABELS, PARTS, RIVALS, Trial
-from experiments.benchmarks._tables import Table, chosen_tables
+from experiments.benchmarks._tables import LEAST_ERROR, Table, chosen_tables
 from fieldjax.storage._atomic import replacing
 
 RUN = flags.DEFINE_list("measure", list(PARTS), "The parts to run.")
 flags.register_validator("measure", lambda parts: set(parts) <= set(PARTS), f"one of {[*PARTS]}")
 flags.FLAGS.set_default("suites", ["everyday", "wider"])
-_LEAST_ERROR = 0.1  # percent: zero has no logarithm
 
 
 def measure(table: Table, part: str) -> dict[str, float]:
@@ -43,7 +42,7 @@ def measure(table: Table, part: str) -> dict[str, float]:
 
 def headlines(errors: pd.DataFrame) -> Iterator[tuple[str, float]]:
     """Geometric means over the tables. A gain is a fall in the log of the error."""
-    logs = np.log(errors.clip(_LEAST_ERROR))
+    logs = np.log(errors.clip(LEAST_ERROR))
 
     def gain(before: str, after: str) -> float:
         return (logs[before] - logs[after]).mean()

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from experiments._common import OUT_DIR, SEED, markdown_table, write_results
 from experiments.benchmarks import _prior
 from experiments.benchmarks._readings import FoldReadings, readings
-from experiments.benchmarks._tables import REGIMES, Table, chosen_tables
+from experiments.benchmarks._tables import LEAST_ERROR, REGIMES, Table, chosen_tables
 from fieldjax.adapt.blend.mixture import Blend
 from fieldjax.adapt.training.config import FieldConfig
 
@@ -26,7 +26,6 @@ ABLATE = flags.DEFINE_bool("ablate", False, "Also remove each part of the blend,
 WRITE_PRIOR = flags.DEFINE_bool("write_prior", False, "Write fieldjax/adapt/blend/prior.py.")
 
 CONFIG = FieldConfig()
-_LEAST_ERROR = 0.1  # percent: zero has no logarithm
 Folds = list[FoldReadings]
 
 
@@ -61,9 +60,7 @@ def _all_but(place: int, parts: tuple) -> np.ndarray:
 
 def ratio(ours: np.ndarray, theirs: np.ndarray) -> list[float]:
     """The geometric mean, and its 90% interval by a bootstrap over tables, the first axis."""
-    logs = (
-        np.log(ours.clip(_LEAST_ERROR) / theirs.clip(_LEAST_ERROR)).reshape(len(ours), -1).mean(1)
-    )
+    logs = np.log(ours.clip(LEAST_ERROR) / theirs.clip(LEAST_ERROR)).reshape(len(ours), -1).mean(1)
     draws = np.random.default_rng(SEED.value).choice(logs, (2000, len(logs))).mean(1)
     return np.exp([logs.mean(), *np.quantile(draws, [0.05, 0.95])]).tolist()
 

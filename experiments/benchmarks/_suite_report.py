@@ -7,15 +7,14 @@ import pandas as pd
 
 from experiments._common import markdown_table
 from experiments.benchmarks._suite_peers import ignores_fields
-from experiments.benchmarks._tables import REGIMES
+from experiments.benchmarks._tables import LEAST_ERROR, REGIMES
 
-_LEAST_ERROR = 0.1  # percent: zero has no logarithm
 _OURS = {regime: f"default/{regime}" for regime in REGIMES} | {"ordered": "ordered/whole"}
 
 
 def ratio(ours: pd.Series, theirs: pd.Series) -> float:
     """The geometric mean, over the tables that have both."""
-    return float(np.exp(np.log(ours.clip(_LEAST_ERROR) / theirs.clip(_LEAST_ERROR)).mean()))
+    return float(np.exp(np.log(ours.clip(LEAST_ERROR) / theirs.clip(LEAST_ERROR)).mean()))
 
 
 def against_peers(results: pd.DataFrame, regime: str) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from experiments._common import DATA_DIR, QUICK, data_path
 
 FOLDERS = {"everyday": "everyday", "wider": "wider", "laboratory": "suite"}
 REGIMES = "whole", "skewed", "one_class", "five_rows"
+LEAST_ERROR = 0.1  # percent: zero has no logarithm
 ONLY = flags.DEFINE_list("only", None, "The tables to run. Default: all of each suite.")
 SUITES = flags.DEFINE_list("suites", list(FOLDERS), "The suites to run.")
 flags.register_validator("suites", lambda s: set(s) <= set(FOLDERS), f"one of {[*FOLDERS]}")

@@ -36,6 +36,11 @@ class Fields:
         return np.bincount(self.of_row, minlength=len(self.ids))
 
     @functools.cached_property
+    def first(self) -> np.ndarray:
+        """The number of each field's first row."""
+        return np.unique(self.of_row, return_index=True)[1]
+
+    @functools.cached_property
     def _order(self) -> tuple[np.ndarray, np.ndarray]:
         return np.argsort(self.of_row, kind="stable"), np.cumsum(self.sizes) - self.sizes
 

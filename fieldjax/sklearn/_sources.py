@@ -66,8 +66,7 @@ class SourceKeeper(Reader):
         fields = (new := self._new(X, groups, known, None, "profile")[1]).fields
         assert fields is not None
         sources = fields.levels[0] if fields.levels else fields
-        first = np.unique(fields.of_row, return_index=True)[1]
-        memories = added_up(self._remember(new), sources.of_row[first], len(sources.ids))
+        memories = added_up(self._remember(new), sources.of_row[fields.first], len(sources.ids))
         return self._by_id(sources.ids, memories)
 
     def _by_id(self, ids: np.ndarray, memories: Any) -> dict[Any, Profile]:

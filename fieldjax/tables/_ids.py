@@ -122,7 +122,3 @@ def lie_within(inner: Fields, outer: Fields) -> bool:
     owner = np.zeros(len(inner.ids), int)
     owner[inner.of_row] = outer.of_row
     return np.array_equal(owner[inner.of_row], outer.of_row)
-
-
-def same_grouping(first: Fields, second: Fields) -> bool:
-    return np.array_equal(pd.factorize(first.of_row)[0], pd.factorize(second.of_row)[0])

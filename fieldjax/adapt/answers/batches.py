@@ -111,8 +111,7 @@ def embedded(model: Any, table: NewRows, index: np.ndarray) -> np.ndarray:
 def memory_of(table: NewRows, part: Part) -> Any:
     if table.memory is None or table.fields is None:
         return None
-    first = np.unique(part.fields.of_row, return_index=True)[1]
-    return take(table.memory, table.fields.of_row[part.index[first]])
+    return take(table.memory, table.fields.of_row[part.index[part.fields.first]])
 
 
 def with_evidence(model: FieldModel, table: NewRows, part: Part) -> tuple[Rows, np.ndarray]:

@@ -109,12 +109,11 @@ def with_siblings(model: FieldModel, table: NewRows) -> NewRows:
     fields, levels = table.fields, model.levels
     if fields is None or levels is None or len(fields.levels) != len(levels.nested):
         return table
-    first = np.unique(fields.of_row, return_index=True)[1]
-    ids = np.stack([level.of_row[first] for level in fields.levels], 1)
+    ids = np.stack([level.of_row[fields.first] for level in fields.levels], 1)
     nests = [
         np.unique(ids[:, : k + 1], axis=0, return_inverse=True)[1] for k in range(ids.shape[1])
     ]
-    if nests[0].max() + 1 == len(first):
+    if nests[0].max() + 1 == len(fields.first):
         return table
     memory = (
         None

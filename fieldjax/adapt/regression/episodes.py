@@ -4,8 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from fieldjax.adapt.training.episodes import Cut, Episodes, Regime, thinned, tiny
-from fieldjax.adapt.training.episodes import _joined as joined
+from fieldjax.adapt.training.episodes import Cut, Episodes, Regime, joined, thinned, tiny
 from fieldjax.adapt.training.table import TrainingTable
 from fieldjax.core._batches import Fields
 

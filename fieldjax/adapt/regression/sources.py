@@ -22,8 +22,9 @@ def remember(model: RegressionModel, table: NewRows, learns: bool = True) -> Reg
     for part, rows, _, memory in prepared(model, table, learns):
         parts = model.adaptation, model.effects, rows, part.fields, memory
         _, some = explain_fields(*parts, lambda found: ((), found.memory), part.own)
-        first = np.unique(part.fields.of_row, return_index=True)[1]
-        some = added_up(some, table.fields.of_row[part.index[first]], len(table.fields.ids))
+        some = added_up(
+            some, table.fields.of_row[part.index[part.fields.first]], len(table.fields.ids)
+        )
         total = some if total is None else total + some
     assert total is not None
     return total
@@ -42,7 +43,7 @@ def with_siblings(model: RegressionModel, table: NewRows) -> NewRows:
     fields = table.fields
     if fields is None or model.levels is None or len(fields.levels) != len(model.levels.nested):
         return table
-    outer = fields.levels[0].of_row[np.unique(fields.of_row, return_index=True)[1]]
+    outer = fields.levels[0].of_row[fields.first]
     if (count := outer.max() + 1) == len(outer):
         return table
     # A lesson passes from a session to its source, and from there to the other sessions.

@@ -30,7 +30,7 @@ def kinship_of(misses: np.ndarray, rows: np.ndarray, table: TrainingTable) -> np
     """The correlation of the mean `misses` between two fields of one source."""
     fields = Fields.numbered(table.field[rows])
     offsets = group_means(misses[:, None], fields.of_row, len(fields.ids))[:, 0]
-    source = table.source[rows][np.unique(fields.of_row, return_index=True)[1]]
+    source = table.source[rows][fields.first]
     pairs = np.bincount(source) @ (np.bincount(source) - 1)
     if not pairs:
         return np.float32(_KINSHIP)

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from fieldjax.adapt.columns.views import show
 from fieldjax.adapt.evidence import Pool
-from fieldjax.adapt.hashes import row_hashes
 from fieldjax.adapt.moments import group_means, residuals
 from fieldjax.adapt.regression.adaptation import SIGNS, TERMS, Adaptation, Reading
 from fieldjax.adapt.regression.adaptation_fit import fit_gate, fit_weights
@@ -29,13 +28,12 @@ from fieldjax.adapt.regression.pooling import LEAST_ERROR, fit_pools
 from fieldjax.adapt.regression.sources_fit import kinship_of, remember_sources
 from fieldjax.adapt.regression.target import Target, bins_of, fit_target
 from fieldjax.adapt.stages import over_fields, run, views_of
-from fieldjax.adapt.training.arguments import Labelled, checked
-from fieldjax.adapt.training.classifier import _links as episode_links
+from fieldjax.adapt.training.arguments import checked
 from fieldjax.adapt.training.episodes import Episodes
 from fieldjax.adapt.training.evidence import held_out_scores
 from fieldjax.adapt.training.quantiles import surprises
 from fieldjax.adapt.training.samples import Samples
-from fieldjax.adapt.training.table import TrainingTable, training_table
+from fieldjax.adapt.training.table import TrainingTable, training_table, without_copies
 from fieldjax.core._batches import Fields
 
 _DEFAULTS = RegressionConfig()
@@ -80,7 +78,8 @@ def fit_field_regression(
     ):
         raise ValueError(f"evidence must be one finite number for each of the {len(data.y)} rows.")
     ordered = config.ordered or data.time is not None
-    data = data if ordered or np.ptp(data.field, 0).any() else _without_copies(data)
+    if not ordered and not np.ptp(data.field, 0).any():  # before the bins, which count rows
+        data, _ = without_copies(data, data.y)
     embedding, table = training_table(data, bins_of(data.y), ordered, config.columns, seed)
     if len(table.y) < 2:
         raise ValueError("There is only 1 sample, or copies of it. Regression needs two at least.")
@@ -113,13 +112,6 @@ def fit_field_regression(
     return replace(model, sources=remember_sources(model, table))
 
 
-def _without_copies(data: Labelled) -> Labelled:
-    """Rows without fields or order, with copies as weights. Either way gives the same model."""
-    keys = np.c_[row_hashes(data.x), row_hashes(data.y[:, None])]
-    _, first, copy = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    return data.take(first)._replace(weights=np.bincount(copy, data.weights))
-
-
 def _hold_out(
     samples: Samples, target: Target, config: RegressionConfig
 ) -> tuple[HeldOut, Learned, np.ndarray]:
@@ -146,7 +138,7 @@ def _hold_out(
     sources = len(np.unique(table.source[episodes.rows])) if table.has_fields else whole.sum()
     by_row = (a[whole] for a in (scores, y, weights, episodes.episode))
     pools = fit_pools(*by_row, first / first.sum(), sources, config.pools)  # type: ignore[call-arg]
-    rows = Rows(x, votes, (scores @ pools).astype(np.float32), None, episode_links(episodes, table))
+    rows = Rows(x, votes, (scores @ pools).astype(np.float32), None, episodes.links(table))
     return HeldOut(episodes, rows, y, weights, whole, sources), learned, pools
 
 

@@ -41,7 +41,7 @@ from fieldjax.adapt.training.evidence import (
 from fieldjax.adapt.training.quantiles import fit_trust
 from fieldjax.adapt.training.samples import Samples
 from fieldjax.adapt.training.sources import remember_sources
-from fieldjax.adapt.training.table import TrainingTable, training_table
+from fieldjax.adapt.training.table import training_table
 from fieldjax.adapt.trust import Trust
 from fieldjax.core._batches import take
 
@@ -218,13 +218,7 @@ def _with_evidence(
     pooled = [p.pool.logits(list(s.values())) for p, s in zip(pooling, scores, strict=True)]
     evidence = np.stack((pooled * len(samples.views))[: len(samples.views)], 1)
     found = Rows(
-        table.x[both.rows], votes, evidence, np.full(len(votes), -1, np.int32), _links(both, table)
+        table.x[both.rows], votes, evidence, np.full(len(votes), -1, np.int32), both.links(table)
     )
     first = np.arange(len(votes)) < len(episodes.rows)
     return pooling, take(found, np.flatnonzero(first)), take(found, np.flatnonzero(~first))
-
-
-def _links(episodes: Episodes, table: TrainingTable) -> np.ndarray:
-    if table.links is None:
-        return np.zeros(len(episodes.rows), np.float32)
-    return table.links[episodes.rows] * (np.diff(episodes.rows, prepend=-2) == 1)

@@ -123,6 +123,12 @@ class Episodes:
     def fields(self) -> Fields:
         return Fields.numbered(self.episode)
 
+    def links(self, table: TrainingTable) -> np.ndarray:
+        """1 where a row follows the one before in time, here as in the table."""
+        if table.links is None:
+            return np.zeros(len(self.rows), np.float32)
+        return table.links[self.rows] * (np.diff(self.rows, prepend=-2) == 1)
+
     def of(self, regime: Regime) -> np.ndarray:
         """Which rows are in its episodes."""
         return self.regime == REGIMES.index(regime)
@@ -151,7 +157,7 @@ def draw_episodes(table: TrainingTable, regimes: Sequence[Regime] = REGIMES) -> 
             if budget > 0 and len(rows := regime.cut(Cut(table, turned, 100 * number + k))):
                 episodes.append((rows, number))
                 budget -= len(rows)
-    return _joined(episodes) if episodes else None
+    return joined(episodes) if episodes else None
 
 
 def ordered_episodes(table: TrainingTable) -> Episodes:
@@ -160,10 +166,10 @@ def ordered_episodes(table: TrainingTable) -> Episodes:
     for rows in _held_out_fields(table):
         stretch = np.arange(len(rows)) // _STRETCH
         episodes.append((rows[stretch % -(-len(rows) // _RECORDING) == 0][:_RECORDING], 0))
-    return _joined(episodes)
+    return joined(episodes)
 
 
-def _joined(episodes: list[tuple[np.ndarray, int]]) -> Episodes:
+def joined(episodes: list[tuple[np.ndarray, int]]) -> Episodes:
     parts, regimes = zip(*episodes, strict=True)
     episode = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     return Episodes(np.concatenate(parts), episode, np.array(regimes)[episode])

@@ -92,7 +92,7 @@ def training_table(
 ) -> tuple[Embedding, TrainingTable]:
     """`y` has the class, or the bin, of each row."""
     if not ordered and (data.field == data.field[0]).all():
-        data, y = _without_copies(data, y)
+        data, y = without_copies(data, y)
     if (wild := wild_training_cells(data.x)).any():
         data = data._replace(x=np.where(wild, np.nan, data.x))
     field = np.unique(data.field, axis=0, return_inverse=True)[1]
@@ -139,7 +139,7 @@ def training_table(
     return embedding, TrainingTable(*by_row, data, levels, plan, seed)
 
 
-def _without_copies(data: Labelled, y: np.ndarray) -> tuple[Labelled, np.ndarray]:
+def without_copies(data: Labelled, y: np.ndarray) -> tuple[Labelled, np.ndarray]:
     """Copies of a row become its weight. In one field, they would vouch for each other."""
     hashes = scramble(row_hashes(data.x)) + row_hashes(data.y[:, None])
     _, first, copy = np.unique(hashes, return_index=True, return_inverse=True)
