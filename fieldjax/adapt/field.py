@@ -22,6 +22,7 @@ class Field(NamedTuple):
     earlier_counts: Array  # [classes], of the source's rows that are not at hand
     earlier_means: Array  # [classes, features], embedded like `z`
     among: Candidates  # all classes, unless they are 256 or more
+    strays: Array | None = None  # [rows]: how far each counts toward a class that training lacked
 
     @property
     def size(self) -> Array:
@@ -36,7 +37,8 @@ class Sample(NamedTuple):
     """
 
     x: np.ndarray  # [rows, features]
-    context: np.ndarray  # the same rows raw, and then less their fields' medians
+    raw: np.ndarray  # the same rows in view 0
+    medians: np.ndarray  # [fields, features], in that view
     y: np.ndarray  # class numbers
     field: np.ndarray  # field numbers
     weights: np.ndarray  # with a mean near 1
@@ -48,6 +50,11 @@ class Sample(NamedTuple):
     budget: Budget
     seed: int
     target: np.ndarray | None = None  # standardised numbers to regress on. Then `y` has their bins.
+
+    @property
+    def context(self) -> np.ndarray:
+        """The rows raw, and then less their fields' medians."""
+        return np.hstack([self.raw, self.raw - self.medians[self.field]])
 
     def padded(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Row numbers and weights of the first rows, in a size that all folds share."""

@@ -3,6 +3,8 @@
 The batch, the stream and the gradient all run this `init` and `step`.
 """
 
+import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,12 +13,13 @@ from jax import Array, lax
 
 from fieldjax.adapt.field import Field
 from fieldjax.adapt.labels import LabelPrior, Opinion, first_opinions, next_opinions
-from fieldjax.adapt.style import TAILS, StyleModel
+from fieldjax.adapt.neighbours import shares_of
+from fieldjax.adapt.style import TAILS, StyleFit, StyleModel
 from fieldjax.core._pytree import pytree, static
 from fieldjax.core._status import Info, Status
 
 CERTAIN = 1e4  # the margin of a known label, in nats
-_NEGLIGIBLE = -40.0  # a log probability. Products of smaller ones would be subnormal, and slow.
+NEGLIGIBLE = -40.0  # a log probability. Products of smaller ones would be subnormal, and slow.
 
 
 @pytree
@@ -24,8 +27,18 @@ class InferenceConfig:
     steps: int = static(default=12)  # later ones turn as many labels to wrong as to right
     ramp: int = static(default=6)  # steps until guessed labels have their full weight
     damping: float = static(default=1 / 3)  # of later steps, which could swing to and fro
+    large_field: int = static(default=64)  # rows. Fewer have less to settle, and take fewer steps.
+    log_new_share: float = static(default=-2.0)  # the prior of a new class, beside a known one's
     stray_misfit: float = static(default=6.0)  # at which a row counts for half in the class mix
     settled: float = static(default=3e-3)  # the share of labels that a step may move, for `Info`
+
+    def pace(self, weights: Array) -> Array:
+        """The share of `steps` and of `ramp` that a field with these rows takes."""
+        rows = (weights > 0).sum(dtype=weights.dtype)
+        return jnp.sqrt(rows.clip(1, self.large_field) / self.large_field)
+
+    def steps_for(self, weights: Array) -> Array:
+        return jnp.ceil(self.steps * self.pace(weights) - 1e-4).astype(jnp.int32)
 
 
 class Problem(NamedTuple):
@@ -42,8 +55,9 @@ class State(NamedTuple):
     """Arrays by class are [rows, candidates]."""
 
     steps: Array
-    labels: Array  # soft
+    labels: Array  # soft, and given that the row is of a known class
     misfit: Array  # [rows]: of each to its class
+    new_odds: Array  # [rows]: the log odds that it is of a class that training lacked
     opinions: tuple[Opinion, ...]  # of the label priors
     log_likelihood: Array  # under the style that the other rows show
     log_posterior: Array
@@ -52,50 +66,77 @@ class State(NamedTuple):
 
 
 def init(problem: Problem) -> State:
-    """No style, and no labels but the known ones."""
+    """No style, no new class, and no labels but the known ones."""
     field, zero = problem.field, jnp.zeros((), jnp.int32)
     labels = jnp.where(field.known[:, None] < 0, 0, jnp.exp(field.evidence))
-    opinions, misfit = first_opinions(problem.label_priors, field), jnp.ones_like(field.votes)
-    return State(zero, labels, misfit, opinions, labels, labels, misfit[0], zero)
+    opinions, ones = first_opinions(problem.label_priors, field), jnp.ones_like(field.votes)
+    return State(zero, labels, ones, NEGLIGIBLE * ones, opinions, labels, labels, ones[0], zero)
 
 
 def step(problem: Problem, state: State) -> State:
     """The style given the labels, and then the labels given the style."""
     field, labels, config = problem.field, state.labels, problem.config
-    fit = problem.style.fit(field, _trust(problem, state)[:, None] * labels)
+    progress = state.steps / (config.ramp * config.pace(field.weights))
+    strays, belongs = jax.nn.sigmoid(state.new_odds), jax.nn.sigmoid(-state.new_odds)
+    ramp, typical = _trust(field, progress, state.misfit)
+    fit = problem.style.fit(
+        field._replace(strays=ramp * strays), (ramp * typical * belongs)[:, None] * labels
+    )
     logits = field.evidence + problem.style_weight * fit.log_likelihood
 
-    # A row far from every class may be of a new one, which is no part of the field's mix.
-    belongs = jax.nn.sigmoid(config.stray_misfit - state.misfit)
+    belongs *= jax.nn.sigmoid(config.stray_misfit - state.misfit)  # nor is an outlier in the mix
     members = field._replace(weights=field.weights * belongs, votes=field.votes * belongs)
     opinions = next_opinions(problem.label_priors, state.opinions, members, logits, labels)
-    log_posterior = jax.nn.log_softmax(logits + sum(o.log_prior for o in opinions))
+    log_prior = sum(opinion.log_prior for opinion in opinions)
+    # A prior that wants more of a row's class keeps the row from the new one.
+    logits += log_prior - jnp.mean(log_prior, 1, keepdims=True)
+    log_known = jax.nn.logsumexp(logits, 1)
+    log_posterior, new_odds = logits - log_known[:, None], _new_odds(problem, fit, log_known)
 
-    new, steps = jnp.exp(jnp.maximum(log_posterior, _NEGLIGIBLE)), state.steps + 1
+    new, steps = jnp.exp(jnp.maximum(log_posterior, NEGLIGIBLE)), state.steps + 1
     moved = field.weights @ abs(new - labels).sum(1) / (2 * field.weights.sum() + 1e-12)
     busy = jnp.where(moved > config.settled, steps, state.busy_steps)
-    labels = jnp.where(state.steps > config.ramp, new + config.damping * (labels - new), new)
-    misfit = (new * fit.misfit).sum(1)
-    return State(steps, labels, misfit, opinions, fit.log_likelihood, log_posterior, moved, busy)
+    labels = jnp.where(progress > 1, new + config.damping * (labels - new), new)
+    by_row = labels, (new * fit.misfit).sum(1), new_odds
+    return State(steps, *by_row, opinions, fit.log_likelihood, log_posterior, moved, busy)
 
 
-def _trust(problem: Problem, state: State) -> Array:
-    """How much each row's label counts toward the style.
+def _trust(field: Field, progress: Array, misfit: Array) -> tuple[Array, Array]:
+    """Two factors on how much each row's label counts toward the style.
 
     Guessed labels count for little at first, so that the classes do not chase early errors. A row
     that fits badly counts for less, as under Student's distribution.
     """
-    field, (classes, features) = problem.field, problem.field.earlier_means.shape
-    progress = jnp.minimum(state.steps.astype(field.z.dtype) / problem.config.ramp, 1)
-    ramp = (field.size / classes + 1) ** (progress - 1)
-    typical = (TAILS + features) / (TAILS + features * state.misfit)
-    return typical * jnp.where(field.known < 0, ramp, 1)
+    classes, features = field.earlier_means.shape
+    ramp = (field.size / classes + 1) ** (jnp.minimum(progress, 1) - 1)
+    return jnp.where(field.known < 0, ramp, 1), (TAILS + features) / (TAILS + features * misfit)
+
+
+def _new_odds(problem: Problem, fit: StyleFit, log_known: Array) -> Array:
+    """The log odds that each row is of none of the classes."""
+    if fit.log_new is None:
+        return jnp.full_like(log_known, NEGLIGIBLE)
+    field, gain = problem.field, problem.style_weight * fit.log_new - log_known
+    # Where the average row gains, the cause is a large style, which the rows must be left to show.
+    gain = gain.clip(NEGLIGIBLE, -NEGLIGIBLE)
+    gain -= jnp.maximum(shares_of(field.weights) @ gain, 0)
+    odds = gain + problem.config.log_new_share - math.log(len(field.earlier_counts))
+    return jnp.where(field.known < 0, odds.clip(NEGLIGIBLE, -NEGLIGIBLE), NEGLIGIBLE)
 
 
 def infer(problem: Problem) -> State:
-    """A fixed number of steps: it can be run backward, and no field waits for another."""
-    once = jax.checkpoint(lambda _, state: step(problem, state), prevent_cse=False)
-    return lax.fori_loop(0, problem.config.steps, once, init(problem))
+    """The number of steps is fixed beforehand, so it can be run backward.
+
+    Fields are batched by size, so none waits for a much larger one.
+    """
+    weights, config = problem.field.weights, problem.config
+    steps = config.steps_for(weights)
+
+    def once(k: Array, state: State) -> State:
+        return jax.tree.map(partial(jnp.where, k < steps), step(problem, state), state)
+
+    most = math.ceil(config.steps * min(len(weights) / config.large_field, 1) ** 0.5)
+    return lax.fori_loop(0, most, jax.checkpoint(once, prevent_cse=False), init(problem))
 
 
 def report(problem: Problem, state: State) -> Info:

@@ -33,7 +33,8 @@ class Signs:
     best_log_evidence: Leaf
     probabilities: Leaf  # [2, classes]: the evidence in the raw and in the standardised view
     entropy: Leaf  # [2], likewise
-    log_misfit: Leaf
+    raw_log_misfit: Leaf
+    log_misfit: Leaf  # in the standardised view
     reach: Leaf  # the squared length of a row along the axes that separate the classes
 
 
@@ -63,7 +64,7 @@ class Memory:
             return jnp.zeros(shape, like.dtype)
 
         columns = zeros(like.shape[-1])
-        signs = Signs(zeros(classes), zeros(), zeros(2, classes), zeros(2), zeros(), zeros())
+        signs = Signs(zeros(classes), zeros(), zeros(2, classes), zeros(2), *[zeros()] * 3)
         return cls(zeros(classes), zeros(classes, len(columns)), Moments(*[columns] * 3), signs)
 
     @classmethod

@@ -4,6 +4,7 @@ A field goes through four stages: its rows in each view, their evidence, the run
 their blend, and a conclusion from known labels and time order.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -97,9 +98,14 @@ class Answer(NamedTuple):
 
     log_probabilities: Leaf  # [rows, classes]
     single_label: Leaf  # of the row alone
-    strangeness: Leaf  # [rows, 2]: signs that it is of no known class
+    strangeness: Leaf  # [rows, 3]: signs that it is of no known class
     misfit: Leaf  # [rows, runs]
     links: Leaf  # as far as this field's order is trusted
+
+    @property
+    def belongs(self) -> Leaf:
+        """The probability that each row is of a known class."""
+        return 1 / (1 + math.e ** self.strangeness[:, 0])
 
 
 class Verdict(NamedTuple):
@@ -152,9 +158,14 @@ def inner_priors(adapter: Adapter) -> tuple[LabelPrior, ...]:
 
 
 def weigh(
-    adapter: Adapter, field: Field, shown: Shown, memory: Memory, found: Found
+    adapter: Adapter,
+    field: Field,
+    shown: Shown,
+    memory: Memory,
+    found: Found,
+    is_informed: ArrayLike,
 ) -> tuple[Answer, Verdict]:
-    """Blends what the runs have `found`."""
+    """Blends what the runs have `found`. A field that `is_informed` by a profile always adapts."""
     blend, among = adapter.blend, field.among
     signs = mean_of(
         shown.weights, signs_by_row(adapter.geometry, shown.x, field.evidence, found.misfit)
@@ -166,14 +177,15 @@ def weigh(
         Explanation(shown.x, evidence, among, adapter.geometry, shown, signs, found, *about)
     )
     single = jax.nn.softmax(blend.single_row_logits(reading.terms), 0)
-    adapts = adapter.adapts | (field.known >= 0).any()
+    adapts = adapter.adapts | is_informed | (field.known >= 0).any()
     p = jnp.where(adapts, blend.probabilities(reading), single)
     log_p = among.widen(jnp.log(jnp.maximum(p.T, 1e-30)), 10)
 
     # Most runs rest on a wrong assumption, so a row is only as strange as it is in the best.
     support = jnp.exp(found.log_posterior + evidence[adapter.runs.views[: len(found.misfit)]])
     doubt = jnp.log(jnp.maximum(1 - support[:3].sum(2).max(0), 0) + 1e-3)
-    strangeness = jnp.stack([found.misfit.min(0), doubt], 1)
+    new_odds = found.new_odds[-2:].mean(0)  # a fixed mix tells a new class from a moved one
+    strangeness = jnp.stack([new_odds, found.misfit.min(0), doubt], 1)
     answer = Answer(
         log_p, among.classes(argmax(single.T)), strangeness, found.misfit.T, field.links
     )
@@ -189,13 +201,11 @@ def explain(
     classes, count = len(adapter.mix), len(adapter.runs)
     if memory is None and classes >= MANY_CLASSES and len(weights) <= FULL[0] * classes:
         count = 1  # the fixed mix is out of reach, and dear
-    if memory is not None:  # like a known label, a profile asks for adaptation
-        adapter = replace(adapter, adapts=adapter.adapts | (memory.size > 0))
     shown = show(rows.x, weights, rows.votes, memory)
     memory = memory or Memory.none(classes, rows.x)
     field = observe(adapter, rows, shown, memory)
     found = run_all(adapter.runs, field, inner_priors(adapter), count)
-    return weigh(adapter, field, shown, memory, found)
+    return weigh(adapter, field, shown, memory, found, memory.size > 0)
 
 
 @full_precision

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from fieldjax.adapt.candidates import AllClasses, Shortlist
 from fieldjax.adapt.field import Field
-from fieldjax.adapt.inference import InferenceConfig, Problem, infer, report, with_known
+from fieldjax.adapt.inference import CERTAIN, InferenceConfig, Problem, infer, report, with_known
 from fieldjax.adapt.labels.mix import AnyMix, FixedMix, FreeMix
 from fieldjax.adapt.plan import MANY_CLASSES
 from fieldjax.adapt.style.gaussian import StylePrior
@@ -17,7 +17,8 @@ from fieldjax.core._pytree import pytree
 from fieldjax.core._status import Info
 from fieldjax.field._snt import row_weights
 
-_UNHURRIED = InferenceConfig(steps=24)  # there is no blend to make up for a run that stops early
+# There is no blend to make up for a run that stops early, or that takes a class for a new one.
+_UNHURRIED = InferenceConfig(steps=24, large_field=1, log_new_share=-CERTAIN)
 
 
 @pytree

@@ -49,13 +49,14 @@ class Found(NamedTuple):
     log_posterior: Array
     log_likelihood: Array
     log_mix: Array
-    misfit: Array  # [runs, rows]
+    misfit: Array  # [runs, rows], like the next
+    new_odds: Array
     info: Info
 
 
 def found_by(problem: Problem, state: State) -> Found:
     by_class = state.log_posterior, state.log_likelihood, state.opinions[0].log_prior
-    return Found(*by_class, state.misfit, report(problem, state))
+    return Found(*by_class, state.misfit, state.new_odds, report(problem, state))
 
 
 def run_all(runs: Runs, field: Field, more: tuple[LabelPrior, ...], count: int) -> Found:

@@ -13,12 +13,15 @@ import numpy as np
 from jax import Array
 
 from fieldjax.adapt.columns.views import Earlier, Views, context, show
+from fieldjax.adapt.drift import revisited
 from fieldjax.adapt.evidence import Classifier, Pool
 from fieldjax.adapt.memory import Memory
 from fieldjax.adapt.model import Adapter, Answer, Rows, Verdict, conclude, explain
 from fieldjax.adapt.plan import BATCH_ROWS
+from fieldjax.adapt.style.gaussian import StylePrior
 from fieldjax.core._batches import Fields, map_fields, map_rows
 from fieldjax.core._numerics import full_precision
+from fieldjax.core._threads import is_ours
 
 _SCORED_TOGETHER = 1024  # rows
 
@@ -43,7 +46,7 @@ def run(
     stage: Callable[..., Any], shared: Any, fields: Fields, rows: Any, width: int, *each: Any
 ) -> tuple[Any, Any]:
     stage = functools.partial(stage, jax.device_put(shared))
-    return map_fields(stage, fields, rows, 4 * width, BATCH_ROWS, each)
+    return map_fields(stage, fields, rows, 4 * width, BATCH_ROWS, each, is_ours(shared))
 
 
 @over_fields
@@ -59,6 +62,15 @@ def views_of(
     return run(_viewed, views, fields, x, x.shape[1], memory)[0]
 
 
+@over_fields
+def _revisited(geometry: StylePrior, x: Array, weights: Array, memory: Memory) -> tuple:
+    return (), revisited(geometry, x, weights, memory)
+
+
+def revisit_fields(geometry: StylePrior, x: np.ndarray, fields: Fields, memory: Memory) -> Memory:
+    return run(_revisited, geometry, fields, x, max(geometry.means.shape), memory)[1]
+
+
 @jax.jit
 @full_precision
 def _score(classifier: Classifier, rows: tuple[Array, Array]) -> Array:
@@ -68,8 +80,8 @@ def _score(classifier: Classifier, rows: tuple[Array, Array]) -> Array:
 def scores_of(classifier: Classifier, rows: np.ndarray, view: int, outputs: int) -> np.ndarray:
     """A classifier's scores for `rows` [rows, views + 1, features]."""
     score = functools.partial(_score, jax.device_put(classifier))
-    width = 8 * max(rows.shape[2], outputs)
-    return map_rows(score, (rows[:, view], context(rows)), width, least=_SCORED_TOGETHER)
+    given, width = (rows[:, view], context(rows)), 8 * max(rows.shape[2], outputs)
+    return map_rows(score, given, width, least=_SCORED_TOGETHER, threads=is_ours(classifier))
 
 
 def pooled_scores(pool: Pool, rows: np.ndarray, view: int, outputs: int) -> np.ndarray:

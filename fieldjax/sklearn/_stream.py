@@ -50,9 +50,6 @@ class FieldStream:
         self.rows_seen = 0
         self._latest = no_answers(len(estimator.classes_))
         memory = None if profile is None else estimator._faded(memory_in(profile, estimator.model_))
-        if profile is not None:  # it asks for adaptation, as in `predict`
-            adapter = dataclasses.replace(estimator.model_.adapter, adapts=np.True_)
-            self._estimator.model_ = dataclasses.replace(estimator.model_, adapter=adapter)
         self._state = Feed(open_stream(estimator.model_, memory), None, self._latest)
 
     def predict(self, X: Any, known: Any = None) -> np.ndarray:

@@ -37,8 +37,9 @@ def as_features(estimator: Any, X: Any, largest: float = LARGEST, gaps: bool = F
     if isinstance(X, pd.DataFrame):
         remedy = "Drop or encode it, or name it as field_column if it says who made each row."
         X, _ = as_numbers(X, {}, remedy)
-    x: np.ndarray = X.to_numpy() if isinstance(X, pd.DataFrame) else np.empty(0)
-    if not (x.size and x.dtype in _FLOATS):  # the command line's tables do without this import
+    x = X.to_numpy() if isinstance(X, pd.DataFrame) else X
+    if not (type(x) is np.ndarray and x.ndim == 2 and x.size and x.dtype in _FLOATS):
+        # Slow to import and to run, so the command line and streams do without it.
         from sklearn.utils import check_array
 
         x = check_array(X, dtype=_FLOATS, ensure_all_finite=False, estimator=estimator)
@@ -79,6 +80,9 @@ def with_means(x: np.ndarray, cells: np.ndarray) -> np.ndarray:
 
 def check_columns(estimator: Any, X: Any, training: bool) -> None:
     """As scikit-learn does, and also for names that are not text, which it passes over."""
+    is_plain = type(X) is np.ndarray and not hasattr(estimator, "feature_names_in_")
+    if is_plain and not training and X.shape[1:] == (estimator.n_features_in_,):
+        return  # a short cut for the rows of a stream
     from sklearn.utils.validation import validate_data
 
     validate_data(estimator, X, reset=training, skip_check_array=True)

@@ -95,7 +95,9 @@ SCHEMA = {
     "any_mix": Entry(AnyMix, fields("free fixed")),
     "markov": Entry(Markov, fields("affinity temperature weight")),
     "chain": Entry(Chain, fields("inner final autocorrelation")),
-    "inference": Entry(InferenceConfig, fields("steps ramp damping stray_misfit settled")),
+    "inference": Entry(
+        InferenceConfig, fields("steps ramp damping large_field log_new_share stray_misfit settled")
+    ),
     "runs": Entry(Runs, fields("styles views evidence_weights style_weights mixes config")),
     "adapter": Entry(
         Adapter,
@@ -120,12 +122,15 @@ SCHEMA = {
     "feed": Entry(Feed, fields("state times waiting")),
     "answers": Entry(Answers, fields("log_probabilities strangeness")),
     "stream_state": Entry(
-        StreamState, fields("rows weights known links given members memory work")
+        StreamState, fields("rows weights known links given members memory profile work")
     ),
     "memory": Entry(Memory, fields("counts sums moments signs")),
     "moments": Entry(Moments, fields("mean square median")),
     "signs": Entry(
-        Signs, fields("log_evidence best_log_evidence probabilities entropy log_misfit reach")
+        Signs,
+        fields(
+            "log_evidence best_log_evidence probabilities entropy raw_log_misfit log_misfit reach"
+        ),
     ),
 }
 

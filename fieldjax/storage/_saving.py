@@ -17,6 +17,7 @@ from fieldjax.storage import (
     _classifier_schema,
     _classifier_version_1,
     _classifier_version_2,
+    _classifier_version_3,
     _estimators_version_2,
     _regressor_schema,
     _schema,
@@ -74,6 +75,8 @@ def load_with_source(
         if version <= 2:
             tree = map_records(_estimators_version_2.migrate, tree)
             tree = map_records(_classifier_version_2.migrate, tree)
+        if version <= 3:
+            tree = map_records(_classifier_version_3.migrate, tree)
         if version == 1:
             tree = map_records(_with_extras_apart, tree)
         return map_records(functools.partial(_as_object, stand_ins or {}), tree), source

@@ -62,9 +62,10 @@ def test_the_kernel_machine_scores_batches_of_fields_and_of_models():
 @pytest.mark.parametrize("view", [0, 1])
 def test_the_tree_evidence_is_that_of_scikit_learn(view):
     """The sample lacks class 1, as a fold may. Past the raw view, trees also see the context."""
-    context, y, weights = np.c_[X[:, ::-1], -X] + 1, 2 * (Y > 0), np.float32(1 + Y)
-    by_row = (a[:256] for a in (X, context, y, 0 * y, weights, 1 + 0 * weights))
-    forest = TreeLearner()(Sample(*by_row, 3, 1, view, 256, Budget(256, 0, 8), seed=5))
+    raw, y, weights = X[:, ::-1] + 1, 2 * (Y > 0), np.float32(1 + Y)
+    context, by_row = np.c_[raw, raw - X[0]], (a[:256] for a in (y, 0 * y, weights, weights**0))
+    sizes = 3, 1, view, 256, Budget(256, 0, 8)
+    forest = TreeLearner()(Sample(X[:256], raw[:256], X[:1], *by_row, *sizes, seed=5))
     x = np.c_[X, context] if view else X
     own = ExtraTreesClassifier(8, random_state=5).fit(x[:256], y[:256], weights[:256])
     found = np.exp(jax.jit(type(forest).__call__)(forest, X, context))

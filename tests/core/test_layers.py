@@ -15,7 +15,7 @@ OUTER = r"sklearn|pandas|fieldjax\.(sklearn|evaluation|cli|tables|storage)"
 ORDER = re.findall(r"^    (\w+)(?:/|\.py)  ", fieldjax.adapt.__doc__, re.MULTILINE)
 PARTS = {"evidence", "style", "labels"}
 # These belong with the line of that list that they serve. All other files are shared.
-BESIDE = {"stages": "model", "runs": "inference", "one_run": "inference"}
+BESIDE = {"stages": "model", "drift": "model", "runs": "inference", "one_run": "inference"}
 
 
 def imports(path, lazy=True):
@@ -59,7 +59,9 @@ def test_imports_point_down_inside_the_flagship():
 
 
 def test_behaviour_depends_on_no_thread_context_or_compiler_option():
+    """The one pool of threads changes no result, as test_threads.py shows."""
     for path in sources(""):
         modules = {name.split(".")[0] for name in imports(path)}
+        modules -= {"concurrent"} if path == ROOT / "core" / "_threads.py" else set()
         assert not modules & {"contextvars", "threading", "concurrent", "threadpoolctl"}, path
         assert "compiler_options" not in path.read_text("utf-8"), path

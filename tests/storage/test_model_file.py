@@ -89,7 +89,7 @@ def test_an_old_model_has_every_argument_and_saves_again_whole(path, tmp_path):
         assert clone(model).get_params(deep=False).keys() == type(model)().get_params().keys()
     fieldjax.save(model, tmp_path / "model")
     version, tree, _ = read_tree(tmp_path / "model")
-    assert version == 3
+    assert version == 4
     assert "extras" not in tree.fields
     assert_same(fieldjax.load(tmp_path / "model"), model)
 

@@ -12,7 +12,13 @@ from fieldjax.adapt.hashes import row_hashes
 from fieldjax.adapt.labels.markov import links_of
 from fieldjax.adapt.model import Answer, FieldModel, Rows, Verdict, classify_rows, evidence_of
 from fieldjax.adapt.plan import LONGEST_FIELD
-from fieldjax.adapt.stages import conclude_fields, explain_fields, pooled_scores, views_of
+from fieldjax.adapt.stages import (
+    conclude_fields,
+    explain_fields,
+    pooled_scores,
+    revisit_fields,
+    views_of,
+)
 from fieldjax.core._batches import Fields, map_rows, place, take
 from fieldjax.core._progress import progress
 from fieldjax.core._status import Status
@@ -114,23 +120,25 @@ def memory_of(table: NewRows, part: Part) -> Any:
     return take(table.memory, table.fields.of_row[part.index[part.fields.first]])
 
 
-def with_evidence(model: FieldModel, table: NewRows, part: Part) -> tuple[Rows, np.ndarray]:
-    """The part's rows, and the medians of their fields."""
+def with_evidence(model: FieldModel, table: NewRows, part: Part) -> tuple[Rows, np.ndarray, Any]:
+    """The part's rows, the medians of their fields, and what still holds of their memories."""
     x, classes = embedded(model, table, part.index), len(model.log_class_weights)
-    viewed, votes = views_of(model.adapter.views, x, part.fields, memory_of(table, part))
+    if (memory := memory_of(table, part)) is not None:
+        memory = revisit_fields(model.adapter.geometry, x, part.fields, memory)
+    viewed, votes = views_of(model.adapter.views, x, part.fields, memory)
     if table.evidence is None and model.evidence:
         pools = enumerate(model.evidence)
         evidence = np.stack([pooled_scores(p, viewed, view, classes) for view, p in pools], 1)
     else:
         evidence = evidence_of(model, viewed, take(table.evidence, part.index))
     evidence = evidence.astype(np.float32, copy=False)
-    return Rows(x, votes, evidence, table.known[part.index], part.links), x - viewed[:, -1]
+    return Rows(x, votes, evidence, table.known[part.index], part.links), x - viewed[:, -1], memory
 
 
 def classified(model: FieldModel, table: NewRows) -> Iterator[tuple[Part, Classified]]:
     adapter = model.adapter
     for part in in_parts(table, adapter.chain is not None, sum(adapter.geometry.means.shape)):
-        (rows, median), memory = with_evidence(model, table, part), memory_of(table, part)
+        rows, median, memory = with_evidence(model, table, part)
         answer, verdict = explain_fields(adapter, rows, part.fields, _without_terms, memory)
         log_p = conclude_fields(adapter, rows, part.fields, answer, memory)
         answer = answer._replace(log_probabilities=log_p)

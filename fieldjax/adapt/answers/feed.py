@@ -40,7 +40,7 @@ class Resident(NamedTuple):
 
 
 def no_answers(classes: int) -> Answers:
-    return Answers(np.zeros((0, classes), np.float32), np.zeros((0, 2), np.float32))
+    return Answers(np.zeros((0, classes), np.float32), np.zeros((0, 3), np.float32))
 
 
 def arrival_links(times: np.ndarray | None, new: NewRows) -> tuple[np.ndarray, np.ndarray | None]:

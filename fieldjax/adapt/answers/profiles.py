@@ -12,6 +12,7 @@ from jax import Array
 
 from fieldjax.adapt.answers.batches import NewRows, classified
 from fieldjax.adapt.blend.statistics import signs_by_row
+from fieldjax.adapt.drift import DRIFT, faded
 from fieldjax.adapt.memory import Memory
 from fieldjax.adapt.model import FieldModel, as_log_probabilities
 from fieldjax.adapt.moments import group_sums
@@ -19,8 +20,6 @@ from fieldjax.adapt.stages import over_fields, run
 from fieldjax.adapt.style.gaussian import StylePrior
 from fieldjax.core._batches import Fields, take
 from fieldjax.core._pytree import pytree, static
-
-_DRIFT = 0.05  # the variance, over that of the noise, by which a class moves between two visits
 
 
 @pytree
@@ -52,15 +51,10 @@ def stacked(memories: Sequence[Any], places: np.ndarray) -> Any:
     return take(jax.tree.map(lambda *a: np.stack(a), *memories, nothing), places)
 
 
-def faded(memory: Memory, variance: Any) -> Memory:
-    """As far as it speaks of a field whose classes have since moved by this `variance`."""
-    return memory.times(np.float32(1 / (1 + variance * memory.size / memory.counts.shape[-1])))
-
-
 def from_profile(model: FieldModel, memory: Memory) -> Memory:
     """Where training had sessions, they show how far a source drifts."""
     between_sessions = 0 if model.levels is None else model.levels.nested[1:].sum()
-    return faded(memory, _DRIFT + between_sessions)
+    return faded(memory, DRIFT.least + between_sessions)
 
 
 @over_fields
@@ -77,7 +71,7 @@ def remember(model: FieldModel, table: NewRows, fields: Fields) -> Memory:
         rows, answer = found.rows, found.answer
         given = (
             rows.x,
-            rows.votes,
+            rows.votes * answer.belongs,
             rows.evidence,
             answer.log_probabilities,
             answer.misfit,
@@ -129,8 +123,7 @@ def with_siblings(model: FieldModel, table: NewRows) -> NewRows:
         others = jax.tree.map(np.subtract, within[k], within[k + 1])
         count = np.bincount(nests[k])[nests[k]] - np.bincount(nests[k + 1])[nests[k + 1]]
         others = dataclasses.replace(others, counts=others.counts.clip(0))
-        others = faded(
-            others, _DRIFT + levels.nested[k + 1 :].sum() * (1 + 1 / np.maximum(count, 1))
-        )
+        between = levels.nested[k + 1 :].sum() * (1 + 1 / np.maximum(count, 1, dtype="f4"))
+        others = faded(others, DRIFT.least + between)
         memory = others if memory is None else memory + others
     return dataclasses.replace(table, memory=memory)

@@ -2,10 +2,11 @@
 
 The latest rows keep their labels open, and older ones go into a `Memory`. A large piece is answered
 as a batch would be. For a few rows that costs too much, so the work is spread over the calls: each
-new row renews the evidence of one old row, and takes a fresh inference one step on. When that ends,
-it replaces the one that answers. So early mistakes do not stay.
+new row renews the evidence of one old row, and takes one fresh run of inference a step on. When
+that ends, it replaces the one that answers. So early mistakes do not stay.
 """
 
+import functools
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,8 +20,9 @@ from jax.typing import ArrayLike
 from fieldjax.adapt import inference
 from fieldjax.adapt.blend.statistics import signs_by_row
 from fieldjax.adapt.columns.views import Shown, show
+from fieldjax.adapt.drift import revisited
 from fieldjax.adapt.field import Field
-from fieldjax.adapt.inference import State
+from fieldjax.adapt.inference import NEGLIGIBLE, State
 from fieldjax.adapt.memory import Memory
 from fieldjax.adapt.model import (
     Adapter,
@@ -54,6 +56,7 @@ class StreamState:
     given: Leaf | None  # the evidence, where the user brings it
     members: Leaf  # [window, classes]: the rows' soft labels, times their independence
     memory: Memory  # of the rows before the window
+    profile: Memory | None  # of an earlier visit. It counts as far as the window bears it out.
     work: tuple[Leaf, ...]  # the leaves of a `_Work`. Without them, the next call starts it anew.
 
 
@@ -62,8 +65,7 @@ class _Work(NamedTuple):
 
     evidence: Array  # [window, views, classes] logits
     median: Array
-    settled: State  # stacked over the runs, like the next
-    fresh: State
+    states: State  # stacked: the runs that answer, and then the fresh ones
     turn: Array  # counts the old rows that were renewed. It is -1 before the first call.
 
 
@@ -77,7 +79,7 @@ class Arrivals(NamedTuple):
     size: ArrayLike
 
 
-def open_stream(model: FieldModel, memory: Memory | None = None) -> StreamState:
+def open_stream(model: FieldModel, profile: Memory | None = None) -> StreamState:
     """A new field without rows, for a model from `fit_field_model` or an estimator's `model_`."""
     means = jnp.asarray(model.adapter.geometry.means, float)
     classes, features = means.shape
@@ -87,10 +89,9 @@ def open_stream(model: FieldModel, memory: Memory | None = None) -> StreamState:
     )
     unknown, given = jnp.full(window, -1, jnp.int32), None if model.evidence else members
     nothing = Memory.none(classes, means)
-    memory = nothing if memory is None else nothing + memory
-    return with_work(
-        model, StreamState(rows, weights, unknown, weights, given, members, memory, ())
-    )
+    memories = nothing, None if profile is None else nothing + profile
+    state = StreamState(rows, weights, unknown, weights, given, members, *memories, ())
+    return with_work(model, state)
 
 
 def with_work(model: FieldModel, state: StreamState) -> StreamState:
@@ -107,7 +108,8 @@ def _blank_work(adapter: Adapter, state: StreamState) -> _Work:
         adapter, rows, show(state.rows, state.weights, state.weights, None), state.memory
     )
     start = _each_run(adapter, field, inference.init)
-    return _Work(evidence, state.rows[0], start, start, jnp.int32(0))
+    states = jax.tree.map(lambda a: jnp.concatenate([a, a]), start)
+    return _Work(evidence, state.rows[0], states, jnp.int32(0))
 
 
 def _each_run(adapter: Adapter, field: Field, function: Any, *states: State) -> Any:
@@ -124,10 +126,21 @@ def _work_of(adapter: Adapter, state: StreamState) -> _Work:
 
 @jax.jit
 @full_precision
-def remembered(adapter: Adapter, state: StreamState, leaving: Any = 1.0) -> Memory:
+def remembered(adapter: Adapter, state: StreamState) -> Memory:
+    """All that is known of the source."""
+    return _with_profile(adapter, _with_window(adapter, state, 1.0), state)
+
+
+def _with_profile(adapter: Adapter, memory: Memory, state: StreamState) -> Memory:
+    if state.profile is None:
+        return memory
+    return memory + revisited(adapter.geometry, state.rows, state.weights, state.profile)
+
+
+def _with_window(adapter: Adapter, state: StreamState, leaving: Any) -> Memory:
     """The memory, with the rows of the window that are `leaving` it."""
     work, votes = _work_of(adapter, state), state.weights * leaving * state.members.sum(1)
-    misfit = jnp.where(work.turn < 0, 1, work.settled.misfit)
+    misfit = jnp.where(work.turn < 0, 1, work.states.misfit[: len(adapter.runs)])
     signs = signs_by_row(adapter.geometry, state.rows, as_log_probabilities(work.evidence), misfit)
     median = jnp.broadcast_to(work.median, state.rows.shape)
     return state.memory + Memory.of(state.rows, votes, shares_of(state.members), median, signs)
@@ -140,7 +153,8 @@ def advance(
     """Takes in the new rows, and answers for the whole window."""
     adapter, count, work = model.adapter, jnp.asarray(new.size), _work_of(model.adapter, state)
     decay, places = (1 - forget) ** count, jnp.arange(len(state.rows))
-    memory = remembered(adapter, state, places < count).times(decay)
+    older = _with_window(adapter, state, places < count).times(decay)
+    profile = None if state.profile is None else state.profile.times(decay)
 
     def push(kept: Array, arriving: Any = 0, axis: int = 0) -> Array:
         shape = (*kept.shape[:axis], len(new.rows), *kept.shape[axis + 1 :])
@@ -149,34 +163,33 @@ def advance(
 
     def moved_up(old: State) -> State:
         opinions = tuple(o._replace(log_prior=push(o.log_prior, axis=1)) for o in old.opinions)
-        return old._replace(
-            labels=push(old.labels, axis=1), misfit=push(old.misfit, 1, 1), opinions=opinions
-        )
+        by_row = {"misfit": push(old.misfit, 1, 1), "new_odds": push(old.new_odds, NEGLIGIBLE, 1)}
+        return old._replace(labels=push(old.labels, axis=1), opinions=opinions, **by_row)
 
     x, known = push(state.rows, new.rows), push(state.known, new.known)
     ages = jnp.maximum(count - 1 - places[: len(new.rows)], 0)
     weights = push(decay * state.weights, (1 - forget) ** ages)
     links = push(state.links, new.links) * jnp.append(False, weights[:-1] > 0)
     given = None if state.given is None or new.given is None else push(state.given, new.given)
+    state = StreamState(x, weights, known, links, given, state.members, older, profile, ())
+    memory = _with_profile(adapter, older, state)
     shown = show(x, weights, adapter.views.votes(x, weights), memory)
 
     anew = (count >= _LARGE_PIECE) | (work.turn < 0)
     evidence = _renewed(model, shown, given, push(work.evidence), count, work.turn, anew)
     rows = Rows(x, shown.votes, evidence, known, links)
     field = observe(adapter, rows, shown, memory)
-    settled, fresh = _inferred(
-        adapter, field, moved_up(work.settled), moved_up(work.fresh), count, anew
-    )
-    answer, _ = weigh(adapter, field, shown, memory, _each_run(adapter, field, found_by, settled))
+    states = _inferred(adapter, field, moved_up(work.states), count, work.turn, anew)
+    settled = jax.tree.map(lambda a: a[: len(adapter.runs)], states)
+    found = _each_run(adapter, field, found_by, settled)
+    answer, _ = weigh(adapter, field, shown, memory, found, is_informed=profile is not None)
     log_p = conclude(
         adapter, rows._replace(links=answer.links), weights, answer.log_probabilities, memory
     )
 
-    members = jnp.exp(log_p) * (shown.votes / jnp.maximum(weights, 1e-30))[:, None]
-    work = _Work(evidence, shown.moments.median, settled, fresh, (work.turn + count) % 2**20)
-    state = StreamState(
-        x, weights, known, links, given, members, memory, tuple(jax.tree.leaves(work))
-    )
+    members = jnp.exp(log_p) * (answer.belongs * shown.votes / jnp.maximum(weights, 1e-30))[:, None]
+    work = _Work(evidence, shown.moments.median, states, (work.turn + count) % 2**20)
+    state = replace(state, members=members, work=tuple(jax.tree.leaves(work)))
     return state, answer._replace(log_probabilities=log_p)
 
 
@@ -205,23 +218,24 @@ def _renewed(
 
 
 def _inferred(
-    adapter: Adapter, field: Field, settled: State, fresh: State, count: Array, anew: Array
-) -> tuple[State, State]:
-    start, steps = _each_run(adapter, field, inference.init), adapter.runs.config.steps
+    adapter: Adapter, field: Field, states: State, count: Array, turn: Array, anew: Array
+) -> State:
+    """Steps one fresh run for each new row, or all to their end, and then each that answers."""
+    runs, steps = len(adapter.runs), adapter.runs.config.steps_for(field.weights)
+    turns = jnp.where(anew, runs * jnp.maximum(steps - 1, 1), count)
 
-    def choose(first: Array, a: State, b: State) -> State:
-        return jax.tree.map(lambda a, b: jnp.where(first, a, b), a, b)
+    def take_turn(k: Array, states: State) -> State:
+        run, is_fresh = (turn + k) % runs, k < turns
+        problem = adapter.runs.problem(run, field, inner_priors(adapter))
+        place = run + runs * is_fresh
+        state = jax.tree.map(lambda a: a[place], states)
+        begins = is_fresh & ((anew & (k < runs)) | (state.steps >= steps - 1))
+        state = jax.tree.map(functools.partial(jnp.where, begins), inference.init(problem), state)
+        state = inference.step(problem, state)
+        answers = jnp.where(state.steps >= steps - 1, run, place)
+        return jax.tree.map(lambda a, b: a.at[place].set(b).at[answers].set(b), states, state)
 
-    def turn(k: Array, states: tuple[State, State]) -> tuple[State, State]:
-        """All turns but the last step the fresh inference."""
-        (settled, fresh), is_last = states, k == turns
-        stepped = _each_run(adapter, field, inference.step, choose(is_last, settled, fresh))
-        has_ended = ~is_last & (stepped.steps[0] >= steps - 1)
-        fresh = choose(is_last, fresh, choose(has_ended, start, stepped))
-        return choose(is_last | has_ended, stepped, settled), fresh
-
-    turns = jnp.where(anew, steps - 1, count)
-    return lax.fori_loop(0, turns + 1, turn, (settled, choose(anew, start, fresh)))
+    return lax.fori_loop(0, turns + runs, take_turn, states)
 
 
 def stream_step(

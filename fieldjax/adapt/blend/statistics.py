@@ -15,9 +15,13 @@ _USUAL_MISFIT = 0.2  # in logs
 def signs_by_row(geometry: StylePrior, x: Array, evidence: Array, misfit: Array) -> Signs:
     """From log probabilities [views, rows, classes], and the misfit [runs, rows]."""
     log_p = jnp.stack([evidence[0], last(evidence, 1)], 1)
-    p, log_misfit = jnp.exp(log_p), jnp.log(last(misfit, 2) + 0.05)
+    p, misfits = jnp.exp(log_p), (log_misfit(misfit[:2].min(0)), log_misfit(last(misfit, 2)))
     entropy = -(p * log_p).sum(2)
-    return Signs(evidence[0], evidence[0].max(1), p, entropy, log_misfit, reach(geometry, x))
+    return Signs(evidence[0], evidence[0].max(1), p, entropy, *misfits, reach(geometry, x))
+
+
+def log_misfit(misfit: Array) -> Array:
+    return jnp.log(misfit + 0.05)
 
 
 def size(field: Explanation) -> Array:

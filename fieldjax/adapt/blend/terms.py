@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 from jax import Array
+from jax.nn import sigmoid
 
 from fieldjax.adapt.blend import Explanation, last
 
@@ -48,7 +49,9 @@ def fixed_posterior(field: Explanation) -> Array:
 
 
 def likelihood(field: Explanation, run: int) -> Array:
-    return last(field.runs.style_weights, run) * last(field.found.log_likelihood, run)
+    """It says nothing of a row that is like none of the classes."""
+    weights = last(field.runs.style_weights, run) * sigmoid(-last(field.found.new_odds, run))
+    return weights[:, None] * last(field.found.log_likelihood, run)
 
 
 def posterior(field: Explanation, run: int) -> Array:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,9 +15,11 @@ from fieldjax.adapt.field import Sample
 from fieldjax.core._batches import map_rows
 from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
+from fieldjax.core._threads import side_by_side
 
 _FLOOR = 0.02  # shared among the classes, since no vote at all is no proof
 _WALKER = 128  # numbers of cache for each row in each tree. Few rows walk several trees at once.
+_LEVELS = 3  # that rows go down before the next look at whether all have arrived
 _LEAF_NUMBERS = 2**18  # rows × classes in one tree, beyond which its leaves take several rows
 
 
@@ -35,14 +38,15 @@ class Forest:
         """The mean over trees of the values in each row's leaf."""
         cells, starts = lax.stop_gradient(x).ravel(), x.shape[1] * jnp.arange(len(x), dtype="int32")
 
-        def descend(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            nodes = state[0]
-            values = _at(cells, starts + _at(self.columns, nodes))
-            return _at(self.children, nodes) + (values > _at(self.thresholds, nodes)), nodes
+        def descend(nodes: Array) -> Array:
+            for _ in range(_LEVELS):
+                values = _at(cells, starts + _at(self.columns, nodes))
+                nodes = _at(self.children, nodes) + (values > _at(self.thresholds, nodes))
+            return nodes
 
         def add_trees(total: Array, roots: Array) -> tuple[Array, None]:
             start = jnp.broadcast_to(roots[:, None], (len(roots), len(x)))
-            nodes, _ = lax.while_loop(lambda s: (s[0] != s[1]).any(), descend, (start, start - 1))
+            nodes = lax.while_loop(lambda n: (_at(self.children, n) != n).any(), descend, start)
             return total + _at(self.values, _at(self.leaves, nodes)).astype(x.dtype).sum(0), None
 
         walkers = chunk_rows(_WALKER * len(x))
@@ -71,25 +75,35 @@ def _at(values: Leaf, places: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class TreeLearner:
-    """On the raw rows, or on the standardised ones beside their context."""
+    """Fully grown, but where the classes are many."""
 
     def __call__(self, sample: Sample) -> Forest | None:
         if not sample.budget.trees:
             return None
-        import joblib  # slow to import, like scikit-learn
-        from sklearn.tree import ExtraTreeClassifier
-        from sklearn.utils import check_random_state
+        from sklearn.tree import ExtraTreeClassifier  # slow to import
 
-        some = slice(sample.budget.rows)
-        x = np.hstack([sample.x[some], sample.context[some]]) if sample.view else sample.x[some]
-        rows = np.asfortranarray(x, np.float32), sample.y[some], sample.weights[some]
+        x, weights = tree_columns(sample)
         leaf = 1 + len(x) * sample.classes // _LEAF_NUMBERS
-        seeds = check_random_state(sample.seed).randint(2**31 - 1, size=sample.budget.trees)
-        trees = [ExtraTreeClassifier(min_samples_leaf=leaf, random_state=seed) for seed in seeds]
-        # The workers of scikit-learn's own forests can wipe the process's warning filters.
-        grow = joblib.Parallel(-1, require="sharedmem")
-        grow(joblib.delayed(tree.fit)(*rows, check_input=False) for tree in trees)
-        return as_forest([tree.tree_ for tree in trees], trees[0].classes_, sample.classes)
+        kind = functools.partial(ExtraTreeClassifier, min_samples_leaf=leaf)
+        return grown(kind, (x, sample.y[: len(x)], weights), sample, sample.classes)
+
+
+def tree_columns(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """The raw rows, or the standardised ones beside their context, and their weights."""
+    some = slice(sample.budget.rows)
+    x = np.hstack([sample.x[some], sample.context[some]]) if sample.view else sample.x[some]
+    return np.asfortranarray(x, np.float32), sample.weights[some]
+
+
+def grown(kind: Callable[..., Any], rows: tuple, sample: Sample, n_outputs: int) -> Forest:
+    """The sample's budget of scikit-learn's trees. Each is made arrays at once, to save memory."""
+
+    def grow(seed: int) -> Forest:
+        tree = kind(random_state=seed).fit(*rows, check_input=False)
+        return _as_arrays(tree.tree_, getattr(tree, "classes_", np.arange(1)), n_outputs)
+
+    seeds = np.random.RandomState(sample.seed).randint(2**31 - 1, size=sample.budget.trees)
+    return _joined(list(side_by_side(grow, seeds.tolist())))
 
 
 def as_forest(
@@ -99,26 +113,45 @@ def as_forest(
 
     `with_gaps`, a split that sends NaN to the right reads a second copy of the columns.
     """
-    parts, nodes, leaves = [], 0, 0
-    for tree in trees:
-        # The children of the k-th split become nodes 2k + 1 and 2k + 2.
-        splits = tree.children_left >= 0
-        order = np.append(0, np.stack([tree.children_left, tree.children_right], 1)[splits])
-        is_leaf, first_child = ~splits[order], (2 * np.cumsum(splits) - 1)[order]
-        copy = tree.n_features * (with_gaps & (tree.missing_go_to_left[order] == 0))
-        exact = np.where(is_leaf, np.inf, tree.threshold[order].clip(max=np.finfo("f4").max))
-        rounded = exact.astype(np.float32)
-        values = np.zeros((is_leaf.sum(), n_outputs), np.float16 if n_outputs > 1 else np.float32)
-        values[:, outputs] = tree.value[order[is_leaf], 0]
-        columns = tree.feature[order].clip(0) + copy
-        thresholds = np.where(rounded > exact, np.nextafter(rounded, -np.inf), rounded)
-        children = nodes + np.where(is_leaf, np.arange(len(order)), first_child)
-        places = (leaves + np.cumsum(is_leaf) - 1).clip(0)
-        indexes = (np.asarray(a, np.int32) for a in ([nodes], columns, children, places))
-        parts.append((*indexes, thresholds, values))
-        nodes, leaves = nodes + len(order), leaves + len(values)
-    roots, *rest = (np.concatenate(part) for part in zip(*parts, strict=True))
-    size = padded_size(nodes) if nodes > 2**20 else power_of_two(max(nodes, 2**16))  # to share code
-    columns, children, places, thresholds = (np.pad(a, (0, size - nodes)) for a in rest[:4])
-    values = np.pad(rest[4], [(0, size // 2 + len(trees) - leaves), (0, 0)])
-    return Forest(roots, columns, thresholds, children, places, values)
+    return _joined([_as_arrays(tree, outputs, n_outputs, with_gaps) for tree in trees])
+
+
+def _as_arrays(tree: Any, outputs: np.ndarray, n_outputs: int, with_gaps: bool = False) -> Forest:
+    """One tree. Its values start with one for each pure class, which stay in the cache."""
+    # The children of the k-th split become nodes 2k + 1 and 2k + 2.
+    splits = tree.children_left >= 0
+    order = np.append(0, np.stack([tree.children_left, tree.children_right], 1)[splits])
+    is_leaf, first_child = ~splits[order], (2 * np.cumsum(splits) - 1)[order]
+    copy = tree.n_features * (with_gaps & (tree.missing_go_to_left[order] == 0))
+    exact = np.where(is_leaf, np.inf, tree.threshold[order].clip(max=np.finfo("f4").max))
+    rounded = exact.astype(np.float32)
+    thresholds = np.where(rounded > exact, np.nextafter(rounded, -np.inf), rounded)
+
+    found, places = tree.value[order[is_leaf], 0], np.zeros(len(order), np.int32)
+    best = found.argmax(1)
+    is_mixed = (found[np.arange(len(best)), best] < 1) | (n_outputs == 1)
+    places[is_leaf] = np.where(is_mixed, n_outputs + np.cumsum(is_mixed) - 1, outputs[best])
+    values = np.zeros((is_mixed.sum(), n_outputs), np.float16 if n_outputs > 1 else np.float32)
+    values[:, outputs] = found[is_mixed]
+    columns = (tree.feature[order].clip(0) + copy).astype(np.int32)
+    children = np.where(is_leaf, np.arange(len(order)), first_child).astype(np.int32)
+    return Forest(np.zeros(1, np.int32), columns, thresholds, children, places, values)
+
+
+def _joined(trees: list[Forest]) -> Forest:
+    """Padded to a few sizes, so that forests share their code."""
+    roots = np.cumsum([0, *(len(tree.columns) for tree in trees)], dtype=np.int32)
+    starts = np.cumsum([0, *(len(tree.values) for tree in trees)], dtype=np.int32)
+    size = padded_size(roots[-1]) if roots[-1] > 2**20 else power_of_two(max(roots[-1], 2**16))
+    outputs, kind = trees[0].values.shape[1], trees[0].values.dtype
+    columns, children, places = np.zeros((3, size), np.int32)
+    thresholds = np.zeros(size, np.float32)
+    values = np.zeros((outputs + size // 2 + len(trees), outputs), kind)
+    values[:outputs] = np.eye(outputs, dtype=kind)
+    for tree, root, start in zip(trees, roots, starts, strict=False):
+        own = slice(root, root + len(tree.columns))
+        columns[own], thresholds[own] = tree.columns, tree.thresholds
+        children[own] = root + tree.children
+        places[own] = tree.leaves + start * (tree.leaves >= outputs)
+        values[outputs + start :][: len(tree.values)] = tree.values
+    return Forest(roots[:-1], columns, thresholds, children, places, values)

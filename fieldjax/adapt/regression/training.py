@@ -30,7 +30,7 @@ from fieldjax.adapt.regression.target import Target, bins_of, fit_target
 from fieldjax.adapt.stages import over_fields, run, views_of
 from fieldjax.adapt.training.arguments import checked
 from fieldjax.adapt.training.episodes import Episodes
-from fieldjax.adapt.training.evidence import held_out_scores
+from fieldjax.adapt.training.evidence import fit_classifiers, held_out_scores
 from fieldjax.adapt.training.quantiles import surprises
 from fieldjax.adapt.training.samples import Samples
 from fieldjax.adapt.training.table import TrainingTable, training_table, without_copies
@@ -146,13 +146,13 @@ def _final_pools(
     samples: Samples, config: RegressionConfig, learned: Learned, pools: np.ndarray
 ) -> tuple[Pool, ...]:
     """A learner without any weight is not fitted again."""
-    by_view = []
-    for view in range(len(samples.views)):
-        sample = samples(view, None)
-        kept = [at for at, (own, _) in enumerate(learned) if own == view and pools[at].any()]
-        fitted = tuple(config.learners[learned[at][1]][0](sample) for at in kept)
-        by_view.append(Pool(fitted, pools[kept], np.float32(0)))  # type: ignore[arg-type]
-    return tuple(by_view)
+    kept = [
+        [at for at, (own, _) in enumerate(learned) if own == view and pools[at].any()]
+        for view in range(len(samples.views))
+    ]
+    learners = [[config.learners[learned[at][1]][0] for at in places] for places in kept]
+    by_view = zip(fit_classifiers(samples, learners, None), kept, strict=True)
+    return tuple(Pool(tuple(fitted), pools[places], np.float32(0)) for fitted, places in by_view)
 
 
 @over_fields

@@ -14,10 +14,11 @@ TAILS = 20.0  # degrees of freedom of the noise, so that stray rows move no clas
 
 
 class StyleFit(NamedTuple):
-    """Both are [rows, classes]."""
+    """The first two are [rows, classes]."""
 
     log_likelihood: Array  # up to a constant
     misfit: Array  # the squared distance from the moved class. It is near 1 for a typical member.
+    log_new: Array | None = None  # [rows]: the log likelihood in the class of `field.strays`
 
 
 class StyleModel(Protocol):

@@ -1,6 +1,7 @@
 """The built-in style model: a Gaussian process over the classes.
 
 A row of class c in field f is μ_c + δ_fc + ε, with ε ~ N(0, Σ) and δ_f ~ N(0, K ⊗ S).
+The field may also hold a class that training lacked, whose mean is drawn like the others'.
 """
 
 import jax
@@ -48,12 +49,20 @@ class StylePrior:
         place = argmax(labels)
         is_own, own = jax.nn.one_hot(place, labels.shape[1], dtype=bool), field.among.classes(place)
         lead = labels.max(1) - jnp.where(is_own, 0, labels).max(1)
-        variance = variances[own]
-        rest = jnp.maximum(1 - variance * jnp.minimum(lead, counts[own])[:, None], 1e-3)
-        apart = ((z - centres[own]) ** 2 / (rest * (rest + variance))).sum(1, keepdims=True)
-        squares = jnp.where(is_own, apart, squares)
-        log_det = jnp.where(is_own, jnp.log(1 + variance / rest).sum(1, keepdims=True), log_det)
-        return StyleFit(student(squares, log_det, z.shape[1]), squares / z.shape[1])
+        apart = _left_out(z, centres[own], variances[own], jnp.minimum(lead, counts[own]))
+        squares = jnp.where(is_own, apart[0][:, None], squares)
+        log_det = jnp.where(is_own, apart[1][:, None], log_det)
+        log_new = None if field.strays is None else self._new_class(field, centres, variances)
+        return StyleFit(student(squares, log_det, z.shape[1]), squares / z.shape[1], log_new)
+
+    def _new_class(self, field: Field, centres: Array, variances: Array) -> Array:
+        """Each row's log likelihood in the class that the other strays show."""
+        middle, members = self.mix @ centres, field.votes * field.strays
+        breadth = self.mix @ ((centres - middle) ** 2 + variances)
+        variance = breadth / (1 + breadth * members.sum())
+        centre = middle + variance * (members @ field.z - members.sum() * middle)
+        apart = _left_out(field.z, centre, variance, jnp.minimum(field.strays, members.sum()))
+        return student(*apart, field.z.shape[1])
 
     def marginal(self, z: Array) -> Array:
         """Log likelihoods [rows, classes] where nothing is known of the style."""
@@ -98,6 +107,13 @@ def _posterior_jvp(primals: tuple, tangents: tuple) -> tuple:
 def distances(among: Candidates, z: Array, centres: Array, variances: Array) -> tuple[Array, Array]:
     """Squared distances to centres that are uncertain by `variances`, and log determinants."""
     return among.squares(z, centres, 1 / (1 + variances)), among.lookup(jnp.log1p(variances).sum(1))
+
+
+def _left_out(z: Array, centre: Array, variance: Array, share: Array) -> tuple[Array, Array]:
+    """`distances` to each row's own centre, once the row's `share` is taken out of it."""
+    rest = jnp.maximum(1 - variance * share[:, None], 1e-3)
+    squares = (z - centre) ** 2 / (rest * (rest + variance))
+    return squares.sum(1), jnp.log(1 + variance / rest).sum(1)
 
 
 def student(squares: Array, log_det: Array, features: int) -> Array:

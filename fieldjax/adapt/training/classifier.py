@@ -32,6 +32,8 @@ from fieldjax.adapt.training.episodes import (
     ordered_episodes,
 )
 from fieldjax.adapt.training.evidence import (
+    POOL_ROWS,
+    SPREAD_ROWS,
     fit_classifiers,
     fit_pool,
     held_out_scores,
@@ -43,6 +45,7 @@ from fieldjax.adapt.training.samples import Samples
 from fieldjax.adapt.training.sources import remember_sources
 from fieldjax.adapt.training.table import training_table
 from fieldjax.adapt.trust import Trust
+from fieldjax.checks._moments import chunks
 from fieldjax.core._batches import take
 
 _DEFAULTS = FieldConfig()
@@ -142,14 +145,15 @@ def train(
 def _final_pools(
     samples: Samples, config: FieldConfig, pooling: list[Pooling] | None
 ) -> tuple[Pool, ...]:
-    pools = []
-    for view, fitted in enumerate(fit_classifiers(samples, config.learners, None)):
+    pools, learners = [], [config.learners] * len(samples.views)
+    for view, fitted in enumerate(fit_classifiers(samples, learners, None)):
         if pooling:
             kinds, pool = pooling[view]
             pools.append(replace(pool, classifiers=tuple(fitted[k] for k in kinds)))
         else:
             kept = tuple(c for c in fitted if c is not None)
-            scores = [scores_of(c, samples.rows, view, samples.table.classes) for c in kept]
+            rows = samples.viewed(slice(SPREAD_ROWS))
+            scores = [scores_of(c, rows, view, samples.table.classes) for c in kept]
             pools.append(Pool(kept, unvalidated_weights(scores), np.float32(0)))
     return tuple(pools)
 
@@ -210,15 +214,18 @@ def _with_evidence(
     else:
         scores = [{0: table.given.evidence[both.rows].clip(LEAST_EVIDENCE).astype("f4")}]
     whole = np.flatnonzero(episodes.of(WHOLE))
-    whole = whole[np.argsort(table.uniform(both.rows[whole], 1))]
+    sources = len(np.unique(table.source[both.rows[whole]]))
+    whole = whole[np.argsort(table.uniform(both.rows[whole], 1))[:POOL_ROWS]]
     rows, lengths = both.rows[whole], np.bincount(both.episode)[both.episode[whole]]
-    weights, sources = table.weights[rows] / np.sqrt(lengths), len(np.unique(table.source[rows]))
-    labels = table.y[rows], weights, sources, table.mix
+    labels = table.y[rows], table.weights[rows] / np.sqrt(lengths), sources, table.mix
     pooling = [Pooling(tuple(s), fit_pool([a[whole] for a in s.values()], *labels)) for s in scores]
-    pooled = [p.pool.logits(list(s.values())) for p, s in zip(pooling, scores, strict=True)]
-    evidence = np.stack((pooled * len(samples.views))[: len(samples.views)], 1)
+    evidence = np.empty((len(votes), len(samples.views), table.classes), np.float32)
+    for some in chunks(*evidence.shape[::2]):  # with many classes, a whole copy is dear
+        pairs = zip(pooling, scores, strict=True)
+        pooled = [p.pool.logits([a[some] for a in s.values()]) for p, s in pairs]
+        evidence[some] = np.stack(pooled, 1)
     found = Rows(
         table.x[both.rows], votes, evidence, np.full(len(votes), -1, np.int32), both.links(table)
     )
-    first = np.arange(len(votes)) < len(episodes.rows)
-    return pooling, take(found, np.flatnonzero(first)), take(found, np.flatnonzero(~first))
+    count = len(episodes.rows)
+    return pooling, Rows(*(a[:count] for a in found)), Rows(*(a[count:] for a in found))

@@ -1,5 +1,6 @@
 """Fits each kind of evidence with each fold held out, and weighs the kinds on the held-out rows."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,16 +15,26 @@ from fieldjax.adapt.stages import scores_of
 from fieldjax.adapt.training.samples import Samples
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._progress import progress
+from fieldjax.core._threads import is_ours, side_by_side
 
-_ROWS, _RIVALS = 4096, 15  # that weigh the kinds
+POOL_ROWS, _RIVALS = 4096, 15  # that weigh the kinds
+SPREAD_ROWS = 256  # that show the scale of a kind's scores
 _FLOOR = 0.05  # of a label's probability: a field that goes wrong as a whole must not flatten all
 _CAUTION = 0.04  # over the number of fields: the cost of a squared move of a log weight
 
 
-def fit_classifiers(samples: Samples, learners: Sequence[Learner], fold: int | None) -> list[list]:
-    """By view and then by learner, with None where one does not apply."""
-    by_view = (samples(view, fold) for view in range(len(samples.views)))
-    return [[learner(sample) for learner in learners] for sample in by_view]
+def fit_classifiers(
+    samples: Samples, learners: Sequence[Sequence[Learner]], fold: int | None
+) -> list[list]:
+    """Of the `learners` of each view, with None where one does not apply."""
+
+    def fit_view(view: int) -> list:
+        sample = samples(view, fold)
+        return [learner(sample) for learner in learners[view]]
+
+    threads = is_ours(tuple(map(tuple, learners)))
+    with warnings.catch_warnings():  # in two threads, scikit-learn would garble the filters
+        return list(side_by_side(fit_view, range(len(learners)), threads))
 
 
 def held_out_scores(
@@ -37,7 +48,7 @@ def held_out_scores(
 
     Each row is scored in its `viewed` form, by a classifier that lacked its fold.
     """
-    folds = samples.table.fold[rows]
+    folds, by_view = samples.table.fold[rows], [learners] * len(samples.views)
     scores = [
         {k: np.zeros((len(rows), outputs), "f4") for k in range(len(learners))}
         for _ in range(len(samples.views))
@@ -45,7 +56,7 @@ def held_out_scores(
     for fold in progress(np.unique(folds), "Evidence"):
         own = np.flatnonzero(folds == fold)
         _, first, back = np.unique(rows[own], return_index=True, return_inverse=True)
-        for view, classifiers in enumerate(fit_classifiers(samples, learners, fold)):
+        for view, classifiers in enumerate(fit_classifiers(samples, by_view, fold)):
             # In the raw view, a row is the same in every episode.
             some, spread = (own, slice(None)) if view else (own[first], back)
             for k, classifier in enumerate(classifiers):
@@ -75,7 +86,7 @@ def excluded(classes: int, rivals: int) -> np.ndarray:
 
 def unvalidated_weights(scores: Sequence[np.ndarray]) -> np.ndarray:
     """Each kind with a standard deviation of 1 among the likeliest classes."""
-    spreads = [np.sort(s[:256], 1)[:, -1 - _RIVALS :].std(1).mean() for s in scores]
+    spreads = [np.sort(s[:SPREAD_ROWS], 1)[:, -1 - _RIVALS :].std(1).mean() for s in scores]
     return (1 / np.maximum(spreads, 1e-6)).astype(np.float32)
 
 
@@ -86,11 +97,11 @@ def fit_pool(
 
     The bias is a multiple of the log of the training `mix`, which each kind counts in its own way.
     """
-    some, start = np.arange(_ROWS) % len(y), unvalidated_weights(scores)
+    some, start = np.arange(POOL_ROWS) % len(y), unvalidated_weights(scores)
     scaled, log_mix = start[:, None, None] * np.stack([s[some] for s in scores]), np.log(mix)
     classes = truth_first(scaled.sum(0), y[some], _RIVALS)
     kept = np.take_along_axis(scaled, classes[None], 2).swapaxes(1, 2), log_mix[classes].T
-    weights = (weights[some] * (np.arange(_ROWS) < len(y))).astype(np.float32)
+    weights = (weights[some] * (np.arange(POOL_ROWS) < len(y))).astype(np.float32)
     rows = *kept, excluded(len(mix), _RIVALS), weights / weights.sum()
     logs = np.asarray(_log_factors(*rows, _CAUTION / fields))
     return Pool((), start * np.exp(logs[:-1]), logs[-1] * (log_mix - log_mix.mean()))

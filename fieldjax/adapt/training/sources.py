@@ -25,9 +25,9 @@ def remember_sources(samples: Samples, geometry: StylePrior) -> Memory:
     cells, shape = source * table.classes + table.y, (len(ids), table.classes, -1)
     counts = total(np.ones_like(votes), cells, len(ids) * table.classes).reshape(shape)[..., 0]
     sums, size = total(x, cells, counts.size).reshape(shape), counts.sum(1, keepdims=True)
-    moments = Moments(sums.sum(1), total(x**2), total(x - samples.rows[:, -1]))
+    moments = Moments(sums.sum(1), total(x**2), total(samples.medians[table.field]))
     zero, far = np.zeros(len(ids), np.float32), total(reach(geometry, x)[:, None])[:, 0]
     log_shares, both = size * np.log(counts / size + np.float32(1e-3)), np.stack([counts] * 2, 1)
     return Memory(
-        counts, sums, moments, Signs(log_shares, zero, both, np.c_[zero, zero], zero, far)
+        counts, sums, moments, Signs(log_shares, zero, both, np.c_[zero, zero], zero, zero, far)
     )

@@ -1,10 +1,11 @@
 """Extra trees and boosted trees. scikit-learn grows them, and as a `Forest` they run in JAX."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
-from fieldjax.adapt.evidence.trees import Forest, as_forest
+from fieldjax.adapt.evidence.trees import Forest, as_forest, grown, tree_columns
 from fieldjax.adapt.field import Sample
 
 
@@ -14,12 +15,11 @@ class TreeRegressionLearner:
     leaf: int = 2
 
     def __call__(self, sample: Sample) -> Forest:
-        from sklearn.ensemble import ExtraTreesRegressor  # slow to import
+        from sklearn.tree import ExtraTreeRegressor  # slow to import
 
-        x, target, weights = _table(sample)
-        settings = {"max_features": _tried(x, self.columns), "random_state": sample.seed}
-        forest = ExtraTreesRegressor(sample.budget.trees, min_samples_leaf=self.leaf, **settings)
-        return _as_forest(list(forest.fit(x, target, weights)))
+        rows = _table(sample)
+        settings = {"max_features": _tried(rows[0], self.columns), "min_samples_leaf": self.leaf}
+        return grown(functools.partial(ExtraTreeRegressor, **settings), rows, sample, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,23 +48,18 @@ class BoostingLearner:
             subsample=self.rows,
             random_state=sample.seed,
         ).fit(x, target, weights)
-        forest = _as_forest(list(boosted.estimators_[:, 0]))  # which takes their mean, not sum
+        trees = [tree.tree_ for tree in boosted.estimators_[:, 0]]
+        forest = as_forest(trees, np.arange(1), 1)  # which takes their mean, not sum
         values = self.distance * forest.values + boosted.init_.constant_.item()
         return dataclasses.replace(forest, values=values)
 
 
 def _table(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The raw rows, or the standardised ones beside their context."""
     assert sample.target is not None
-    some = slice(sample.budget.rows)
-    x = np.hstack([sample.x[some], sample.context[some]]) if sample.view else sample.x[some]
-    return x, sample.target[some], sample.weights[some]
+    x, weights = tree_columns(sample)
+    return x, sample.target[: len(x)], weights
 
 
 def _tried(x: np.ndarray, share: float) -> int:
     """Columns for each split. In a wide table, more than a few roots would only cost time."""
     return int(np.ceil(min(share * x.shape[1], 3 * np.sqrt(x.shape[1]))))
-
-
-def _as_forest(trees: list) -> Forest:
-    return as_forest([tree.tree_ for tree in trees], np.arange(1), 1)
