@@ -62,6 +62,13 @@ def headlines(errors: pd.DataFrame) -> Iterator[tuple[str, float]]:
     if "profile" in errors:
         closed = gain("five rows", "profile") / gain("five rows", "whole field")
         yield "Share of the gap to the whole field that a profile closes", closed
+        five, remembered, whole = np.exp(logs[["five rows", "profile", "whole field"]].mean())
+        yield "The same, between the mean errors", (five - remembered) / (five - whole)
+    for size in ("whole", "short") if "returning, whole" in errors else ():
+        yield (
+            f"A profile from another session over none, {size} sessions",
+            np.exp(-gain(f"later, {size}", f"returning, {size}")),
+        )
     for size in ("whole", "short") if "nested, whole" in errors else ():
         yield (
             f"Nested over flat ids, {size} sessions",

@@ -142,4 +142,20 @@ def nested(trial: Trial) -> Wrong:
             yield f"{name}, short", model.predict(trial.x[short], groups[short]) != trial.y[short]
 
 
-PARTS = {part.__name__: part for part in (known, awkward, suggested, profile, nested)}
+def returning(trial: Trial) -> Wrong:
+    """Where a table has an outer level: later sessions, with a profile from the first."""
+    if "outer" not in trial.arrays:
+        return
+    outer, model, rank = trial.arrays["outer"][trial.is_new], trial.model, trial.ranks()[0]
+    first = pd.Series(trial.field).groupby(outer).transform("min").to_numpy()
+    seen = {field: model.profile(trial.x[trial.field == field]) for field in np.unique(first)}
+    profiles = {field: seen[earlier] for field, earlier in zip(trial.field, first, strict=True)}
+    shorts = (("short", rank // _FEW == k) for k in range(_DRAWS))
+    for size, rows in ("whole", rank >= 0), *shorts:
+        if (rows := rows & (trial.field != first)).any():
+            x, y, field = trial.x[rows], trial.y[rows], trial.field[rows]
+            yield f"later, {size}", model.predict(x, field) != y
+            yield f"returning, {size}", model.predict(x, field, profiles=profiles) != y
+
+
+PARTS = {part.__name__: part for part in (known, awkward, suggested, profile, nested, returning)}

@@ -19,8 +19,7 @@ from fieldjax.sklearn import FieldClassifier, FieldRegressor
 _STAGES = {
     "Checks and columns": ("_read", "find_faults", "fit_range", "training_table", "embedded"),
     "Views": ("views_of",),
-    "Fitting trees": ("trees.py:__call__",),
-    "Fitting kernels": ("kernel.py:__call__", "process.py:__call__"),
+    "Fitting evidence": ("fit_classifiers",),
     "Scoring rows": ("scores_of",),
     "Inference": ("explain_fields",),
     "Fitting styles": ("fit_adapter",),
@@ -63,7 +62,7 @@ def _races(ours: Any, trees: Any, sizes: tuple[int, int], seed: int) -> Iterator
             functools.partial(trees.predict, rows),
             functools.partial(_relative_accuracy, truth),
             least_agreement=0.0 if fields == 1 else 0.8,  # the trees have seen that one field
-            repeats=0,  # compiling is little beside so long a call
+            repeats=1,
         )
 
 

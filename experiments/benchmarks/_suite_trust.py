@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from experiments.benchmarks._suite_parts import Figures, Fold, Rows
 
-SUGGESTED, RANDOM_DRAWS = 5, 2
+SUGGESTED, RANDOM_DRAWS, LEFT_OUT = 5, 2, 3
 
 
 def sets(fold: Fold) -> Figures:
@@ -42,17 +42,18 @@ def suggested(fold: Fold) -> Figures:
 
 
 def novelty(fold: Fold) -> Figures:
-    """With a random class left out of training. It needs a fit, so only the first fold is used."""
+    """With random classes left out in turn. Each needs a fit, so only the first fold is used."""
     train, test = fold.train, fold.tests["whole"]
     if fold.number > 0 or len(np.unique(train.y)) < 3:
         return
-    left_out = fold.random.choice(np.intersect1d(train.y, test.y))
-    model = Rows(*(a[train.y != left_out] for a in (train.x, train.y, train.field))).fit()
-    new, p = test.y == left_out, model.predict_proba(test.x, test.field)
-    yield "area", [roc_auc_score(new, model.novelty(test.x, test.field))]
-    yield "area of doubt", [roc_auc_score(new, -p.max(1))]
-    yield "others", (model.classes_[p.argmax(1)] != test.y)[~new]
-    yield "others alone", model.predict(test.x[~new], test.field[~new]) != test.y[~new]
+    classes = fold.random.permutation(np.intersect1d(train.y, test.y))[:LEFT_OUT]
+    for left_out in classes:
+        model = Rows(*(a[train.y != left_out] for a in (train.x, train.y, train.field))).fit()
+        new, p = test.y == left_out, model.predict_proba(test.x, test.field)
+        yield "area", [roc_auc_score(new, model.novelty(test.x, test.field)) / len(classes)]
+        yield "area of doubt", [roc_auc_score(new, -p.max(1)) / len(classes)]
+        yield "others", (model.classes_[p.argmax(1)] != test.y)[~new]
+        yield "others alone", model.predict(test.x[~new], test.field[~new]) != test.y[~new]
 
 
 TRUST_PARTS = {part.__name__: part for part in (sets, suggested, novelty)}

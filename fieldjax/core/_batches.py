@@ -16,6 +16,7 @@ from fieldjax.core._threads import side_by_side
 
 _LONG_JOB = 2**16  # rows of one size, from which less padding and larger batches are worth a shape
 _SHORT_WIDTH = 2**13  # any shorter job has batches of one size: 128 rows on a CPU
+_LARGEST_IN_THREADS = 2**23  # numbers in a batch. XLA spreads a larger one over the cores itself.
 _WORTH_A_PROGRAM = 2**15  # rows of padding
 
 
@@ -131,6 +132,7 @@ def map_fields(
         return members, index, real & (np.arange(batch) < len(members))[:, None], function(*given)
 
     by_row = by_field = None
+    threads &= all(batch * size * width <= _LARGEST_IN_THREADS for *_, batch, size in batches)
     results = fetched(side_by_side(run, batches, threads))
     for _, found in zip(progress(batches, "Batches"), results, strict=True):
         members, index, real, (of_rows, of_fields) = found

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from scipy.special import gammaln, softmax
 from scipy.stats import multivariate_normal
 
-from fieldjax import Field, StylePrior, adapt_field
+from fieldjax import Field, FixedMix, StylePrior, adapt_field
 from fieldjax.adapt.candidates import AllClasses
+from fieldjax.adapt.inference import InferenceConfig, Problem, infer
 from fieldjax.adapt.style import TAILS
 
 ROWS, CLASSES, FEATURES = 6, 3, 2
@@ -156,3 +157,57 @@ def test_float32_is_enough():
         exact = adapted(x, evidence)
     assert exact.dtype == np.float64
     np.testing.assert_allclose(adapted(x, evidence), exact, atol=1e-4)
+
+
+def test_the_new_class_has_the_density_of_a_class_whose_mean_is_unknown():
+    x, strays, nothing = draw(4)[0], np.float32([1, 1, 1, 0, 0, 0]), np.zeros((ROWS, CLASSES))
+    earlier = np.zeros(CLASSES), np.zeros((CLASSES, FEATURES))
+    field = Field(x, nothing, ONES, ONES, UNKNOWN, 0 * ONES, *earlier, AllClasses(), strays)
+    middle = PRIOR.mix @ PRIOR.means
+    breadth = PRIOR.mix @ (PRIOR.means - middle) ** 2 + PRIOR.spread  # K has 1 on its diagonal
+
+    def expected(row):
+        others = x[(strays > 0) & (np.arange(ROWS) != row)]
+        variance = 1 / (1 / breadth + len(others))
+        centre = variance * (middle / breadth + others.sum(0))
+        squares = ((x[row] - centre) ** 2 / (1 + variance)).sum()
+        return -(np.log1p(variance).sum() + (TAILS + FEATURES) * np.log1p(squares / TAILS)) / 2
+
+    found = jax.jit(StylePrior.fit)(PRIOR, field, nothing).log_new
+    np.testing.assert_allclose(found, [expected(row) for row in range(ROWS)], atol=1e-4)
+
+
+@jax.jit
+def inferred(x, weights):
+    """Under the training mix, with no evidence."""
+    evidence, earlier = 0 * x[:, :1] + np.log(PRIOR.mix), (0 * PRIOR.mix, 0 * PRIOR.means)
+    field = Field(x, evidence, weights, weights, 0 * weights - 1, weights, *earlier, AllClasses())
+    return infer(Problem(field, PRIOR, 1.0, (FixedMix(PRIOR.mix, 0.0),), InferenceConfig()))
+
+
+def large_field(shift):
+    y = np.repeat(np.arange(CLASSES), [30, 18, 12])
+    return PRIOR.means[y] + shift + np.random.default_rng(0).normal(size=(60, FEATURES)), y
+
+
+def test_a_new_class_is_taken_out_of_the_style_and_the_mix():
+    x, y = large_field(0.5)
+    new = np.random.default_rng(1).normal([7, 7], 1, (15, FEATURES))
+    found = inferred(np.vstack([x, new]), np.ones(75))
+    assert np.mean((found.new_odds > 0) == (np.arange(75) >= 60)) > 0.95
+    assert np.mean(found.log_posterior[:60].argmax(1) == y) > 0.95
+
+
+def test_a_large_style_is_not_taken_for_a_new_class():
+    x, y = large_field([7, 6])
+    found = inferred(np.pad(x, [(0, 15), (0, 0)]), 1.0 * (np.arange(75) < 60))
+    assert np.mean(found.new_odds[:60] > 0) < 0.05
+    assert np.mean(found.log_posterior[:60].argmax(1) == y) > 0.9
+
+
+def test_a_small_field_takes_fewer_steps_however_it_is_padded():
+    x = draw(5)[0]
+    alone = inferred(x, ONES)
+    padded = inferred(np.pad(x, [(0, 69), (0, 0)]), np.pad(ONES, (0, 69)))
+    assert alone.steps == padded.steps < InferenceConfig().steps / 2
+    np.testing.assert_allclose(padded.log_posterior[:ROWS], alone.log_posterior, atol=1e-3)

@@ -32,6 +32,16 @@ def test_a_profile_closes_most_of_the_gap_to_the_whole_field(vowel, vowel_classi
     assert np.mean(vowel_classifier.predict(x, ids) != y) == alone  # nothing is kept
 
 
+def test_a_profile_that_the_rows_belie_is_let_go(vowel, vowel_classifier):
+    """Each speaker comes with the profile of another, as after a large drift."""
+    x, y, g = vowel.test.x, vowel.test.y, vowel.test.g
+    others = {k: vowel_classifier.profile(x[g == 8 + (k - 7) % 7]) for k in range(8, 15)}
+    usual = np.mean(vowel_classifier.predict(x, g) != y)
+    assert np.mean(vowel_classifier.predict(x, g, profiles=others) != y) < usual + 0.04
+    streamed = [vowel_classifier.stream(profile=p).predict(x[g == k]) for k, p in others.items()]
+    assert np.mean(np.concatenate(streamed) != y) < usual + 0.04
+
+
 def test_a_field_without_a_profile_is_as_before(vowel_classifier, visits):
     x, _, ids, profiles = visits
     some = vowel_classifier.predict_proba(x, ids, profiles={ids[0]: profiles[8]})

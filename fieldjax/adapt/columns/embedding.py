@@ -49,9 +49,11 @@ class Embedding:
         return self.tails(scores) if self.tails else scores
 
     def filled_scores(self, x: np.ndarray) -> np.ndarray:
-        scores = np.concatenate([self.scores(part) for part in in_parts(x)])
-        scores[:, self.kept] = self._filled(scores[:, self.kept])
-        return np.nan_to_num(scores)
+        def filled(scores: np.ndarray) -> np.ndarray:
+            scores[:, self.kept] = self._filled(scores[:, self.kept])
+            return np.nan_to_num(scores)
+
+        return np.concatenate([filled(self.scores(part)) for part in in_parts(x)])
 
     def moved(self, x: np.ndarray, after: np.ndarray) -> np.ndarray:
         """A copy of `x`, moved in its own units so that it has other `filled_scores`."""

@@ -3,13 +3,17 @@
 import dataclasses
 
 import jax
+import numpy as np
 from jax import Array
 
 from fieldjax.adapt.field import Sample
 from fieldjax.adapt.moments import whitening
 from fieldjax.core._pytree import Leaf, pytree
+from fieldjax.core._sizes import padded_size
+from fieldjax.core._threads import side_by_side
 from fieldjax.field._mqdf import Mqdf
 
+_TOGETHER = 256  # classes in one fit, which holds a covariance for each
 _fit_mqdf = jax.jit(Mqdf.fit, static_argnums=(2, 3))
 
 
@@ -33,8 +37,19 @@ class QuadraticLearner:
             return None
         x, classes = sample.x, sample.classes
         metric = whitening(x[: 16 * classes], sample.y[: 16 * classes], self.floor, 2.0)
-        rows, weights = sample.padded(sample.table_rows)
-        axes = min(self.axes, x.shape[1] // 4, len(rows) // classes // 4)
-        z, y = (x @ metric)[rows], sample.y[rows]
-        model = _fit_mqdf(z, y, classes, axes, 0.0, weights, self.smoothing)
-        return Quadratic(metric, jax.device_get(model))
+        axes = min(self.axes, x.shape[1] // 4, sample.table_rows // classes // 4)
+        batch, y = np.divmod(sample.y, _TOGETHER)
+        size = padded_size(np.bincount(batch).max())
+
+        def fit(number: int) -> Mqdf:
+            own = np.flatnonzero(batch == number)
+            rows = np.pad(own, (0, size - len(own)))
+            weights = sample.weights[rows] * (np.arange(size) < len(own))
+            z = x[rows] @ metric
+            return _fit_mqdf(z, y[rows], _TOGETHER, axes, 0.0, weights, self.smoothing)
+
+        def joined(*parts: Array) -> np.ndarray:
+            return np.concatenate(parts)[:classes] if parts[0].ndim else np.asarray(parts[0])
+
+        models = side_by_side(fit, range(-(-classes // _TOGETHER)))
+        return Quadratic(metric, jax.tree.map(joined, *models))

@@ -20,9 +20,9 @@ from fieldjax.adapt.neighbours import squared_distances
 from fieldjax.adapt.plan import STYLE_CELLS, STYLE_CLASSES, STYLE_RANK
 from fieldjax.adapt.style.gaussian import StylePrior, posterior_axes
 from fieldjax.core._linalg import eigh, inverse_root
-from fieldjax.core._numerics import as_float, full_precision
+from fieldjax.core._numerics import as_float, full_precision, sum_chunks
 from fieldjax.core._pytree import Leaf
-from fieldjax.core._sizes import padded_size
+from fieldjax.core._sizes import chunk_rows, padded_size
 from fieldjax.field._snt import row_weights
 
 _LARGEST_UPDATE = 10.0  # of a share of the blend in one step, as a factor
@@ -88,14 +88,21 @@ def _summarise(x: Array, y: Array, field: Array, weights: Array, sizes: Array) -
     listed, field = field < n_fields, jnp.minimum(field, n_fields - 1)
     # A large cell says little more about μ than a small one.
     typical = sizes.sum() / (sizes > 0).sum(dtype=x.dtype)
-    votes = (weights / (1 + jnp.where(listed, sizes[field, y], typical)))[:, None]
-    means = segment_sum(votes * x, y, n_classes) / (segment_sum(votes, y, n_classes) + 1e-12)
+    votes = weights / (1 + jnp.where(listed, sizes[field, y], typical))
+    size = 4 * chunk_rows(features)
+    sums = sum_chunks(
+        lambda x, y, w: segment_sum(w[:, None] * x, y, n_classes), (x, y), votes, size
+    )
+    means, stride = sums / (segment_sum(votes, y, n_classes)[:, None] + 1e-12), _stride(n_classes)
+    counts, seen = sizes[:, ::stride], weights * listed * (y % stride == 0)
 
-    stride = _stride(n_classes)
-    counts, seen = sizes[:, ::stride], (weights * listed * (y % stride == 0))[:, None]
-    cell, residuals = field * counts.shape[1] + y // stride, x - means[y]
-    offsets = segment_sum(seen * residuals, cell, counts.size) / (counts.reshape(-1, 1) + 1e-12)
-    scatter, rows = (seen * residuals).T @ residuals, counts.sum() + 1e-6
+    def moments(x: Array, y: Array, field: Array, seen: Array) -> tuple[Array, Array]:
+        cell, residuals = field * counts.shape[1] + y // stride, x - means[y]
+        weighted = seen[:, None] * residuals
+        return segment_sum(weighted, cell, counts.size), weighted.T @ residuals
+
+    offsets, scatter = sum_chunks(moments, (x, y, field), seen, size)
+    offsets, rows = offsets / (counts.reshape(-1, 1) + 1e-12), counts.sum() + 1e-6
     within = scatter - (counts.reshape(-1, 1) * offsets).T @ offsets
     jitter = (1e-4 * jnp.trace(scatter) / rows + 1e-6 * (means**2).sum(1).mean() + 1e-12) / features
     total = scatter / rows + jitter * jnp.eye(features, dtype=x.dtype)

@@ -13,6 +13,7 @@ from fieldjax.adapt.blend.fit import descend
 from fieldjax.adapt.evidence import Learner, Pool
 from fieldjax.adapt.stages import scores_of
 from fieldjax.adapt.training.samples import Samples
+from fieldjax.checks._moments import chunks
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._progress import progress
 from fieldjax.core._threads import is_ours, side_by_side
@@ -58,14 +59,14 @@ def held_out_scores(
         _, first, back = np.unique(rows[own], return_index=True, return_inverse=True)
         for view, classifiers in enumerate(fit_classifiers(samples, by_view, fold)):
             # In the raw view, a row is the same in every episode.
-            some, spread = (own, slice(None)) if view else (own[first], back)
+            some, spread = (own, np.arange(len(own))) if view else (own[first], back)
             for k, classifier in enumerate(classifiers):
                 if classifier is None:
                     scores[view].pop(k, None)
                 elif k in scores[view]:
-                    scores[view][k][own] = scores_of(classifier, viewed[some], view, outputs)[
-                        spread
-                    ]
+                    found = scores_of(classifier, viewed[some], view, outputs)
+                    for part in chunks(len(own), outputs):  # with many classes, a copy is dear
+                        scores[view][k][own[part]] = found[spread[part]]
     if not all(scores):
         raise ValueError("None of the config's learners gave a classifier.")
     return scores

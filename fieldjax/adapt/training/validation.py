@@ -68,7 +68,8 @@ def by_fold(
     for fold in progress(np.unique(folds), "Validation"):
         own = np.flatnonzero(folds == fold)
         some = episodes.take(own)
-        found = stage(adapters[fold], take(rows, own), some.fields, table.y[some.rows])
+        given = rows if len(own) == len(folds) else take(rows, own)
+        found = stage(adapters[fold], given, some.fields, table.y[some.rows])
         whole = place(whole, len(folds), own, found)
     return whole
 

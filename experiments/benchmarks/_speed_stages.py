@@ -1,0 +1,83 @@
+"""How near each of the flagships' dear stages comes to the machine's rate for its kind of work.
+
+Work is counted from the equations. The rates are those of one large matrix product, and of NumPy's
+reads from random places in a table the size of a tree, on all cores.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from experiments.benchmarks._speed_growth import CLASSES, FEATURES, simulated
+from experiments.benchmarks._timing import Figures, product_rates, timed
+from fieldjax import FieldConfig, KernelLearner, TreeLearner
+from fieldjax.adapt.model import Rows
+from fieldjax.adapt.stages import explain_fields, scores_of
+from fieldjax.adapt.training.adapters import fit_adapter
+from fieldjax.adapt.training.arguments import checked, with_classes
+from fieldjax.adapt.training.samples import Samples
+from fieldjax.adapt.training.table import training_table
+from fieldjax.core._batches import Fields
+from fieldjax.core._threads import side_by_side
+
+_READS, _PRODUCTS = "reads", "operations"
+
+
+def _read_rate(seed: int) -> float:
+    table = np.zeros(2**16, np.float32)
+    places = np.random.default_rng(seed).integers(len(table), size=(16, 2**19))
+    read = functools.partial(table.take, mode="wrap")
+    return places.size / min(timed(lambda: list(side_by_side(read, list(places))))[0] for _ in "ab")
+
+
+def _mean_depth(forest: Any, x: np.ndarray) -> float:
+    nodes, rows, steps = forest.roots[:, None].repeat(len(x), 1), np.arange(len(x)), 0
+    while (is_split := forest.children[nodes] != nodes).any():
+        goes_right = x[rows, forest.columns[nodes]] > forest.thresholds[nodes]
+        nodes, steps = forest.children[nodes] + goes_right, steps + is_split.mean()
+    return steps
+
+
+def _stages(size: int, seed: int) -> Iterator[tuple[str, Callable[[], Any], float, str]]:
+    """Each one's name, call, amount of work, and kind of work."""
+    config, data = (
+        FieldConfig(),
+        with_classes(checked(*simulated(16, size // 16, seed), *[None] * 3)),
+    )
+    table = training_table(data, data.y, False, config.columns, seed)[1]
+    samples = Samples.of(table, 2, config.columns)
+    sample, viewed = samples(0, None), samples.viewed(slice(None))
+
+    forest, kernel = TreeLearner()(sample), KernelLearner()(sample)
+    assert forest and kernel
+    visits, m = size * len(forest.roots) * _mean_depth(forest, table.x[:256]), len(kernel.centres)
+    # A split reads each of √features columns twice: for its range, and then to divide the rows.
+    yield "Growing trees", lambda: TreeLearner()(sample), visits * 2 * FEATURES**0.5, _READS
+    yield "Walking trees", lambda: scores_of(forest, viewed, 0, CLASSES), 4 * visits, _READS
+    yield "Fitting a kernel", lambda: KernelLearner()(sample), 4 * size * m**2, _PRODUCTS
+    work = 2 * size * m * (FEATURES + CLASSES)
+    yield "Scoring with it", lambda: scores_of(kernel, viewed, 0, CLASSES), work, _PRODUCTS
+
+    adapter, ones = fit_adapter(samples, config, config.blend, None), np.ones(size, np.float32)
+    evidence = np.stack([scores_of(kernel, viewed, 0, CLASSES)] * 2, 1)
+    rows = Rows(table.x, ones, evidence, np.full(size, -1, np.int32), 0 * ones)
+    for length in size, 10:
+        fields = Fields.numbered(np.arange(size) // length)
+        steps = len(adapter.runs) * int(config.inference.steps_for(ones[:length]))
+        work = steps * (6 * size * CLASSES * FEATURES + 10 * len(fields.ids) * CLASSES**3)
+        infer = functools.partial(explain_fields, adapter, rows, fields, lambda a, _: (a, ()))
+        yield f"Inference, in fields of {length:,}", infer, work, _PRODUCTS
+
+
+def races(quick: bool, seed: int) -> Iterator[Figures]:
+    products = 1e9 * max(product_rates(256 if quick else 2048).values())
+    rates, lines = {_READS: _read_rate(seed), _PRODUCTS: products}, []
+    for name, call, work, kind in _stages(256 if quick else 2**14, seed):
+        seconds = min(timed(call)[0] for _ in range(3))
+        lines.append(
+            {"Stage": name, "Warm, s": seconds, "Work": f"{work:.1e} {kind}"}
+            | {"Share of the machine's rate": f"{work / seconds / rates[kind]:.1%}"}
+        )
+    yield Figures("Stages", lines)
