@@ -5,7 +5,7 @@ The batch, the stream and the gradient all run this `init` and `step`.
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,8 @@ from fieldjax.core._pytree import pytree, static
 from fieldjax.core._status import Info, Status
 
 CERTAIN = 1e4  # the margin of a known label, in nats
-NEGLIGIBLE = -40.0  # a log probability. Products of smaller ones would be subnormal, and slow.
+SURE = 40.0  # log odds that leave no doubt
+_NEGLIGIBLE = -40.0  # a log probability. Products of smaller ones would be subnormal, and slow.
 
 
 @pytree
@@ -70,35 +71,38 @@ def init(problem: Problem) -> State:
     field, zero = problem.field, jnp.zeros((), jnp.int32)
     labels = jnp.where(field.known[:, None] < 0, 0, jnp.exp(field.evidence))
     opinions, ones = first_opinions(problem.label_priors, field), jnp.ones_like(field.votes)
-    return State(zero, labels, ones, NEGLIGIBLE * ones, opinions, labels, labels, ones[0], zero)
+    return State(zero, labels, ones, -SURE * ones, opinions, labels, labels, ones[0], zero)
 
 
 def step(problem: Problem, state: State) -> State:
     """The style given the labels, and then the labels given the style."""
     field, labels, config = problem.field, state.labels, problem.config
     progress = state.steps / (config.ramp * config.pace(field.weights))
-    strays, belongs = jax.nn.sigmoid(state.new_odds), jax.nn.sigmoid(-state.new_odds)
     ramp, typical = _trust(field, progress, state.misfit)
-    fit = problem.style.fit(
-        field._replace(strays=ramp * strays), (ramp * typical * belongs)[:, None] * labels
-    )
+    belongs = belonging(state.new_odds, field.known)
+    members = (ramp * typical * belongs)[:, None] * labels
+    fit = problem.style.fit(field._replace(strays=ramp * (1 - belongs)), members)
     logits = field.evidence + problem.style_weight * fit.log_likelihood
 
-    belongs *= jax.nn.sigmoid(config.stray_misfit - state.misfit)  # nor is an outlier in the mix
-    members = field._replace(weights=field.weights * belongs, votes=field.votes * belongs)
-    opinions = next_opinions(problem.label_priors, state.opinions, members, logits, labels)
+    # Neither a new class nor an outlier is a part of the field's mix.
+    counted = belongs * jax.nn.sigmoid(config.stray_misfit - state.misfit)
+    mixed = field._replace(weights=field.weights * counted, votes=field.votes * counted)
+    opinions = next_opinions(problem.label_priors, state.opinions, mixed, logits, labels)
     log_prior = sum(opinion.log_prior for opinion in opinions)
-    # A prior that wants more of a row's class keeps the row from the new one.
-    logits += log_prior - jnp.mean(log_prior, 1, keepdims=True)
-    log_known = jax.nn.logsumexp(logits, 1)
-    log_posterior, new_odds = logits - log_known[:, None], _new_odds(problem, fit, log_known)
+    log_known = jax.nn.logsumexp(logits + log_prior, 1)
+    log_posterior = logits + log_prior - log_known[:, None]
 
-    new, steps = jnp.exp(jnp.maximum(log_posterior, NEGLIGIBLE)), state.steps + 1
+    new, steps = jnp.exp(jnp.maximum(log_posterior, _NEGLIGIBLE)), state.steps + 1
     moved = field.weights @ abs(new - labels).sum(1) / (2 * field.weights.sum() + 1e-12)
     busy = jnp.where(moved > config.settled, steps, state.busy_steps)
     labels = jnp.where(progress > 1, new + config.damping * (labels - new), new)
-    by_row = labels, (new * fit.misfit).sum(1), new_odds
+    by_row = labels, (new * fit.misfit).sum(1), _new_odds(problem, fit, log_known, log_prior)
     return State(steps, *by_row, opinions, fit.log_likelihood, log_posterior, moved, busy)
+
+
+def belonging(new_odds: Array, known: Array) -> Array:
+    """The probability that each row is of a class that training had."""
+    return jnp.where(known < 0, jax.nn.sigmoid(-new_odds), 1)
 
 
 def _trust(field: Field, progress: Array, misfit: Array) -> tuple[Array, Array]:
@@ -112,16 +116,20 @@ def _trust(field: Field, progress: Array, misfit: Array) -> tuple[Array, Array]:
     return jnp.where(field.known < 0, ramp, 1), (TAILS + features) / (TAILS + features * misfit)
 
 
-def _new_odds(problem: Problem, fit: StyleFit, log_known: Array) -> Array:
-    """The log odds that each row is of none of the classes."""
+def _new_odds(problem: Problem, fit: StyleFit, log_known: Array, log_prior: Any) -> Array:
+    """The log odds that each row is of none of the classes.
+
+    The label priors want the new class as much as their average one. So a row does not leave a
+    class that they lack.
+    """
     if fit.log_new is None:
-        return jnp.full_like(log_known, NEGLIGIBLE)
-    field, gain = problem.field, problem.style_weight * fit.log_new - log_known
+        return jnp.full_like(log_known, -SURE)
+    wanted = jnp.maximum(log_prior, log_prior.max(1, keepdims=True) - SURE).mean(1)
+    gain = (problem.style_weight * fit.log_new + wanted - log_known).clip(-SURE, SURE)
     # Where the average row gains, the cause is a large style, which the rows must be left to show.
-    gain = gain.clip(NEGLIGIBLE, -NEGLIGIBLE)
-    gain -= jnp.maximum(shares_of(field.weights) @ gain, 0)
-    odds = gain + problem.config.log_new_share - math.log(len(field.earlier_counts))
-    return jnp.where(field.known < 0, odds.clip(NEGLIGIBLE, -NEGLIGIBLE), NEGLIGIBLE)
+    gain -= jnp.maximum(shares_of(problem.field.weights) @ gain, 0)
+    share = problem.config.log_new_share - math.log(len(problem.field.earlier_counts))
+    return jnp.maximum(gain + share, -SURE)
 
 
 def infer(problem: Problem) -> State:

@@ -4,7 +4,6 @@ A field goes through four stages: its rows in each view, their evidence, the run
 their blend, and a conclusion from known labels and time order.
 """
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ from fieldjax.adapt.columns.embedding import Embedding
 from fieldjax.adapt.columns.views import Shown, Views, context, show
 from fieldjax.adapt.evidence import LEAST_EVIDENCE, Pool
 from fieldjax.adapt.field import Field
-from fieldjax.adapt.inference import with_known
+from fieldjax.adapt.inference import belonging, with_known
 from fieldjax.adapt.known import corrected
 from fieldjax.adapt.labels import LabelPrior, first_opinions, next_opinions
 from fieldjax.adapt.labels.markov import Chain
@@ -101,11 +100,7 @@ class Answer(NamedTuple):
     strangeness: Leaf  # [rows, 3]: signs that it is of no known class
     misfit: Leaf  # [rows, runs]
     links: Leaf  # as far as this field's order is trusted
-
-    @property
-    def belongs(self) -> Leaf:
-        """The probability that each row is of a known class."""
-        return 1 / (1 + math.e ** self.strangeness[:, 0])
+    belongs: Leaf  # the probability that it is of a class that training had
 
 
 class Verdict(NamedTuple):
@@ -184,11 +179,10 @@ def weigh(
     # Most runs rest on a wrong assumption, so a row is only as strange as it is in the best.
     support = jnp.exp(found.log_posterior + evidence[adapter.runs.views[: len(found.misfit)]])
     doubt = jnp.log(jnp.maximum(1 - support[:3].sum(2).max(0), 0) + 1e-3)
-    new_odds = found.new_odds[-2:].mean(0)  # a fixed mix tells a new class from a moved one
+    new_odds = found.new_odds[-len(adapter.views) :].mean(0)  # a fixed mix tells new from moved
     strangeness = jnp.stack([new_odds, found.misfit.min(0), doubt], 1)
-    answer = Answer(
-        log_p, among.classes(argmax(single.T)), strangeness, found.misfit.T, field.links
-    )
+    by_row = strangeness, found.misfit.T, field.links, belonging(new_odds, field.known)
+    answer = Answer(log_p, among.classes(argmax(single.T)), *by_row)
     info = Info(found.info.steps.max(), found.info.objective[0], found.info.status.max())
     return answer, Verdict(reading, among, adapts * blend.shares(reading)[0], info)
 

@@ -1,6 +1,5 @@
 """Independent jobs on all cores. XLA leaves a program of many small operations on one."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -30,8 +29,8 @@ def side_by_side(
     function: Callable[[Any], T], jobs: Sequence[Any], threads: bool = True
 ) -> Iterator[T]:
     """Each job's result in turn, with about one job under way for each core."""
-    workers = min(os.cpu_count() or 1, _MOST_THREADS, len(jobs))
-    if workers < 2 or not threads:
+    is_debugged = jax.config.jax_disable_jit or jax.config.jax_debug_nans  # type: ignore[attr-defined]
+    if not threads or is_debugged or len(jobs) < 2 or (workers := _workers()) < 2:
         yield from map(function, jobs)
         return
     x64, device = jax.enable_x64.value, jax.default_device.value  # JAX keeps these by thread
@@ -40,10 +39,19 @@ def side_by_side(
         with jax.enable_x64(x64), jax.default_device(device):
             return jax.block_until_ready(function(job))
 
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[T]] = deque()
+    pool, pending = ThreadPoolExecutor(workers), deque[Future[T]]()
+    try:
         for job in jobs:
             pending.append(pool.submit(work, job))
             if len(pending) > 2 * workers:
                 yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C takes effect at once
+
+
+def _workers() -> int:
+    import joblib  # slow to import. It knows the limits of a container or of a scheduler.
+
+    return min(joblib.cpu_count(), _MOST_THREADS)

@@ -4,8 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from fieldjax.adapt.inference import CERTAIN
+from fieldjax.adapt.inference import CERTAIN, SURE
 from fieldjax.core._archive import Record
+
+
+def _work(evidence: np.ndarray, median: np.ndarray, *rest: np.ndarray) -> tuple:
+    """The runs that answer and the fresh ones were kept apart, and had no odds of a new class."""
+    *both, turn = rest
+    pairs = zip(both[: len(both) // 2], both[len(both) // 2 :], strict=True)
+    steps, labels, misfit, *others = map(np.concatenate, pairs)
+    return evidence, median, steps, labels, misfit, np.full_like(misfit, -SURE), *others, turn
 
 
 def _changes(name: str, old: dict[str, Any]) -> dict[str, Any]:
@@ -18,7 +26,7 @@ def _changes(name: str, old: dict[str, Any]) -> dict[str, Any]:
         case "answers":
             return {"strangeness": np.pad(old["strangeness"], [(0, 0), (1, 0)])}
         case "stream_state":
-            return {"work": (), "profile": None}
+            return {"work": _work(*old["work"]) if old["work"] else (), "profile": None}
         case "signs":
             return {"raw_log_misfit": old["log_misfit"]}
     return {}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from typing import NamedTuple
 
 import chex
 import jax
@@ -178,11 +179,13 @@ def test_the_new_class_has_the_density_of_a_class_whose_mean_is_unknown():
 
 
 @jax.jit
-def inferred(x, weights):
-    """Under the training mix, with no evidence."""
+def inferred(x, weights, *priors):
+    """With no evidence, and by default under the training mix."""
     evidence, earlier = 0 * x[:, :1] + np.log(PRIOR.mix), (0 * PRIOR.mix, 0 * PRIOR.means)
     field = Field(x, evidence, weights, weights, 0 * weights - 1, weights, *earlier, AllClasses())
-    return infer(Problem(field, PRIOR, 1.0, (FixedMix(PRIOR.mix, 0.0),), InferenceConfig()))
+    return infer(
+        Problem(field, PRIOR, 1.0, priors or (FixedMix(PRIOR.mix, 0.0),), InferenceConfig())
+    )
 
 
 def large_field(shift):
@@ -203,6 +206,23 @@ def test_a_large_style_is_not_taken_for_a_new_class():
     found = inferred(np.pad(x, [(0, 15), (0, 0)]), 1.0 * (np.arange(75) < 60))
     assert np.mean(found.new_odds[:60] > 0) < 0.05
     assert np.mean(found.log_posterior[:60].argmax(1) == y) > 0.9
+
+
+class WithoutLast(NamedTuple):
+    penalty: float
+
+    def init(self, field):
+        return ()
+
+    def step(self, state, field, logits, labels):
+        return state, jax.numpy.where(np.arange(CLASSES) == CLASSES - 1, self.penalty, 0)
+
+
+def test_a_prior_may_rule_a_class_out_by_any_penalty():
+    x = draw(6)[0]
+    mild, *harsh = (inferred(x, ONES, WithoutLast(p)) for p in (-200.0, -1e9, -np.inf))
+    for found in harsh:
+        np.testing.assert_allclose(found.labels, mild.labels, atol=1e-5)
 
 
 def test_a_small_field_takes_fewer_steps_however_it_is_padded():

@@ -1,12 +1,12 @@
 """Jobs that run side by side give what they would in turn."""
 
-import os
 import threading
 from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import joblib
 import numpy as np
 import pytest
 
@@ -16,7 +16,7 @@ from fieldjax.core._threads import is_ours, side_by_side
 
 @pytest.fixture(autouse=True)
 def four_cores(monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 4)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 4)
 
 
 def test_results_keep_their_order_and_few_jobs_run_ahead():
@@ -41,6 +41,8 @@ def test_jobs_can_be_kept_in_the_callers_thread():
         return threading.get_ident()
 
     assert set(side_by_side(thread, range(8), threads=False)) == {thread(0)}
+    with jax.disable_jit():  # which holds in that thread alone
+        assert set(side_by_side(thread, range(8))) == {thread(0)}
     assert thread(0) not in set(side_by_side(thread, range(8)))
 
 
@@ -59,5 +61,5 @@ def test_a_users_part_is_found_wherever_it_lies(vowel_classifier):
 
 def test_the_number_of_cores_changes_no_answer(vowel_classifier, vowel, monkeypatch):
     many = vowel_classifier.predict_proba(vowel.test.x, vowel.test.g)
-    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 1)
     np.testing.assert_array_equal(vowel_classifier.predict_proba(vowel.test.x, vowel.test.g), many)

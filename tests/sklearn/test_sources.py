@@ -2,11 +2,13 @@
 
 import pickle
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import fieldjax
+from fieldjax.adapt.drift import revisited
 from fieldjax.cli._main import run
 from fieldjax.sklearn import FieldClassifier
 
@@ -82,6 +84,13 @@ def test_training_sources_have_profiles_of_their_own_rows(vowel, vowel_classifie
     assert list(profiles) == list(range(8))
     made = vowel_classifier.profile(vowel.train.x[own], known=vowel.train.y[own])
     np.testing.assert_allclose(profiles[3].memory.sums, made.memory.sums, atol=1e-3)
+    model, weights = vowel_classifier.model_, np.ones(66, np.float32)
+    for memory in profiles[3].memory, made.memory:  # each holds for its own rows, until they move
+        same, moved = (
+            jax.jit(revisited)(model.adapter.geometry, model.embedding(x), weights, memory).size
+            for x in (vowel.train.x[own], vowel.train.x[own] + 0.3)
+        )
+        assert same > 0.9 * memory.size and moved < 0.5 * memory.size
 
 
 def test_a_stream_starts_from_a_profile_and_hands_one_back(vowel_classifier, visits):

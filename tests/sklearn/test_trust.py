@@ -56,6 +56,13 @@ def test_they_do_the_others_little_harm(vowel_classifier, vowel, with_new_class)
     assert np.mean((vowel_classifier.predict(x, g) != y)[~new]) < usual + 0.03
 
 
+def test_a_wrong_known_label_is_novel_and_a_right_one_is_not(vowel_classifier, vowel):
+    given, slips = np.arange(462) % 5 == 0, np.arange(462) % 35 == 0
+    known = np.where(given, (vowel.test.y + 5 * slips) % 11, np.nan)
+    novelty = vowel_classifier.novelty(vowel.test.x, vowel.test.g, known)
+    assert novelty[slips].min() > 0.8 and 0.05 < novelty[given & ~slips].mean() < 0.6
+
+
 def test_suggested_labels_mend_more_than_random_ones(vowel_classifier, vowel):
     x, y, g = vowel.test.x, vowel.test.y, vowel.test.g
     before, random = vowel_classifier.predict(x, g) != y, np.random.default_rng(0)

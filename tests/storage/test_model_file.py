@@ -66,6 +66,12 @@ def test_files_of_released_formats_still_open(path, vowel):
         np.testing.assert_allclose(found, expected, atol=0.01)
 
 
+def test_a_version_3_stream_keeps_what_its_window_showed():
+    memory = fieldjax.load(RELEASED[0].with_name("v3-FieldStream.fieldjax")).profile().memory
+    np.testing.assert_allclose(memory.signs.entropy / memory.size, [1.04, 0.63], atol=0.02)
+    np.testing.assert_allclose(memory.moments.median[:2] / memory.size, [0.5, -0.51], atol=0.02)
+
+
 @pytest.mark.parametrize(
     "kind", [str, lambda k: (int(k), "=a"), lambda k: datetime.date(2020, 1, k + 1), float]
 )

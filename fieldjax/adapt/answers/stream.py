@@ -22,7 +22,7 @@ from fieldjax.adapt.blend.statistics import signs_by_row
 from fieldjax.adapt.columns.views import Shown, show
 from fieldjax.adapt.drift import revisited
 from fieldjax.adapt.field import Field
-from fieldjax.adapt.inference import NEGLIGIBLE, State
+from fieldjax.adapt.inference import SURE, State
 from fieldjax.adapt.memory import Memory
 from fieldjax.adapt.model import (
     Adapter,
@@ -163,7 +163,7 @@ def advance(
 
     def moved_up(old: State) -> State:
         opinions = tuple(o._replace(log_prior=push(o.log_prior, axis=1)) for o in old.opinions)
-        by_row = {"misfit": push(old.misfit, 1, 1), "new_odds": push(old.new_odds, NEGLIGIBLE, 1)}
+        by_row = {"misfit": push(old.misfit, 1, 1), "new_odds": push(old.new_odds, -SURE, 1)}
         return old._replace(labels=push(old.labels, axis=1), opinions=opinions, **by_row)
 
     x, known = push(state.rows, new.rows), push(state.known, new.known)
@@ -220,7 +220,10 @@ def _renewed(
 def _inferred(
     adapter: Adapter, field: Field, states: State, count: Array, turn: Array, anew: Array
 ) -> State:
-    """Steps one fresh run for each new row, or all to their end, and then each that answers."""
+    """Steps one fresh run for each new row, or all to their end, and then each that answers.
+
+    A fresh run that lacks only its last step is copied over the one that answers, and starts again.
+    """
     runs, steps = len(adapter.runs), adapter.runs.config.steps_for(field.weights)
     turns = jnp.where(anew, runs * jnp.maximum(steps - 1, 1), count)
 
@@ -232,8 +235,8 @@ def _inferred(
         begins = is_fresh & ((anew & (k < runs)) | (state.steps >= steps - 1))
         state = jax.tree.map(functools.partial(jnp.where, begins), inference.init(problem), state)
         state = inference.step(problem, state)
-        answers = jnp.where(state.steps >= steps - 1, run, place)
-        return jax.tree.map(lambda a, b: a.at[place].set(b).at[answers].set(b), states, state)
+        copy = jnp.where(state.steps >= steps - 1, run, place)
+        return jax.tree.map(lambda a, b: a.at[place].set(b).at[copy].set(b), states, state)
 
     return lax.fori_loop(0, turns + runs, take_turn, states)
 

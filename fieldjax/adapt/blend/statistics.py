@@ -9,19 +9,21 @@ from fieldjax.adapt.memory import Signs
 from fieldjax.adapt.neighbours import shares_of
 from fieldjax.adapt.style.gaussian import StylePrior
 
+LEAST_MISFIT = 0.05
 _USUAL_MISFIT = 0.2  # in logs
 
 
 def signs_by_row(geometry: StylePrior, x: Array, evidence: Array, misfit: Array) -> Signs:
     """From log probabilities [views, rows, classes], and the misfit [runs, rows]."""
     log_p = jnp.stack([evidence[0], last(evidence, 1)], 1)
-    p, misfits = jnp.exp(log_p), (log_misfit(misfit[:2].min(0)), log_misfit(last(misfit, 2)))
+    raw, standardised = misfit[:2].min(0), last(misfit, 2)  # the first two runs are in the raw view
+    p, misfits = jnp.exp(log_p), (log_misfit(raw), log_misfit(standardised))
     entropy = -(p * log_p).sum(2)
     return Signs(evidence[0], evidence[0].max(1), p, entropy, *misfits, reach(geometry, x))
 
 
 def log_misfit(misfit: Array) -> Array:
-    return jnp.log(misfit + 0.05)
+    return jnp.log(misfit + LEAST_MISFIT)
 
 
 def size(field: Explanation) -> Array:

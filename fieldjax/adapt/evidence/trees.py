@@ -91,7 +91,8 @@ class TreeLearner:
 def tree_columns(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     """The raw rows, or the standardised ones beside their context, and their weights."""
     some = slice(sample.budget.rows)
-    x = np.hstack([sample.x[some], sample.context[some]]) if sample.view else sample.x[some]
+    seen = sample._replace(x=sample.x[some], raw=sample.raw[some], field=sample.field[some])
+    x = np.hstack([seen.x, seen.context]) if sample.view else seen.x
     return np.asfortranarray(x, np.float32), sample.weights[some]
 
 

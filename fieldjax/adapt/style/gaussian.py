@@ -52,11 +52,13 @@ class StylePrior:
         apart = _left_out(z, centres[own], variances[own], jnp.minimum(lead, counts[own]))
         squares = jnp.where(is_own, apart[0][:, None], squares)
         log_det = jnp.where(is_own, apart[1][:, None], log_det)
-        log_new = None if field.strays is None else self._new_class(field, centres, variances)
+        log_new = self._new_class(field, centres, variances)
         return StyleFit(student(squares, log_det, z.shape[1]), squares / z.shape[1], log_new)
 
-    def _new_class(self, field: Field, centres: Array, variances: Array) -> Array:
+    def _new_class(self, field: Field, centres: Array, variances: Array) -> Array | None:
         """Each row's log likelihood in the class that the other strays show."""
+        if field.strays is None:
+            return None
         middle, members = self.mix @ centres, field.votes * field.strays
         breadth = self.mix @ ((centres - middle) ** 2 + variances)
         variance = breadth / (1 + breadth * members.sum())

@@ -115,6 +115,8 @@ def train(
             f"Time order takes up to {MANY_CLASSES - 1} classes, and there are {classes}."
         )
     embedding, table = training_table(data, data.y, ordered, config.columns, seed)
+    means = group_means(embedding.filled_scores(table.given.x), table.y, classes)
+    table = replace(table, given=table.given._replace(x=np.empty(0)))  # frees a copy of the rows
     samples = Samples.of(table, table.plan.views if mix is None else 1, config.columns)
     is_open = table.has_fields and mix is None and config.class_mix == "auto"
     episodes = draw_episodes(table, REGIMES if is_open else [WHOLE])
@@ -136,7 +138,6 @@ def train(
         pools = _final_pools(samples, config, pooling)
     elif pooling:
         calibration = pooling[0].pool
-    means = group_means(embedding.filled_scores(table.given.x), table.y, classes)
     sources = remember_sources(samples, adapter.geometry) if table.plan.remembers_sources else None
     parts = embedding, pools, calibration, adapter, log_class_weights, means, found.trust
     return FieldModel(*parts, found.errors or {}, table.levels, sources, table.plan), found

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fieldjax.adapt.blend.statistics import reach
+from fieldjax.adapt.blend.statistics import LEAST_MISFIT, reach
 from fieldjax.adapt.memory import Memory, Moments, Signs
-from fieldjax.adapt.moments import group_sums
+from fieldjax.adapt.moments import group_sums, residuals
 from fieldjax.adapt.style.gaussian import StylePrior
 from fieldjax.adapt.training.samples import Samples
 from fieldjax.core._pytree import Leaf
@@ -28,6 +28,9 @@ def remember_sources(samples: Samples, geometry: StylePrior) -> Memory:
     moments = Moments(sums.sum(1), total(x**2), total(samples.medians[table.field]))
     zero, far = np.zeros(len(ids), np.float32), total(reach(geometry, x)[:, None])[:, 0]
     log_shares, both = size * np.log(counts / size + np.float32(1e-3)), np.stack([counts] * 2, 1)
-    return Memory(
-        counts, sums, moments, Signs(log_shares, zero, both, np.c_[zero, zero], zero, zero, far)
-    )
+    others = np.bincount(cells)[cells] - 1  # a row that is alone in its cell shows no misfit
+    squares = ((residuals(x, cells) @ geometry.basis) ** 2).mean(1)
+    misfit = np.where(others, squares * (1 + 1 / others.clip(1)), 1).astype(np.float32)
+    log_misfit = total(np.log(misfit + LEAST_MISFIT)[:, None])[:, 0]
+    signs = Signs(log_shares, zero, both, np.c_[zero, zero], log_misfit, zero, far)
+    return Memory(counts, sums, moments, signs)

@@ -78,14 +78,17 @@ def locality(
     adapters: Mapping[int, Adapter], rows: Rows, episodes: Episodes, table: TrainingTable
 ) -> np.float32:
     """From the first few episodes, which are whole fields of different sources."""
-    own = np.flatnonzero(episodes.of(WHOLE) & (episodes.episode < _LOCAL_FIELDS))
-    some, rows = episodes.take(own), take(rows, own)
-    log_p = by_fold(answered, adapters, rows, some, table).log_probabilities
-    bases = {fold: adapter.geometry.basis for fold, adapter in adapters.items()}
-    return fit_locality(
-        (rows.x[r] @ bases[table.fold[some.rows[r[0]]]], log_p[r], table.y[some.rows[r]])
-        for r in (r[:: len(r) // KNOWN.most_rows + 1] for r in some.fields.rows())
-    )
+
+    def shown(own: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        some, given = episodes.take(own), take(rows, own)
+        adapter, y = adapters[table.fold[some.rows[0]]], table.y[some.rows]
+        log_p = answered(adapter, given, some.fields, y).log_probabilities
+        kept = slice(None, None, len(own) // KNOWN.most_rows + 1)
+        return given.x[kept] @ adapter.geometry.basis, log_p[kept].copy(), y[kept]
+
+    is_whole = episodes.of(WHOLE)
+    first = episodes.fields.rows()[:_LOCAL_FIELDS]
+    return fit_locality(shown(own) for own in first if is_whole[own[0]])
 
 
 def sample_of(episodes: Episodes, table: TrainingTable) -> tuple[np.ndarray, np.ndarray]:
