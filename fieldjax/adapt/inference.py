@@ -39,7 +39,7 @@ class InferenceConfig:
         return jnp.sqrt(rows.clip(1, self.large_field) / self.large_field)
 
     def steps_for(self, weights: Array) -> Array:
-        return jnp.ceil(self.steps * self.pace(weights) - 1e-4).astype(jnp.int32)
+        return (self.steps * self.pace(weights) + 1e-4).astype(jnp.int32).clip(1)
 
 
 class Problem(NamedTuple):
@@ -143,7 +143,7 @@ def infer(problem: Problem) -> State:
     def once(k: Array, state: State) -> State:
         return jax.tree.map(partial(jnp.where, k < steps), step(problem, state), state)
 
-    most = math.ceil(config.steps * min(len(weights) / config.large_field, 1) ** 0.5)
+    most = max(int(config.steps * min(len(weights) / config.large_field, 1) ** 0.5 + 1e-4), 1)
     return lax.fori_loop(0, most, jax.checkpoint(once, prevent_cse=False), init(problem))
 
 

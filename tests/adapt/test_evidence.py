@@ -65,7 +65,7 @@ def test_the_tree_evidence_is_that_of_scikit_learn(view):
     raw, y, weights = X[:, ::-1] + 1, 2 * (Y > 0), np.float32(1 + Y)
     context, by_row = np.c_[raw, raw - X[0]], (a[:256] for a in (y, 0 * y, weights, weights**0))
     sizes = 3, 1, view, 256, Budget(256, 0, 8)
-    forest = TreeLearner()(Sample(X[:256], raw[:256], X[:1], *by_row, *sizes, seed=5))
+    forest = TreeLearner(cut=0)(Sample(X[:256], raw[:256], X[:1], *by_row, *sizes, seed=5))
     x = np.c_[X, context] if view else X
     own = ExtraTreesClassifier(8, random_state=5).fit(x[:256], y[:256], weights[:256])
     found = np.exp(jax.jit(type(forest).__call__)(forest, X, context))
@@ -103,3 +103,11 @@ def test_the_pool_supplies_the_class_mix_that_its_scores_lack():
     x = 1.5 * np.eye(3)[y] + random.normal(size=(4000, 3))
     found = fit_pool([x], y, np.ones(4000), 1000, mix).logits([x])
     assert np.mean(found.argmax(1) == (1.5 * x + np.log(mix)).argmax(1)) > 0.98
+
+
+def test_cutting_the_deepest_branches_touches_few_rows():
+    by_row = Y, 0 * Y, *np.ones((2, len(Y)), np.float32)
+    sample = Sample(X, X, X[:1], *by_row, Y.max() + 1, 1, 0, len(Y), Budget(len(Y), 0, 8), seed=0)
+    whole, cut = (TreeLearner(share)(sample) for share in (0, 0.1))
+    sure = [np.asarray(jax.jit(type(f).mean)(f, X))[np.arange(len(Y)), Y] for f in (whole, cut)]
+    assert sure[0].min() == 1 and 0.9 < sure[1].mean() < 1

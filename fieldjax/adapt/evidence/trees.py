@@ -75,7 +75,9 @@ def _at(values: Leaf, places: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class TreeLearner:
-    """Fully grown, but where the classes are many."""
+    """All rows walk a tree until the last arrives, so its few deepest branches are cut off."""
+
+    cut: float = 0.03  # the share of the training rows that those may hold
 
     def __call__(self, sample: Sample) -> Forest | None:
         if not sample.budget.trees:
@@ -85,7 +87,7 @@ class TreeLearner:
         x, weights = tree_columns(sample)
         leaf = 1 + len(x) * sample.classes // _LEAF_NUMBERS
         kind = functools.partial(ExtraTreeClassifier, min_samples_leaf=leaf)
-        return grown(kind, (x, sample.y[: len(x)], weights), sample, sample.classes)
+        return grown(kind, (x, sample.y[: len(x)], weights), sample, sample.classes, self.cut)
 
 
 def tree_columns(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
@@ -96,15 +98,25 @@ def tree_columns(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     return np.asfortranarray(x, np.float32), sample.weights[some]
 
 
-def grown(kind: Callable[..., Any], rows: tuple, sample: Sample, n_outputs: int) -> Forest:
+def grown(
+    kind: Callable[..., Any], rows: tuple, sample: Sample, n_outputs: int, cut: float = 0
+) -> Forest:
     """The sample's budget of scikit-learn's trees. Each is made arrays at once, to save memory."""
 
     def grow(seed: int) -> Forest:
         tree = kind(random_state=seed).fit(*rows, check_input=False)
-        return _as_arrays(tree.tree_, getattr(tree, "classes_", np.arange(1)), n_outputs)
+        outputs = getattr(tree, "classes_", np.arange(1))
+        return _as_arrays(tree.tree_, _splits(tree.tree_, cut), outputs, n_outputs)
 
     seeds = np.random.RandomState(sample.seed).randint(2**31 - 1, size=sample.budget.trees)
     return _joined(list(side_by_side(grow, seeds.tolist())))
+
+
+def _splits(tree: Any, cut: float) -> np.ndarray:
+    """Which nodes split, down to the depth that no more than `cut` of the rows go past."""
+    splits, depths = tree.children_left >= 0, tree.compute_node_depths()
+    going_on = np.bincount(depths, tree.n_node_samples * splits)
+    return splits & (going_on[depths] > cut * tree.n_node_samples[0])
 
 
 def as_forest(
@@ -114,13 +126,14 @@ def as_forest(
 
     `with_gaps`, a split that sends NaN to the right reads a second copy of the columns.
     """
-    return _joined([_as_arrays(tree, outputs, n_outputs, with_gaps) for tree in trees])
+    return _joined([_as_arrays(t, _splits(t, 0), outputs, n_outputs, with_gaps) for t in trees])
 
 
-def _as_arrays(tree: Any, outputs: np.ndarray, n_outputs: int, with_gaps: bool = False) -> Forest:
+def _as_arrays(
+    tree: Any, splits: np.ndarray, outputs: np.ndarray, n_outputs: int, with_gaps: bool = False
+) -> Forest:
     """One tree. Its values start with one for each pure class, which stay in the cache."""
     # The children of the k-th split become nodes 2k + 1 and 2k + 2.
-    splits = tree.children_left >= 0
     order = np.append(0, np.stack([tree.children_left, tree.children_right], 1)[splits])
     is_leaf, first_child = ~splits[order], (2 * np.cumsum(splits) - 1)[order]
     copy = tree.n_features * (with_gaps & (tree.missing_go_to_left[order] == 0))
