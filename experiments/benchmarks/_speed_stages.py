@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
+import joblib
 import numpy as np
 
 from experiments.benchmarks._speed_growth import CLASSES, FEATURES, simulated
@@ -21,16 +22,23 @@ from fieldjax.adapt.training.arguments import checked, with_classes
 from fieldjax.adapt.training.samples import Samples
 from fieldjax.adapt.training.table import training_table
 from fieldjax.core._batches import Fields
-from fieldjax.core._threads import side_by_side
 
+_REPEATS = 200
 _READS, _PRODUCTS = "reads", "operations"
 
 
 def _read_rate(seed: int) -> float:
     table = np.zeros(2**16, np.float32)
-    places = np.random.default_rng(seed).integers(len(table), size=(16, 2**19))
-    read = functools.partial(table.take, mode="wrap")
-    return places.size / min(timed(lambda: list(side_by_side(read, list(places))))[0] for _ in "ab")
+    places, jobs = np.random.default_rng(seed).integers(len(table), size=2**16), range(8)
+
+    def read(_: int) -> None:
+        found = np.empty(len(places), table.dtype)
+        for _ in range(_REPEATS):
+            table.take(places, out=found, mode="clip")
+
+    workers = joblib.Parallel(-1, require="sharedmem")
+    seconds = min(timed(lambda: workers(map(joblib.delayed(read), jobs)))[0] for _ in range(3))
+    return len(jobs) * _REPEATS * len(places) / seconds
 
 
 def _mean_depth(forest: Any, x: np.ndarray) -> float:

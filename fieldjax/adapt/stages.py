@@ -21,7 +21,6 @@ from fieldjax.adapt.plan import BATCH_ROWS
 from fieldjax.adapt.style.gaussian import StylePrior
 from fieldjax.core._batches import Fields, map_fields, map_rows
 from fieldjax.core._numerics import full_precision
-from fieldjax.core._threads import is_ours
 
 _SCORED_TOGETHER = 1024  # rows
 
@@ -46,7 +45,7 @@ def run(
     stage: Callable[..., Any], shared: Any, fields: Fields, rows: Any, width: int, *each: Any
 ) -> tuple[Any, Any]:
     stage = functools.partial(stage, jax.device_put(shared))
-    return map_fields(stage, fields, rows, 4 * width, BATCH_ROWS, each, is_ours(shared))
+    return map_fields(stage, fields, rows, 4 * width, BATCH_ROWS, each)
 
 
 @over_fields
@@ -81,7 +80,7 @@ def scores_of(classifier: Classifier, rows: np.ndarray, view: int, outputs: int)
     """A classifier's scores for `rows` [rows, views + 1, features]."""
     score = functools.partial(_score, jax.device_put(classifier))
     given, width = (rows[:, view], context(rows)), 8 * max(rows.shape[2], outputs)
-    return map_rows(score, given, width, least=_SCORED_TOGETHER, threads=is_ours(classifier))
+    return map_rows(score, given, width, least=_SCORED_TOGETHER)
 
 
 def pooled_scores(pool: Pool, rows: np.ndarray, view: int, outputs: int) -> np.ndarray:

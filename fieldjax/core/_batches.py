@@ -12,11 +12,9 @@ import numpy as np
 from fieldjax.core._devices import fetched, own_devices, split_among
 from fieldjax.core._progress import progress
 from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
-from fieldjax.core._threads import side_by_side
 
 _LONG_JOB = 2**16  # rows of one size, from which less padding and larger batches are worth a shape
 _SHORT_WIDTH = 2**13  # any shorter job has batches of one size: 128 rows on a CPU
-_LARGEST_IN_THREADS = 2**23  # numbers in a batch. XLA spreads a larger one over the cores itself.
 _WORTH_A_PROGRAM = 2**15  # rows of padding
 
 
@@ -98,7 +96,6 @@ def map_fields(
     width: int,
     least: int = 1,
     each: tuple[Any, ...] = (),
-    threads: bool = False,
 ) -> tuple[Any, Any]:
     """Runs a jitted function of a batch of padded fields on all fields.
 
@@ -110,7 +107,6 @@ def map_fields(
       width: about how many numbers the function holds for each row.
       least: a power of two. Fields up to so many rows share one shape, for a dear compilation.
       each: pytrees of arrays [fields, ...].
-      threads: whether batches may run `side_by_side`.
 
     Returns:
       The results for each row, in the caller's order, and those for each field, in NumPy.
@@ -124,18 +120,15 @@ def map_fields(
         job = split(count), batch, size
         batches += [(members[i : i + batch], *job) for i in range(0, len(members), batch)]
 
-    def run(job: tuple) -> tuple[Any, ...]:
-        members, function, batch, size = job
+    def run(members: np.ndarray, function: Any, batch: int, size: int) -> tuple[Any, ...]:
         filled = np.resize(members, batch)
         index, real = fields.padded(filled, size)
         given = take(rows, index), real.astype(np.float32), *take(each, filled)
         return members, index, real & (np.arange(batch) < len(members))[:, None], function(*given)
 
     by_row = by_field = None
-    threads &= all(batch * size * width <= _LARGEST_IN_THREADS for *_, batch, size in batches)
-    results = fetched(side_by_side(run, batches, threads))
-    for _, found in zip(progress(batches, "Batches"), results, strict=True):
-        members, index, real, (of_rows, of_fields) = found
+    results = fetched(run(*batch) for batch in progress(batches, "Batches"))
+    for members, index, real, (of_rows, of_fields) in results:
         of_rows = jax.tree.map(itemgetter(real), of_rows)
         by_row = place(by_row, len(fields.of_row), index[real], of_rows)
         by_field = place(by_field, len(fields.ids), members, of_fields)
@@ -148,12 +141,10 @@ def map_rows(
     width: int,
     then: Callable[[Any], Any] = lambda result: result,
     least: int = 64,
-    threads: bool = False,
 ) -> Any:
     """Runs a jitted function of independent rows on all of them, in chunks of a few sizes.
 
     `then` is applied on the host to each chunk's result, so that only what it returns is kept.
-    With `threads`, chunks run `side_by_side`.
     """
     n = len(jax.tree.leaves(rows)[0])
     function, count = split_among(own_devices(), function), max(len(own_devices()), 1)
@@ -161,14 +152,13 @@ def map_rows(
     if each in (128, 512) and each > least:  # small calls are not worth a shape for each doubling
         each *= 2
     size = count * min(each, chunk_rows(power_of_two(width), least=256))
+    indexes = (np.arange(k, min(k + size, n)) for k in progress(range(0, n, size), "Batches"))
 
-    def run(start: int) -> tuple[np.ndarray, Any]:
-        index = np.arange(start, min(start + size, n))
-        return index, function(jax.tree.map(itemgetter(np.resize(index, size)), rows))
+    def chunk(index: np.ndarray) -> Any:  # `take` would copy all of a strided array each time
+        return jax.tree.map(itemgetter(np.resize(index, size)), rows)
 
-    whole, starts = None, range(0, n, size)
-    results = fetched(side_by_side(run, starts, threads))
-    for _, (index, result) in zip(progress(starts, "Batches"), results, strict=True):
+    whole = None
+    for index, result in fetched((index, function(chunk(index))) for index in indexes):
         whole = place(whole, n, index, then(result))
     return whole
 

@@ -59,9 +59,7 @@ def test_imports_point_down_inside_the_flagship():
 
 
 def test_behaviour_depends_on_no_thread_context_or_compiler_option():
-    """The one pool of threads changes no result, as test_threads.py shows."""
     for path in sources(""):
         modules = {name.split(".")[0] for name in imports(path)}
-        modules -= {"concurrent"} if path == ROOT / "core" / "_threads.py" else set()
         assert not modules & {"contextvars", "threading", "concurrent", "threadpoolctl"}, path
         assert "compiler_options" not in path.read_text("utf-8"), path

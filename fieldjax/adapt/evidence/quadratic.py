@@ -10,7 +10,6 @@ from fieldjax.adapt.field import Sample
 from fieldjax.adapt.moments import whitening
 from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._sizes import padded_size
-from fieldjax.core._threads import side_by_side
 from fieldjax.field._mqdf import Mqdf
 
 _TOGETHER = 256  # classes in one fit, which holds a covariance for each
@@ -51,5 +50,5 @@ class QuadraticLearner:
         def joined(*parts: Array) -> np.ndarray:
             return np.concatenate(parts)[:classes] if parts[0].ndim else np.asarray(parts[0])
 
-        models = side_by_side(fit, range(-(-classes // _TOGETHER)))
+        models = [jax.device_get(fit(number)) for number in range(-(-classes // _TOGETHER))]
         return Quadratic(metric, jax.tree.map(joined, *models))

@@ -15,7 +15,6 @@ from fieldjax.adapt.field import Sample
 from fieldjax.core._batches import map_rows
 from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
-from fieldjax.core._threads import side_by_side
 
 _FLOOR = 0.02  # shared among the classes, since no vote at all is no proof
 _WALKER = 128  # numbers of cache for each row in each tree. Few rows walk several trees at once.
@@ -102,6 +101,7 @@ def grown(
     kind: Callable[..., Any], rows: tuple, sample: Sample, n_outputs: int, cut: float = 0
 ) -> Forest:
     """The sample's budget of scikit-learn's trees. Each is made arrays at once, to save memory."""
+    import joblib  # slow to import, like scikit-learn
 
     def grow(seed: int) -> Forest:
         tree = kind(random_state=seed).fit(*rows, check_input=False)
@@ -109,7 +109,9 @@ def grown(
         return _as_arrays(tree.tree_, _splits(tree.tree_, cut), outputs, n_outputs)
 
     seeds = np.random.RandomState(sample.seed).randint(2**31 - 1, size=sample.budget.trees)
-    return _joined(list(side_by_side(grow, seeds.tolist())))
+    # The workers of scikit-learn's own forests can wipe the process's warning filters.
+    workers = joblib.Parallel(-1, require="sharedmem")
+    return _joined(workers(map(joblib.delayed(grow), seeds.tolist())))
 
 
 def _splits(tree: Any, cut: float) -> np.ndarray:

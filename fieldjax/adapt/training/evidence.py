@@ -1,6 +1,5 @@
 """Fits each kind of evidence with each fold held out, and weighs the kinds on the held-out rows."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,6 @@ from fieldjax.adapt.training.samples import Samples
 from fieldjax.checks._moments import chunks
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._progress import progress
-from fieldjax.core._threads import is_ours, side_by_side
 
 POOL_ROWS, _RIVALS = 4096, 15  # that weigh the kinds
 SPREAD_ROWS = 256  # that show the scale of a kind's scores
@@ -28,14 +26,8 @@ def fit_classifiers(
     samples: Samples, learners: Sequence[Sequence[Learner]], fold: int | None
 ) -> list[list]:
     """Of the `learners` of each view, with None where one does not apply."""
-
-    def fit_view(view: int) -> list:
-        sample = samples(view, fold)
-        return [learner(sample) for learner in learners[view]]
-
-    threads = is_ours(tuple(map(tuple, learners)))
-    with warnings.catch_warnings():  # in two threads, scikit-learn would garble the filters
-        return list(side_by_side(fit_view, range(len(learners)), threads))
+    by_view = ((samples(view, fold), own) for view, own in enumerate(learners))
+    return [[learner(sample) for learner in own] for sample, own in by_view]
 
 
 def held_out_scores(
