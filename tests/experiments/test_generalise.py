@@ -37,5 +37,5 @@ def test_no_table_is_scored_by_a_prior_that_saw_it(monkeypatch):
 
 def test_a_profile_is_judged_by_the_share_of_the_gap():
     errors = pd.DataFrame({"five rows": [16.0], "profile": [2.0], "whole field": [1.0]})
-    ((_, share),) = few_labels.headlines(errors)
-    np.testing.assert_allclose(share, 0.75)
+    shares = [share for _, share in few_labels.headlines(errors)]
+    np.testing.assert_allclose(shares, [3 / 4, 14 / 15])  # between the logs, and between the errors
