@@ -19,7 +19,8 @@ from fieldjax.sklearn import FieldClassifier, FieldRegressor
 _STAGES = {
     "Checks and columns": ("_read", "find_faults", "fit_range", "training_table", "embedded"),
     "Views": ("views_of",),
-    "Fitting evidence": ("fit_classifiers",),
+    "Fitting trees": ("trees.py:__call__",),
+    "Fitting kernels": ("kernel.py:__call__", "process.py:__call__"),
     "Scoring rows": ("scores_of",),
     "Inference": ("explain_fields",),
     "Fitting styles": ("fit_adapter",),

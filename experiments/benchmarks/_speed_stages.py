@@ -8,7 +8,6 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax.numpy as jnp
 import joblib
 import numpy as np
 
@@ -74,7 +73,7 @@ def _stages(size: int, seed: int) -> Iterator[tuple[str, Callable[[], Any], floa
     rows = Rows(table.x, ones, evidence, np.full(size, -1, np.int32), 0 * ones)
     for length in size, 10:
         fields = Fields.numbered(np.arange(size) // length)
-        steps = len(adapter.runs) * int(config.inference.steps_for(jnp.ones(length)))
+        steps = len(adapter.runs) * int(config.inference.steps_for(np.array(length)))
         work = steps * (6 * size * CLASSES * FEATURES + 10 * len(fields.ids) * CLASSES**3)
         infer = functools.partial(explain_fields, adapter, rows, fields, lambda a, _: (a, ()))
         yield f"Inference, in fields of {length:,}", infer, work, _PRODUCTS

@@ -7,12 +7,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fieldjax.adapt.plan import SHORTLIST
+from fieldjax.core._numerics import row_sums, transposed
 from fieldjax.core._pytree import pytree, static
 from fieldjax.field._shortlist import spread
 
 
 @pytree
 class AllClasses:
+    most_seen: int | None = static(default=None)  # in the field, if that is known before tracing
+
     def lookup(self, by_class: Array) -> Array:
         """Each candidate's value."""
         return by_class[None]
@@ -39,19 +42,21 @@ class AllClasses:
 
     def sums(self, members: Array, z: Array) -> Array:
         """The weighted sum of each class's rows."""
-        return members.T @ z
+        return transposed(members) @ z
 
     def squares(self, z: Array, centres: Array, precision: Array) -> Array:
         """Squared distances to the candidates' centres."""
         pull = precision * centres
-        squares = jnp.hstack([z**2, z]) @ jnp.hstack([precision, -2 * pull]).T
-        return abs(squares + (pull * centres).sum(1))  # rounding can take one below 0
+        powers = jnp.c_[z**2, z, jnp.ones_like(z[:, 0])]
+        squares = powers @ jnp.c_[precision, -2 * pull, row_sums(pull * centres)].T
+        return abs(squares)  # rounding can take one below 0
 
 
 @pytree
 class Shortlist:
     lists: Array  # [rows, candidates] class numbers
     n_classes: int = static()
+    most_seen: int | None = static(default=None)
 
     @classmethod
     def of(cls, scores: Array) -> "Shortlist":

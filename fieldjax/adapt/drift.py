@@ -9,7 +9,7 @@ from jax import Array
 from fieldjax.adapt.blend.statistics import log_misfit
 from fieldjax.adapt.candidates import AllClasses
 from fieldjax.adapt.memory import Memory, mean_of
-from fieldjax.adapt.style.gaussian import StylePrior, distances, posterior
+from fieldjax.adapt.style.gaussian import StylePrior, distances
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +30,8 @@ def faded(memory: Memory, variance: Any) -> Memory:
 
 def revisited(geometry: StylePrior, x: Array, weights: Array, memory: Memory) -> Memory:
     """`faded` by as much as the rows `x` fit its classes worse than its own rows did."""
-    residuals = memory.counts[:, None] * (geometry.embed(memory.class_means) - geometry.means)
-    offsets, variances = posterior(geometry.factors, geometry.spread, memory.counts, residuals)
+    sums = memory.counts[:, None] * geometry.embed(memory.class_means)
+    offsets, variances = geometry.given(memory.counts, sums)
     squares, _ = distances(AllClasses(), geometry.embed(x), geometry.means + offsets, variances)
     now = mean_of(weights, log_misfit(squares.min(1) / x.shape[1]))
     excess = now - memory.signs.raw_log_misfit / (memory.size + 1e-12)

@@ -1,5 +1,6 @@
 """What the model's three parts are given: `Sample` to learn from, and `Field` to answer for."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +25,29 @@ class Field(NamedTuple):
     among: Candidates  # all classes, unless they are 256 or more
     strays: Array | None = None  # [rows]: how far each counts toward a class that training lacked
 
+    def without_a_past(self) -> "Field":
+        """With the promise that it has no earlier rows, and so no more classes than rows."""
+        return self._replace(among=dataclasses.replace(self.among, most_seen=len(self.weights)))
+
+    @property
+    def rows(self) -> Array:
+        """How many are at hand."""
+        return (self.weights > 0).sum(dtype=self.weights.dtype)
+
     @property
     def size(self) -> Array:
         """How many independent rows the source has shown."""
         return self.votes.sum() + self.earlier_counts.sum()
+
+
+class OwnRows(NamedTuple):
+    """All of one host's training rows, as in `Sample`. Those of a held-out fold have weight 0."""
+
+    x: np.ndarray
+    y: np.ndarray
+    field: np.ndarray  # numbered over all hosts
+    weights: np.ndarray
+    independence: np.ndarray
 
 
 class Sample(NamedTuple):
@@ -50,6 +70,7 @@ class Sample(NamedTuple):
     budget: Budget
     seed: int
     target: np.ndarray | None = None  # standardised numbers to regress on. Then `y` has their bins.
+    own: OwnRows | None = None  # across hosts, where the rows above are a sample that all share
 
     @property
     def context(self) -> np.ndarray:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from fieldjax.adapt.field import Field
 from fieldjax.adapt.labels import LabelPrior, Opinion, first_opinions, next_opinions
 from fieldjax.adapt.neighbours import shares_of
 from fieldjax.adapt.style import TAILS, StyleFit, StyleModel
-from fieldjax.core._pytree import pytree, static
+from fieldjax.core._pytree import Leaf, pytree, static
 from fieldjax.core._status import Info, Status
 
 CERTAIN = 1e4  # the margin of a known label, in nats
@@ -33,13 +34,12 @@ class InferenceConfig:
     stray_misfit: float = static(default=6.0)  # at which a row counts for half in the class mix
     settled: float = static(default=3e-3)  # the share of labels that a step may move, for `Info`
 
-    def pace(self, weights: Array) -> Array:
-        """The share of `steps` and of `ramp` that a field with these rows takes."""
-        rows = (weights > 0).sum(dtype=weights.dtype)
-        return jnp.sqrt(rows.clip(1, self.large_field) / self.large_field)
+    def pace(self, rows: Leaf) -> Leaf:
+        """The share of `steps` and of `ramp` that a field of so many rows takes."""
+        return (rows.clip(1, self.large_field) / self.large_field) ** 0.5
 
-    def steps_for(self, weights: Array) -> Array:
-        return (self.steps * self.pace(weights) + 1e-4).astype(jnp.int32).clip(1)
+    def steps_for(self, rows: Leaf) -> Leaf:
+        return (self.steps * self.pace(rows) + 1e-4).astype("int32").clip(1)
 
 
 class Problem(NamedTuple):
@@ -77,7 +77,7 @@ def init(problem: Problem) -> State:
 def step(problem: Problem, state: State) -> State:
     """The style given the labels, and then the labels given the style."""
     field, labels, config = problem.field, state.labels, problem.config
-    progress = state.steps / (config.ramp * config.pace(field.weights))
+    progress = state.steps / (config.ramp * config.pace(field.rows))
     ramp, typical = _trust(field, progress, state.misfit)
     belongs = belonging(state.new_odds, field.known)
     members = (ramp * typical * belongs)[:, None] * labels
@@ -137,13 +137,12 @@ def infer(problem: Problem) -> State:
 
     Fields are batched by size, so none waits for a much larger one.
     """
-    weights, config = problem.field.weights, problem.config
-    steps = config.steps_for(weights)
+    field, config = problem.field, problem.config
+    steps, most = config.steps_for(field.rows), int(config.steps_for(np.array(len(field.weights))))
 
     def once(k: Array, state: State) -> State:
         return jax.tree.map(partial(jnp.where, k < steps), step(problem, state), state)
 
-    most = max(int(config.steps * min(len(weights) / config.large_field, 1) ** 0.5 + 1e-4), 1)
     return lax.fori_loop(0, most, jax.checkpoint(once, prevent_cse=False), init(problem))
 
 

@@ -196,8 +196,9 @@ def explain(
     if memory is None and classes >= MANY_CLASSES and len(weights) <= FULL[0] * classes:
         count = 1  # the fixed mix is out of reach, and dear
     shown = show(rows.x, weights, rows.votes, memory)
-    memory = memory or Memory.none(classes, rows.x)
+    is_new, memory = memory is None, memory or Memory.none(classes, rows.x)
     field = observe(adapter, rows, shown, memory)
+    field = field.without_a_past() if is_new else field
     found = run_all(adapter.runs, field, inner_priors(adapter), count)
     return weigh(adapter, field, shown, memory, found, memory.size > 0)
 

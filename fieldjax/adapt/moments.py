@@ -3,6 +3,14 @@
 import numpy as np
 
 
+def numbered(columns: np.ndarray) -> np.ndarray:
+    """A number from 0 for each different row of these `columns` of ids, in their sorted order."""
+    number = np.zeros(len(columns), np.int64)
+    for column in columns.T.astype(np.int64):
+        number = np.unique(number * (column.max() + 1) + column, return_inverse=True)[1]
+    return number
+
+
 def group_sums(x: np.ndarray, group: np.ndarray, count: int) -> np.ndarray:
     from scipy import sparse  # slow to import, and prediction seldom needs it
 
@@ -23,10 +31,3 @@ def residuals(x: np.ndarray, group: np.ndarray) -> np.ndarray:
 def pooled_covariance(x: np.ndarray, group: np.ndarray) -> np.ndarray:
     within = residuals(x, group)
     return within.T @ within / np.float32(len(x))
-
-
-def whitening(x: np.ndarray, y: np.ndarray, floor: float, variance: float) -> np.ndarray:
-    """A metric that whitens within classes, down to a `floor`, and has this total `variance`."""
-    values, vectors = np.linalg.eigh(pooled_covariance(x, y))
-    metric = vectors / np.sqrt(values.clip(0) + floor * values.mean() + 1e-6)
-    return metric * (variance / ((x @ metric).var(0).sum() + 1e-6)) ** 0.5

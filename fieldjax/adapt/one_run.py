@@ -79,6 +79,7 @@ def adapt_field(
     before = counts, prior.embed(sums / (counts[:, None] + 1e-12))
     by_row = weights, weights * independence, known, 0 * weights
     field = Field(z, among.narrow(evidence), *by_row, *before, among)
+    field = field if earlier else field.without_a_past()
     fixed = FixedMix(prior.mix, jnp.asarray(slack), rounds=12)
     mix = AnyMix(FreeMix(prior.mix, prior.concentration), fixed)
     problem = Problem(field, prior, jnp.asarray(temper), (mix,), _UNHURRIED)

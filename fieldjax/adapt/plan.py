@@ -10,7 +10,7 @@ STYLE_RANK = 192  # of the covariance between more classes than that
 STYLE_CELLS = 4096  # classes × fields in that EM
 LONGEST_FIELD = 2**15  # rows show a style as well as any more would. A longer field goes in parts.
 NEIGHBOURHOOD = 2048  # rows that are searched together for neighbours
-SHARED_ROWS, SHARED_BY_CLASS = 2**15, 256  # that hosts pool: twice what the evidence sees, or more
+SHARED_ROWS = 2**15  # that hosts pool: twice what the evidence sees
 BATCH_ROWS = 256  # fields up to this size share one compiled program
 
 
@@ -40,6 +40,10 @@ class Plan:
     for_fold: Budget
     final: Budget
 
+    def with_folds(self, folds: int) -> "Plan":
+        validated = min(self.validated_folds, folds)
+        return dataclasses.replace(self, folds=folds, validated_folds=validated)
+
     def describe(self) -> str:
         final = self.final
         evidence = f"a kernel of up to {final.centres:,} centres and {final.trees} extra trees"
@@ -54,10 +58,13 @@ class Plan:
         )
 
 
+def episode_rows(classes: int) -> int:
+    """An episode must be able to show the class mix. Beyond that, many short ones say the most."""
+    return max(BATCH_ROWS, 2 ** max(classes, min(4 * classes, 1023)).bit_length())
+
+
 def plan_for(rows: int, features: int, classes: int, fields: int) -> Plan:
     many, folds = classes >= MANY_CLASSES, min(fields, 5) if fields > 1 else 5
-    # An episode must be able to show the class mix. Beyond that, many short ones say the most.
-    episode_rows = max(BATCH_ROWS, 2 ** max(classes, min(4 * classes, 1023)).bit_length())
     every_row = Budget(rows, 0, 0)
     return Plan(
         *(rows, features, classes, fields),
@@ -65,7 +72,7 @@ def plan_for(rows: int, features: int, classes: int, fields: int) -> Plan:
         views=1 if many or fields == 1 else 2,
         folds=folds,
         validated_folds=1 if many else folds,
-        episode_rows=episode_rows,
+        episode_rows=episode_rows(classes),
         remembers_sources=1 < fields <= 2**22 / (classes * features),
         for_fold=every_row if many else Budget(4096, 512, 32),
         final=every_row if many else Budget(16_384, 1024, 96),

@@ -1,18 +1,13 @@
 """Groups of rows as the moments of their columns. A statistic of no cells is NaN."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from fieldjax.core._sizes import chunks
+
 FEW_ROWS = 5  # the fewest that say anything about a column
-_CHUNK_CELLS = 2**16  # which stay in a CPU's cache through several passes
-
-
-def chunks(rows: int, width: int) -> Iterator[slice]:
-    step = _CHUNK_CELLS // width + 1
-    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 @dataclasses.dataclass(frozen=True)

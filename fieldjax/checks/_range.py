@@ -5,12 +5,13 @@ rows: whole fields, their single classes, fields with a skewed mix, and single r
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fieldjax.checks._moments import FEW_ROWS, Moments
 from fieldjax.checks._units import Units, fit_units
+from fieldjax.core._devices import from_each_host, joined, summed
 
 FAR = 2  # reaches
 STRAYS = 0.05  # the share of a field's rows or columns that may be unlike the rest by chance
@@ -83,12 +84,13 @@ def fit_range(
     """The range of the columns at `measured`, or None where there is too little to go by.
 
     `y` and `field` number the rows' classes and fields from 0. Gaps and wild cells are NaN.
+    Hosts that train together each measure their own groups, and take the loosest of their limits.
     """
-    low, high = (end.reduce(x)[measured].astype(float) for end in (np.fmin, np.fmax))
-    varies = high - low > 1e-12 * np.abs(high)
-    if len(x) < MANY_ROWS or not varies.any():
+    low, high = (_extreme(end, end.reduce(x)[measured].astype(float)) for end in (np.fmin, np.fmax))
+    varies, count = high - low > 1e-12 * np.abs(high), summed(len(x))
+    if count < MANY_ROWS or not varies.any():
         return None
-    margin = _margin(2 if field is None else len(np.unique(field)))  # ungrouped rows pool a few
+    margin = _margin(2 if field is None else summed(len(np.unique(field))))  # no groups: a few
     field = np.zeros(len(x), int) if field is None else field
     columns, low, high, sizes = measured[varies], low[varies], high[varies], np.bincount(field)
     rows = _sample(field, len(columns))
@@ -96,10 +98,10 @@ def fit_range(
     ids, field = np.unique(field, return_inverse=True)
     pairs, pair = np.unique(y.astype(int) * len(ids) + field, return_inverse=True)
     wholes, classes = Moments.of(cells, field, len(ids)), Moments.of(cells, pair, len(pairs))
-    overall = wholes.pooled()
+    overall = Moments(**joined(vars(wholes.pooled()))).pooled()
     mean = np.where(overall.count[0] > 0, overall.mean[0], low)
     # A sample may miss the few rows in which a sparse column varies.
-    scale = np.fmax(np.sqrt(overall.variance[0]), (high - low) / np.sqrt(2 * len(x)))
+    scale = np.fmax(np.sqrt(overall.variance[0]), (high - low) / np.sqrt(2 * count))
 
     skewed = wholes[pairs % len(ids)].mixed(classes, _SKEW)
     units = [fit_units(groups, mean, scale) for groups in (wholes, classes, skewed)]
@@ -108,19 +110,26 @@ def fit_range(
     widths = [np.where(g.count >= FEW_ROWS, g.widths(scale), np.nan) for g in (wholes, classes)]
     broad = [_largest(units[0]), *(_largest(each, each.helps & each.broad) for each in units[1:])]
     any_group = max(broad[0], *(_largest(each, each.helps) for each in units[1:]))
+    narrowest = _extreme(np.fmin, np.fmin.reduce(np.vstack(widths)))
+    miss = _extreme(np.fmax, np.fmax.reduce(units[0].miss / units[0].spread))
     return TrainingRange(
         *(measured, columns, mean, scale, low, high),
-        narrowest=np.minimum(np.fmin.reduce(np.vstack(widths)), 1 / _NARROWER) / _NARROWER,
-        flat_rows=_flat_rows(cells, field, sizes[ids]),
-        commonest=_commonest(cells)[0],
+        narrowest=np.minimum(narrowest, 1 / _NARROWER) / _NARROWER,
+        flat_rows=_extreme(np.fmax, _flat_rows(cells, field, sizes[ids])),
+        commonest=_extreme(np.fmin, _commonest(cells)[0]),
         margin=margin,
-        whole_rows=float(np.median(sizes)) / _NEARLY_WHOLE,
-        whole_miss=_NEARLY_WHOLE * float(np.fmax.reduce(units[0].miss / units[0].spread)),
+        whole_rows=float(np.median(joined(sizes))) / _NEARLY_WHOLE,
+        whole_miss=_NEARLY_WHOLE * float(miss),
         whole_change=max(broad[:2]),
         broad_change=max(*broad, _LEAST_IN_PART),
         group_change=any_group,
         row_change=max(any_group, _largest(single, single.helps)),
     )
+
+
+def _extreme(end: np.ufunc, own: Any) -> Any:
+    """Of all hosts."""
+    return end.reduce(from_each_host(own))
 
 
 def _sample(field: np.ndarray, width: int) -> np.ndarray:
@@ -133,7 +142,8 @@ def _sample(field: np.ndarray, width: int) -> np.ndarray:
 
 
 def _largest(units: Units, among: np.ndarray | bool = True) -> float:
-    return float(units.size.max(where=among & np.isfinite(units.size), initial=_LEAST_CHANGE))
+    largest = units.size.max(where=among & np.isfinite(units.size), initial=_LEAST_CHANGE)
+    return float(_extreme(np.fmax, largest))
 
 
 def _commonest(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

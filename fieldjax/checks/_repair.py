@@ -3,8 +3,9 @@
 import numpy as np
 
 from fieldjax.checks._faults import Faults
-from fieldjax.checks._moments import FEW_ROWS, Moments, chunks
+from fieldjax.checks._moments import FEW_ROWS, Moments
 from fieldjax.checks._range import TrainingRange
+from fieldjax.core._sizes import chunks
 
 
 @np.errstate(all="ignore")

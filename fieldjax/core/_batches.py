@@ -153,19 +153,19 @@ def map_rows(
         each *= 2
     size = count * min(each, chunk_rows(power_of_two(width), least=256))
     indexes = (np.arange(k, min(k + size, n)) for k in progress(range(0, n, size), "Batches"))
-
-    def chunk(index: np.ndarray) -> Any:  # `take` would copy all of a strided array each time
-        return jax.tree.map(itemgetter(np.resize(index, size)), rows)
-
-    whole = None
-    for index, result in fetched((index, function(chunk(index))) for index in indexes):
+    results, whole = ((k, function(take(rows, np.resize(k, size)))) for k in indexes), None
+    for index, result in fetched(results):
         whole = place(whole, n, index, then(result))
     return whole
 
 
 def take(tree: Any, index: np.ndarray) -> Any:
     """Those rows of each array in a pytree."""
-    return jax.tree.map(lambda a: a.take(index, 0), tree)
+
+    def rows(a: Any) -> Any:  # NumPy's `take` is the faster, but copies all of a strided array
+        return a.take(index, 0) if isinstance(a, np.ndarray) and a.flags.c_contiguous else a[index]
+
+    return jax.tree.map(rows, tree)
 
 
 def place(whole: Any, length: int, index: np.ndarray, part: Any) -> Any:

@@ -14,6 +14,7 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from fieldjax.core._archive import read_archive, write_archive
+from fieldjax.core._sizes import padded_size
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ def use_devices(devices: Sequence[Any] | None = None) -> Iterator[None]:
 
     All of them predict that way. `FieldClassifier`, `FieldRegressor`, `FieldNCM` and `FieldQDF`
     also train that way, and across hosts: all call `fit`, each with its own fields, and all get the
-    same model. The first two send a bounded sample of rows. `predict` involves no other host.
+    same model. The first two share a bounded sample of rows. `predict` involves no other host.
 
     Args:
       devices: some of `jax.devices()`, and as many from each host. By default, all.
@@ -83,6 +84,46 @@ def from_each_host(value: T) -> list[T]:
     padded = process_allgather(np.pad(data, (0, sizes.max() - len(data))))
     received = (io.BytesIO(each[:size]) for each, size in zip(padded, sizes, strict=True))
     return [read_archive(zipfile.ZipFile(file), "value") for file in received]
+
+
+def summed(tree: T) -> T:
+    """A pytree of arrays, added up over the hosts."""
+    return _combined(lambda each: sum(each[1:], each[0]), tree)
+
+
+def joined(tree: T) -> T:
+    """A pytree of arrays, with the rows of all hosts in their order."""
+    return _combined(np.concatenate, tree)
+
+
+def _combined(combine: Callable[[Any], Any], tree: T) -> T:
+    leaves, structure = jax.tree.flatten(jax.device_get(tree))
+    return jax.tree.unflatten(structure, map(combine, zip(*from_each_host(leaves), strict=True)))
+
+
+def over_all_rows(function: Callable[..., T], rows: dict[str, np.ndarray], **static: Any) -> T:
+    """`function(**rows, **static, axis_name=...)`, on the rows of all hosts as they lie.
+
+    They are split among the devices, with padding that has 0 in every array.
+    """
+    devices, mesh = len(own_devices()), mesh_of(devices_in_use())
+    count = len(next(iter(rows.values())))
+    size = devices * padded_size(-(-max(from_each_host(count)) // devices), cost=devices)
+
+    def placed(a: np.ndarray) -> jax.Array:
+        padded = np.pad(a, [(0, size - count)] + [(0, 0)] * (a.ndim - 1))
+        return jax.make_array_from_process_local_data(NamedSharding(mesh, SPLIT), padded)
+
+    return jax.device_get(_reduced(jax.tree.map(placed, rows), mesh, function, (*static.items(),)))
+
+
+@jax.jit(static_argnums=(1, 2, 3))
+def _reduced(rows: Any, mesh: Mesh, function: Callable[..., T], static: tuple) -> T:
+    def on_one_device(rows: Any) -> T:
+        return function(**rows, **dict(static), axis_name=AXIS)
+
+    specs: dict[str, Any] = {"in_specs": SPLIT, "out_specs": WHOLE}
+    return jax.shard_map(on_one_device, mesh=mesh, **specs, check_vma=False)(rows)
 
 
 def split_among(devices: Sequence[Any], function: Callable[..., T]) -> Callable[..., T]:

@@ -86,6 +86,17 @@ def sum_chunks(function: Callable[..., R], rows: Any, weights: Array, size: int)
     return scan_chunks(lambda *chunk: ((), function(*chunk)), rows, weights, size)[1]
 
 
+@full_precision
+def row_sums(a: Array) -> Array:
+    """`a.sum(-1)` as a product, since XLA on CPU is slow at short sums that are then broadcast."""
+    return a @ jnp.ones_like(a, shape=a.shape[-1])
+
+
+def transposed(a: Array) -> Array:
+    """`a.T` as a copy. Folded into a small product, it makes that five times as slow on a CPU."""
+    return lax.optimization_barrier(a.T)
+
+
 def argmax(scores: Array) -> Array:
     """`jnp.argmax` over the last axis, as two plain reductions, which are vectorised on a CPU."""
     if scores.shape[-1] < 64:  # too short for XLA's vectors to pay

@@ -1,8 +1,11 @@
 """The one rule that pads arrays, and the one that sizes chunks."""
 
+from collections.abc import Iterator
+
 import jax
 
 _CHUNK = 2**20  # numbers in one temporary array: enough for fast products, few enough for cache
+_HOST_CHUNK = 2**16  # numbers that stay in a CPU's cache through NumPy's several passes
 _DEVICE_SHARE = 1024  # an accelerator's memory holds this many such arrays
 _CHEAP = 2**16  # padded numbers that cost less than compiling another shape
 
@@ -27,3 +30,9 @@ def chunk_rows(width: float, least: int = 1) -> int:
     """How many rows to work on at once, where each takes `width` numbers."""
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
     return max(int(max(_CHUNK, memory // (4 * _DEVICE_SHARE)) // max(width, 1)), least)
+
+
+def chunks(rows: int, width: int) -> Iterator[slice]:
+    """The same for work in NumPy, as slices."""
+    step = _HOST_CHUNK // width + 1
+    return (slice(start, start + step) for start in range(0, rows, step))

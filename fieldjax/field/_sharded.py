@@ -18,8 +18,10 @@ from fieldjax.core._devices import (
     WHOLE,
     devices_in_use,
     from_each_host,
+    joined,
     mesh_of,
     own_devices,
+    summed,
 )
 from fieldjax.core._numerics import full_precision
 from fieldjax.field._fbm import fit_fbm
@@ -91,9 +93,7 @@ class Sharded(Labelled):
         # Statistics add up only if all devices take them about one centre: the class means.
         classes, rows = int(max(from_each_host(self.y.max()))) + 1, np.arange(len(self.y))
         members = csc_array((np.ones_like(self.x[:, 0]), (self.y, rows)), (classes, len(rows)))
-        sums, counts = map(
-            sum, zip(*from_each_host((members @ self.x, members.sum(1))), strict=True)
-        )
+        sums, counts = summed((members @ self.x, members.sum(1)))
         centred = fitter(sums / np.maximum(counts, 1)[:, None], np.arange(classes), **settings)
         return jax.device_get(_pooled_fit(self._mesh, jax.device_get(centred), self.buckets))
 
@@ -110,10 +110,8 @@ class Sharded(Labelled):
             shards = sorted(a.addressable_shards, key=lambda shard: shard.index[0].start or 0)
             return np.concatenate([shard.data for shard in shards])[numbers >= 0]
 
-        leaves, structure = jax.tree.flatten(styles)
-        own = self.fields.ids[numbers[numbers >= 0]], *map(own_part, leaves)
-        ids, *leaves = map(np.concatenate, zip(*from_each_host(own), strict=True))
-        styles = jax.tree.unflatten(structure, leaves)
+        own = self.fields.ids[numbers[numbers >= 0]], jax.tree.map(own_part, styles)
+        ids, styles = joined(own)
         if len(set(ids)) < len(ids):
             raise ValueError("Two hosts share a field id. Each field must lie whole on one host.")
         return jax.device_get(model), styles, ids, jax.device_get(info)

@@ -14,6 +14,7 @@ from fieldjax.checks._range import fit_range
 from fieldjax.core._devices import spans_hosts
 from fieldjax.core._limits import check_memory
 from fieldjax.core._progress import verbosely
+from fieldjax.sklearn._hosts import check_same_columns
 from fieldjax.sklearn._labels import accuracy, encode_labels
 from fieldjax.sklearn._predicting import FieldPredictor
 from fieldjax.sklearn._reading import Inputs, Reader
@@ -52,6 +53,7 @@ class FieldLearner(Reader, TransformerMixin, BaseEstimator):
     """
 
     _outcome: str  # the attribute that sums y up, and shows that the estimator is fitted
+    _pools_hosts = False  # whether `_fit` learns from the fields of all hosts in `use_devices`
 
     # With metadata routing on, `groups` reaches these methods without a `set_fit_request`.
     __metadata_request__fit: ClassVar = {"groups": True}
@@ -76,6 +78,8 @@ class FieldLearner(Reader, TransformerMixin, BaseEstimator):
         self._refuses()
         check_indexes(X=X, y=y, groups=groups, sample_weight=sample_weight)
         X, weights = self._as_table(X), None
+        if self._pools_hosts:
+            check_same_columns(X)
         in_pandas = isinstance(X, pd.DataFrame)
         if sample_weight is not None:
             weights = as_weights(sample_weight, len(X))
@@ -140,7 +144,6 @@ class FieldEstimator(FieldPredictor, ClassifierMixin, FieldLearner):
     """A classifier of rows that come in fields. Subclasses supply `_fit` and `_apply`."""
 
     _outcome = "classes_"
-    _pools_hosts = False  # whether `_fit` learns from the fields of all hosts in `use_devices`
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Learns from labelled rows. `groups` is as in `predict`."""

@@ -12,10 +12,10 @@ from fieldjax.adapt.answers.profiles import Profile
 from fieldjax.adapt.labels.markov import comes_in_runs
 from fieldjax.adapt.training.classifier import fit_field_model
 from fieldjax.adapt.training.config import FieldConfig
+from fieldjax.core._devices import summed
 from fieldjax.sklearn._base import FieldEstimator, as_seed
 from fieldjax.sklearn._base_classifier import fit_base
 from fieldjax.sklearn._fitted_classifier import FittedClassifier
-from fieldjax.sklearn._hosts import learn_on_all_hosts
 from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
 from fieldjax.sklearn._sources import Profiles
 from fieldjax.sklearn._stream import FieldStream
@@ -47,6 +47,8 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
       validation_: the errors on those fields, by kind of field, adapted and as single rows.
     """
 
+    _pools_hosts = True
+
     def __init__(
         self,
         class_mix: Any = "auto",
@@ -66,7 +68,7 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learns from labelled rows. `groups` is as in `predict`. A row of weight 0 is absent."""
-        return learn_on_all_hosts(self, X, y, groups, sample_weight)
+        return self._learn(X, y, groups, sample_weight)
 
     def transform(
         self, X: Any, groups: Any = None, known: Any = None, profiles: Profiles | None = None
@@ -103,7 +105,7 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
         more = {"weights": rows.weights, "time": rows.time, "evidence": evidence}
         self.model_ = fit_field_model(rows.x, y, self._training_levels(rows), config, seed, **more)
         self.adapts_, self.validation_ = bool(self.model_.adapter.adapts), self.model_.validation
-        if field.any() and not self.adapts_:
+        if max(map(len, self._level_ids)) > 1 and not self.adapts_:
             warn("Adapting did not help on held-out training fields: rows will go one by one.")
 
     def _by_class(self, name: str, absent: float) -> Any:
@@ -117,6 +119,9 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
 
     def _class_weights(self, y: np.ndarray, weights: np.ndarray | None) -> Any:
         if isinstance(self.class_weight, str):
-            plain = compute_class_weight(self.class_weight, classes=np.unique(y), y=y)
-            return plain * np.bincount(y) / np.bincount(y, weights)
+            each = np.arange(len(self.classes_))
+            totals = summed(np.bincount(y, weights, len(each)))
+            return compute_class_weight(
+                self.class_weight, classes=each, y=each, sample_weight=totals
+            )
         return self._by_class("class_weight", absent=1)

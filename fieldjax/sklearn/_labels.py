@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fieldjax.core._devices import from_each_host, spans_hosts
+from fieldjax.core._devices import spans_hosts
 from fieldjax.core._limits import MOST_CLASSES, check_count
+from fieldjax.sklearn._hosts import shared_numbers
 from fieldjax.sklearn._validation import as_column
 from fieldjax.tables._columns import row_name
 from fieldjax.tables._ids import as_weights, factorize, kind_of, places_among
@@ -37,10 +38,7 @@ def encode_labels(
     marks = _are_marks(classes)
     if marks.any() and _marks_unlabelled_rows(classes[~marks], x, codes, marks):
         raise _unlabelled(y, marks[codes])
-    if spans_hosts():
-        every = np.concatenate([classes, *from_each_host(classes)])  # this host's come first
-        classes, renumbered = factorize(every, every, "y")
-        codes = renumbered[codes]
+    classes, codes = shared_numbers(classes, codes)
     check_count("classes", len(classes), MOST_CLASSES, "Does y hold ids? If not, merge classes.")
     if len(classes) < 2:
         raise ValueError(f"y holds one class only, {classes.tolist()[0]!r}. Two are needed.")

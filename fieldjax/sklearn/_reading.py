@@ -13,6 +13,7 @@ from fieldjax.checks._repair import repair
 from fieldjax.core._batches import Fields
 from fieldjax.core._limits import check_memory
 from fieldjax.core._wording import first_few
+from fieldjax.sklearn._hosts import shared_categories
 from fieldjax.sklearn._validation import LARGEST, as_features, float_size, warn
 from fieldjax.tables._columns import (
     Categories,
@@ -22,7 +23,6 @@ from fieldjax.tables._columns import (
     as_numbers,
     describe_gaps,
     fill_in,
-    find_categories,
     find_column,
     sources,
     with_measurements,
@@ -216,7 +216,7 @@ class Reader:
             return as_features(self, features, self._largest_value)
         if isinstance(features, pd.DataFrame):
             if training:
-                self._categories = find_categories(features)
+                self._categories = shared_categories(features)
             features, unseen = as_numbers(features, self._categories, _STRAY_WORD)
             if unseen:
                 warn(f"Categories that training never saw count as missing: {first_few(unseen)}.")

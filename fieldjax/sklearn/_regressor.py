@@ -11,10 +11,10 @@ from fieldjax.adapt.answers.profiles import Profile
 from fieldjax.adapt.regression.config import RegressionConfig
 from fieldjax.adapt.regression.target import bins_of
 from fieldjax.adapt.regression.training import fit_field_regression
+from fieldjax.core._devices import joined
 from fieldjax.sklearn._base import FieldLearner, Outcome, as_seed
 from fieldjax.sklearn._base_regressor import fit_base
 from fieldjax.sklearn._fitted_regressor import FittedRegressor
-from fieldjax.sklearn._hosts import learn_on_all_hosts
 from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
 from fieldjax.sklearn._regression_stream import RegressionStream
 from fieldjax.sklearn._targets import as_targets
@@ -39,7 +39,7 @@ class FieldRegressor(FittedRegressor, RegressorMixin, FieldLearner):
       target_range_: the least and the greatest training target.
     """
 
-    _outcome = "target_range_"
+    _outcome, _pools_hosts = "target_range_", True
     # The mixins would otherwise leave it unwrapped, and `set_output` would not reach it.
     transform = FittedRegressor.transform
 
@@ -60,7 +60,7 @@ class FieldRegressor(FittedRegressor, RegressorMixin, FieldLearner):
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learns from rows with targets. `groups` is as in `predict`. Weight 0 drops a row."""
-        return learn_on_all_hosts(self, X, y, groups, sample_weight)
+        return self._learn(X, y, groups, sample_weight)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> float:
         """R² of `predict`."""
@@ -77,7 +77,8 @@ class FieldRegressor(FittedRegressor, RegressorMixin, FieldLearner):
 
     def _read_outcome(self, y: Any, x: np.ndarray) -> Outcome:
         targets = as_targets(y, len(x))
-        return Outcome(np.array([targets.min(), targets.max()]), targets, bins_of(targets), "")
+        ends = joined(np.array([targets.min(), targets.max()]))
+        return Outcome(np.array([ends.min(), ends.max()]), targets, bins_of(targets), "")
 
     def _fit(self, rows: Inputs, y: np.ndarray) -> None:
         seed, self._fitted_base, evidence = as_seed(self.random_state), None, None

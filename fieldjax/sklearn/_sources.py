@@ -10,6 +10,7 @@ from fieldjax.adapt.answers.batches import NewRows
 from fieldjax.adapt.answers.profiles import Profile, added_up, digest, memory_in, stacked
 from fieldjax.adapt.plan import MOST_FEATURES, plan_for
 from fieldjax.core._batches import Fields, take
+from fieldjax.sklearn._hosts import shared_numbers
 from fieldjax.sklearn._reading import Inputs, Reader
 from fieldjax.sklearn._validation import warn
 from fieldjax.tables._ids import places_among
@@ -99,8 +100,9 @@ class SourceKeeper(Reader):
     def _training_levels(self, rows: Inputs) -> np.ndarray:
         """Each row's number at each level of its groups."""
         levels = rows.training_fields.levels or (rows.training_fields,)
-        self._level_ids = tuple(level.ids for level in levels)
-        return np.stack([level.of_row for level in levels], 1)
+        shared = (shared_numbers(level.ids, level.of_row) for level in levels)
+        self._level_ids, numbers = zip(*shared, strict=True)
+        return np.stack(numbers, 1)
 
     def _new(
         self, X: Any, groups: Any, known: Any, profiles: Profiles | None, method: str = ""

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing, get_tags
 
+from fieldjax.core._devices import spans_hosts
 from fieldjax.sklearn._reading import Inputs
 from fieldjax.storage._classifier_schema import PLAIN_BASES
 
@@ -50,6 +51,11 @@ def fit_to_all(
     base: Any, rows: Inputs, fit: Callable[[np.ndarray, Feeding], T]
 ) -> tuple[T, Feeding]:
     """`fit` on the user's own columns or, if the base refuses those, on encoded ones."""
+    if spans_hosts():
+        raise ValueError(
+            "A base cannot be trained across hosts. Fit on one host, or give its predictions as "
+            "the `evidence` of fit_field_model or fit_field_regression."
+        )
     every = np.arange(len(rows.x))
     try:
         return fit(every, Feeding()), Feeding()

@@ -126,6 +126,10 @@ def _categories(column: pd.Series) -> np.ndarray | None:
             f"rows, such as {values[0]!r}, so it holds ids or free text. Drop it, or name it as "
             "field_column or time_column if it says who made each row or when."
         )
+    return by_spelling(values)
+
+
+def by_spelling(values: np.ndarray) -> np.ndarray:
     return values[np.argsort([str(value) for value in values], kind="stable")]
 
 

@@ -1,4 +1,5 @@
 import functools
+import re
 
 import chex
 import jax
@@ -9,7 +10,7 @@ from scipy.spatial.distance import cdist
 from fieldjax import Status, adapt_field, fit_style_prior
 from fieldjax.adapt.candidates import AllClasses, Shortlist
 from fieldjax.adapt.known import corrected
-from fieldjax.adapt.style.gaussian import posterior
+from fieldjax.adapt.style.gaussian import StylePrior, posterior
 
 CLASSES, FEATURES, FIELDS, ROWS = 6, 4, 60, 48
 MEANS = 2.5 * np.random.default_rng(0).normal(size=(CLASSES, FEATURES))
@@ -43,6 +44,43 @@ def test_the_posterior_is_gaussian_conditioning():
     covariance = np.linalg.inv(np.linalg.inv(prior_covariance) + np.diag(np.repeat(counts, 2)))
     np.testing.assert_allclose(mean.ravel(), covariance @ sums.ravel(), atol=2e-3)
     np.testing.assert_allclose(variances.ravel(), np.diag(covariance), rtol=2e-3)
+
+
+def test_few_classes_with_counts_give_the_same_posterior_and_slopes_by_a_smaller_solve():
+    random, some = np.random.default_rng(0), np.isin(np.arange(9), [1, 4, 8])
+    factors, spread = random.normal(size=(9, 7)) / 2, np.array([0.3, 4.0])
+    given = factors, spread, 3 * random.random(9), random.normal(size=(9, 2))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def with_slopes(seen, *given):
+        def found(factors, spread, counts, sums):
+            return posterior(factors, spread, some * counts, some[:, None] * sums, seen)
+
+        return jax.jvp(found, given, jax.tree.map(jax.numpy.cos, given))
+
+    chex.assert_trees_all_close(with_slopes(4, *given), with_slopes(None, *given), atol=2e-3)
+
+
+@pytest.fixture(scope="module")
+def many_classes():
+    random, eye = np.random.default_rng(0), np.eye(FEATURES, dtype="f4")
+    means, factors = (
+        np.float32(random.normal(size=(40, FEATURES))),
+        np.float32(random.random((40, 40))),
+    )
+    return StylePrior(eye, 0.0, means, eye.sum(0), factors / 5, eye[0], np.full(40, 1 / 40), 1.0)
+
+
+def test_a_field_of_n_rows_has_no_solve_larger_than_n(many_classes):
+    program = str(jax.make_jaxpr(adapt_field)(many_classes, many_classes.means[:12]))
+    assert set(re.findall(r"f32\[(\d+),\d+\] \w+:f32\[\d+\] = eigh", program)) == {"12"}
+
+
+def test_padding_changes_the_solve_of_a_small_field_but_not_its_answer(many_classes):
+    x = many_classes.means[:10] + 0.3
+    padded = np.pad(x, [(0, 54), (0, 0)]), np.arange(64) < 10
+    small, large = adapt_field(many_classes, x)[0], adapt_field(many_classes, *padded)[0]
+    np.testing.assert_allclose(small.log_posterior, large.log_posterior[:10], atol=2e-3)
 
 
 @pytest.mark.parametrize(("shift", "single", "part"), [(2.0, 0.0, 0), (0.0, 2.0, 3)])

@@ -9,10 +9,22 @@ from unittest import mock
 import jax
 import numpy as np
 import pandas as pd
+from sklearn.naive_bayes import GaussianNB
 
 import fieldjax
+from experiments.benchmarks._speed_growth import simulated
+from fieldjax.adapt.evidence.quadratic import QuadraticLearner
+from fieldjax.adapt.plan import Budget
+from fieldjax.adapt.training import classifier, hosts
 from fieldjax.field import _training
-from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF, SpinGlassMRF, StyleMixture
+from fieldjax.sklearn import (
+    FieldClassifier,
+    FieldNCM,
+    FieldQDF,
+    FieldRegressor,
+    SpinGlassMRF,
+    StyleMixture,
+)
 
 SIZES = [700, 3, 40, 41, 9, 60, 33, 50, 12, 25, 1]
 
@@ -42,15 +54,52 @@ def train(x, y, groups):
     return {"ncm": FieldNCM(0.1, 0.0, 3).fit(x, y, groups), "qdf": qdf.fit(x, y, groups)}
 
 
-def flagship_input(x, y, groups):
-    """What `FieldClassifier.fit` learns from, for a raw table. The learning has other tests."""
-    table = pd.DataFrame(x).add_prefix("x").assign(kind=np.where(x[:, 0] > 1, "wet", "dry"))
-    table = table.assign(who=[f"person {g}" for g in groups], level=pd.Categorical(groups % 3))
-    with mock.patch.object(FieldClassifier, "_fit") as fit:
-        classes = FieldClassifier(field_column="who").fit(table, y).classes_
-    rows, labels = fit.call_args.args
-    order = np.lexsort(rows.x[:, :2].T)
-    return rows.x[order], classes[labels][order], rows.fields.ids[rows.fields.of_row][order]
+def raw_table(x, groups):
+    """Only the odd fields have the category "icy"."""
+    kind = np.where(x[:, 0] > 1, "wet", np.where((x[:, 1] > 1) & (groups % 2 == 1), "icy", "dry"))
+    who = [f"person {g}" for g in groups]
+    return pd.DataFrame(x).add_prefix("x").assign(kind=kind, who=who)
+
+
+def from_sums(x, y, groups):
+    """What `FieldClassifier` learns from all rows, and how many its evidence would see."""
+    with (
+        mock.patch.object(classifier, "draw_episodes", return_value=None),
+        mock.patch.object(classifier, "_final_pools", return_value=()) as pools,
+        mock.patch.multiple(hosts, SHARED_ROWS=0, episode_rows=lambda _: 20),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        fitted = FieldClassifier(class_weight="balanced", field_column="who")
+        model = fitted.fit(raw_table(x, groups), y).model_
+    samples, usual, prior = pools.call_args.args[0], fitted._training_range, model.adapter.geometry
+    quadratic = QuadraticLearner()(samples(0, None)._replace(budget=Budget(len(table()[1]), 0, 0)))
+
+    def in_own_units(scores):
+        return scores * model.embedding.scale + model.embedding.mean
+
+    return len(samples.table.y), {
+        "names": [*fitted.classes_, *fitted._categories[5], *fitted.profiles_, model.describe()],
+        "mixes": [model.adapter.mix, model.log_class_weights, [samples.table.dispersion] * 4],
+        "range": [usual.low, usual.high, usual.mean, usual.scale, [usual.row_change] * 5],
+        "class means": in_own_units(model.class_means),
+        "style's means": in_own_units(prior.means @ np.linalg.inv(prior.basis)),
+        "style's size": prior.spread.mean(),
+        "MQDF's means": in_own_units(
+            quadratic.model.centres.means @ np.linalg.inv(quadratic.metric)
+        ),
+        "profiles' counts": model.sources.counts,
+    }
+
+
+def whole_fits(own=slice(None)):
+    """The errors of both flagships on new fields, from nested ones of which a fifth are shared."""
+    x, y, groups = simulated(60, 200, 0)
+    old, new, levels = np.isin(groups, range(40)[own]), groups >= 40, np.c_[groups // 2, groups]
+    with mock.patch.multiple(hosts, SHARED_ROWS=0, episode_rows=lambda _: 100):
+        models = FieldClassifier(), FieldRegressor()
+        found = [m.fit(x[old], y[old], levels[old]).predict(x[new], levels[new]) for m in models]
+    errors = np.mean(found[0] != y[new]), np.mean(abs(found[1] - y[new]))
+    return errors, found, [len(model.profiles_) for model in models]
 
 
 def refusal(job):
@@ -89,13 +138,23 @@ def four_devices():
     return results
 
 
-def one_of_two_hosts(host, port):
+def join(host, port):
     jax.config.update("jax_num_cpu_devices", 2)
     address, host = f"127.0.0.1:{port}", int(host)
     jax.distributed.initialize(
         address, 2, host, coordinator_bind_address=address, cluster_detection_method="deactivate"
     )
-    x, y, groups = table()
+    return host
+
+
+def whole_fits_on_a_host(*place):
+    host = join(*place)
+    with fieldjax.use_devices():
+        return whole_fits(slice(host, None, 2))
+
+
+def one_of_two_hosts(*place):
+    host, (x, y, groups) = join(*place), table()
     own = [a[groups % 2 == host] for a in (x, y, groups)]
     with fieldjax.use_devices():
         models = train(*own)
@@ -103,8 +162,10 @@ def one_of_two_hosts(host, port):
         with mock.patch.object(_training, "choose_settings", return_value={"beta": 0.5 + host}):
             chosen = FieldNCM(gamma=0.0, max_iter=1, rule="bdr").fit(*own)
         results["chosen"] = chosen.beta_, chosen.predict_proba(x)
-        results["flagship"] = flagship_input(*own)
-        results["flagship's ids"] = refusal(lambda: flagship_input(*own[:2], own[2] - host))
+        results["flagship"] = from_sums(*own)
+        results["flagship's ids"] = refusal(lambda: from_sums(*own[:2], own[2] - host))
+        results["base"] = refusal(lambda: FieldClassifier(base=GaussianNB()).fit(*own))
+        results["columns"] = refusal(lambda: FieldRegressor().fit(own[0][:, host:], own[2], own[2]))
         results["unpooled"] = refusal(lambda: StyleMixture().fit(*own))
         results["shared ids"] = refusal(lambda: models["qdf"].fit(*own[:2], own[2] - host))
     results["uneven"] = refusal(fieldjax.use_devices(jax.devices()[1:]).__enter__)

@@ -66,7 +66,7 @@ def test_the_programs_of_fit_and_predict_lower_cleanly(monkeypatch):
         "_score": (stages, []),
         "_explained": (stages, []),
         "_concluded": (stages, []),
-        "fit_coefficients": (kernel, [5]),
+        "_fit": (kernel, [4, 5]),
         "_log_factors": (evidence, []),
         "fit_blend": (classifier, []),
         "_single_rows": (batches, []),

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import fieldjax
+from fieldjax.adapt.training.arguments import Labelled
+from fieldjax.adapt.training.hosts import drawn
 from fieldjax.core._batches import Fields
-from fieldjax.sklearn._hosts import drawn
-from fieldjax.sklearn._reading import Inputs
 from tests.devices import jobs
 
 
@@ -62,29 +62,55 @@ def test_four_devices(alone, tmp_path):
     np.testing.assert_array_equal(results["devices of fields"], np.arange(8) // 2)
 
 
-def test_two_hosts_that_hold_different_fields_and_classes(alone, tmp_path):
+def on_two_hosts(folder, job):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    hosts = run_together(tmp_path, *(["one_of_two_hosts", host, port] for host in (0, 1)))
+    return run_together(folder, *([job, host, port] for host in (0, 1)))
+
+
+def test_two_hosts_that_hold_different_fields_and_classes(alone, tmp_path):
+    hosts = on_two_hosts(tmp_path, "one_of_two_hosts")
+    rows, expected = jobs.from_sums(*jobs.table())
     for results in hosts:
         assert_same_models(results, alone)
         assert "does not train across hosts" in results["unpooled"]
+        assert "base cannot be trained" in results["base"]
+        assert "same columns" in results["columns"]
         assert "share a field id" in results["shared ids"]
         assert "share a field id" in results["flagship's ids"]
-        np.testing.assert_equal(results["flagship"], jobs.flagship_input(*jobs.table()))
         assert "equally many" in results["uneven"]
-    np.testing.assert_equal(*(results["chosen"] for results in hosts))
+    for name in "chosen", "flagship":
+        np.testing.assert_equal(*(results[name] for results in hosts))
+
+    shared, found = hosts[0]["flagship"]
+    assert shared < rows / 2 and found.pop("names") == expected.pop("names")
+    # The sample sets the columns' scales, and so what counts as a sphere, or as a copy.
+    loose = {"style's means": 0.01, "style's size": 0.02, "profiles' counts": 0.05}
+    for name, value in found.items():
+        tolerance = loose.get(name, 1e-4)
+        np.testing.assert_allclose(value, expected[name], tolerance, tolerance, err_msg=name)
+
+
+@pytest.mark.slow
+def test_both_flagships_learn_on_two_hosts_as_on_one(tmp_path):
+    first, second = on_two_hosts(tmp_path, "whole_fits_on_a_host")
+    np.testing.assert_equal(first, second)
+    (errors, _, profiles), (expected, _, sources) = first, jobs.whole_fits()
+    assert profiles == sources == [20, 20]
+    assert errors[0] < expected[0] + 0.01 and errors[1] < 1.25 * expected[1]
 
 
 @pytest.mark.parametrize("ordered", [False, True])
-def test_a_hosts_sample_thins_long_fields_and_keeps_short_ones_and_rare_classes(ordered):
-    field = np.repeat(np.arange(2001), [100_000] + [50] * 2000)
-    rows = Inputs(np.random.default_rng(0).normal(size=(len(field), 2)), Fields.numbered(field))
-    labels = (np.arange(len(field)) % 20_000 == 0).astype(int)
-    kept = drawn(rows, labels, 0.1, ordered)
-    shares = np.bincount(field, kept & (labels == 0)) / np.bincount(field, labels == 0)
-    assert set(shares[1:]) == {0, 1} and kept[labels == 1].all()
+def test_a_hosts_sample_thins_long_fields_and_keeps_short_ones_whole_and_every_class(ordered):
+    field, long = np.repeat(np.arange(2001), [100_000] + [50] * 2000), slice(100_000)
+    x, labels = np.random.default_rng(0).normal(size=(len(field), 2)), np.arange(len(field)) % 2
+    labels[777] = 2
+    own = Labelled(x, labels, field[:, None], None, np.arange(len(x)) if ordered else None)
+    kept = drawn(own, Fields.numbered(field), labels, 0.1, 512)
+    shares = np.bincount(field, kept) / np.bincount(field)
+    assert set(shares[1:]) == {0, 1} and kept[777]
     np.testing.assert_allclose([shares[0], shares[1:].mean()], 0.1, atol=0.03)
+    assert np.ptp(np.bincount(labels[long], kept[long])[:2]) <= 2  # by chance, about 100
     assert (np.mean(kept[1:100_000][kept[:99_999]]) > 0.9) == ordered
 
 

@@ -39,18 +39,10 @@ def cleaned(model: FieldModel, found: Classified) -> np.ndarray:
     return without_styles(model.adapter.geometry, model.class_means, found.fields, rows)
 
 
-def _offsets(prior: StylePrior, z: Array, members: Array) -> tuple[Array, Array]:
-    """The posterior mean and variance of δ."""
-    counts = members.sum(0)
-    return posterior(
-        prior.factors, prior.spread, counts, members.T @ z - counts[:, None] * prior.means
-    )
-
-
 @over_fields
 def _style_size(prior: StylePrior, rows: tuple[Array, Array], weights: Array) -> tuple:
     members = weights[:, None] * rows[1]
-    offsets, variances = _offsets(prior, prior.embed(rows[0]), members)
+    offsets, variances = prior.given(members.sum(0), members.T @ prior.embed(rows[0]))
     expected = members.sum(0) @ (prior.factors**2).sum(1) * prior.spread.sum()
     return (), jnp.sqrt(members.sum(0) @ (offsets**2 + variances).sum(1) / (expected + 1e-12))
 
@@ -66,7 +58,8 @@ def style_sizes(
 def _without_style(shared: tuple[StylePrior, Array], rows: tuple, weights: Array) -> tuple:
     (prior, class_means), (x, members, columns) = shared, rows
     z, members = prior.embed(x), weights[:, None] * members
-    counts, (offsets, variances) = members.sum(0), _offsets(prior, z, members)
+    counts = members.sum(0)
+    offsets, variances = prior.given(counts, members.T @ z)
     nearness = log_likelihood(z, prior.means + offsets, variances)
     residuals = members.T @ columns - counts[:, None] * class_means
     moves, _ = posterior(prior.factors, prior.spread.mean(keepdims=True), counts, residuals)

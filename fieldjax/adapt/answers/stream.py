@@ -224,7 +224,7 @@ def _inferred(
 
     A fresh run that lacks only its last step is copied over the one that answers, and starts again.
     """
-    runs, steps = len(adapter.runs), adapter.runs.config.steps_for(field.weights)
+    runs, steps = len(adapter.runs), adapter.runs.config.steps_for(field.rows)
     turns = jnp.where(anew, runs * jnp.maximum(steps - 1, 1), count)
 
     def take_turn(k: Array, states: State) -> State:

@@ -1,18 +1,17 @@
 """A support vector machine with a Matérn kernel, on a sample of centres (Nyström's method)."""
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fieldjax.adapt.evidence.metric import whitening
 from fieldjax.adapt.field import Sample
-from fieldjax.adapt.moments import whitening
-from fieldjax.adapt.neighbours import matern
+from fieldjax.adapt.neighbours import matern, shares_of, squared_distances
 from fieldjax.core._linalg import inverse_root
-from fieldjax.core._numerics import full_precision, map_chunks
+from fieldjax.core._numerics import argmax, full_precision, map_chunks
 from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._sizes import chunk_rows
 
@@ -48,27 +47,32 @@ class KernelLearner:
         if not sample.budget.centres:
             return None
         rows, weights = sample.padded(sample.budget.rows)
-        y, real = sample.y[rows], np.flatnonzero(weights)
-        metric = whitening(sample.x[real], y[real], self.floor, self.variance)
-        z = sample.x[rows] @ metric
+        y = sample.y[rows]
         # Rare classes get more than their share of the centres.
         turns = np.arange(len(y)) * np.sqrt(np.bincount(y))[y] + len(y) ** 2 * (weights == 0)
-        centres = z[np.argsort(turns, kind="stable")[: sample.budget.centres]]
-        targets = np.eye(sample.classes, dtype=z.dtype)[y]
-        ridge = np.float32(self.least_ridge + self.ridge * _disagreement(z[real], y[real]))
-        found = fit_coefficients(z, centres, targets, weights, ridge, self.steps)
-        return KernelMachine(metric, centres, *jax.device_get(found))
+        centres = np.argsort(turns, kind="stable")[: sample.budget.centres]
+        return jax.device_get(_fit(sample.x[rows], y, weights, centres, sample.classes, self))
 
 
-def _disagreement(z: np.ndarray, y: np.ndarray) -> float:
-    z, probes = z[:_SEARCHED], np.arange(min(len(z), _PROBES))
-    squares = (z**2).sum(1) - 2 * z[probes] @ z.T
-    squares[probes, probes] = np.inf
-    return np.mean(y[squares.argmin(1)] != y[probes])
-
-
-@functools.partial(jax.jit, static_argnames="steps")
+@jax.jit(static_argnames=("classes", "config"))
 @full_precision
+def _fit(
+    x: Array, y: Array, weights: Array, centres: Array, classes: int, config: KernelLearner
+) -> KernelMachine:
+    metric = whitening(x, y, weights > 0, classes, config.floor, config.variance)
+    z, targets = x @ metric, jax.nn.one_hot(y, classes, dtype=x.dtype)
+    ridge = config.least_ridge + config.ridge * _disagreement(z, y, weights > 0)
+    found = fit_coefficients(z, z[centres], targets, weights, ridge, config.steps)
+    return KernelMachine(metric, z[centres], *found)
+
+
+def _disagreement(z: Array, y: Array, real: Array) -> Array:
+    probes, searched = z[:_PROBES], z[:_SEARCHED]
+    is_other = real[:_SEARCHED] & ~jnp.eye(len(probes), len(searched), dtype=bool)
+    nearest = argmax(jnp.where(is_other, -squared_distances(probes, searched), -jnp.inf))
+    return shares_of(real[:_PROBES].astype(z.dtype)) @ (y[nearest] != y[:_PROBES])
+
+
 def fit_coefficients(
     z: Array, centres: Array, targets: Array, weights: Array, ridge: Array, steps: int
 ) -> tuple[Array, Array]:

@@ -1,19 +1,22 @@
 """MQDF, for classes too many for a kernel or trees."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 from jax import Array
 
-from fieldjax.adapt.field import Sample
-from fieldjax.adapt.moments import whitening
+from fieldjax.adapt.evidence.metric import whitening
+from fieldjax.adapt.field import OwnRows, Sample
+from fieldjax.core._devices import summed
 from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._sizes import padded_size
 from fieldjax.field._mqdf import Mqdf
 
 _TOGETHER = 256  # classes in one fit, which holds a covariance for each
 _fit_mqdf = jax.jit(Mqdf.fit, static_argnums=(2, 3))
+_sums, _refit = jax.jit(Mqdf.sums), jax.jit(Mqdf.refit)
 
 
 @pytree
@@ -35,20 +38,30 @@ class QuadraticLearner:
         if sample.budget.centres:
             return None
         x, classes = sample.x, sample.classes
-        metric = whitening(x[: 16 * classes], sample.y[: 16 * classes], self.floor, 2.0)
-        axes = min(self.axes, x.shape[1] // 4, sample.table_rows // classes // 4)
-        batch, y = np.divmod(sample.y, _TOGETHER)
-        size = padded_size(np.bincount(batch).max())
+        some, weights = sample.padded(16 * classes)
+        metric = whitening(x[some], sample.y[some], weights > 0, classes, self.floor, 2.0)
+        metric = np.asarray(metric)
+        axes = min(self.axes, x.shape[1] // 4, sample.budget.rows // classes // 4)
+        own_batches = _in_batches(sample.own, metric, classes) if sample.own else None
 
-        def fit(number: int) -> Mqdf:
-            own = np.flatnonzero(batch == number)
-            rows = np.pad(own, (0, size - len(own)))
-            weights = sample.weights[rows] * (np.arange(size) < len(own))
-            z = x[rows] @ metric
-            return _fit_mqdf(z, y[rows], _TOGETHER, axes, 0.0, weights, self.smoothing)
+        def fit(z: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Mqdf:
+            model = _fit_mqdf(z, y, _TOGETHER, axes, 0.0, weights, self.smoothing)
+            if own_batches:  # the sample gives all hosts one origin for their sums
+                model = _refit(model, summed(_sums(model, *next(own_batches))))
+            return jax.device_get(model)
 
         def joined(*parts: Array) -> np.ndarray:
             return np.concatenate(parts)[:classes] if parts[0].ndim else np.asarray(parts[0])
 
-        models = [jax.device_get(fit(number)) for number in range(-(-classes // _TOGETHER))]
+        models = [fit(*batch) for batch in _in_batches(sample, metric, classes)]
         return Quadratic(metric, jax.tree.map(joined, *models))
+
+
+def _in_batches(rows: Sample | OwnRows, metric: np.ndarray, classes: int) -> Iterator[tuple]:
+    """The whitened rows, labels and weights of some classes at a time, in one padded size."""
+    batch, y = np.divmod(rows.y, _TOGETHER)
+    size = padded_size(np.bincount(batch).max())
+    for number in range(-(-classes // _TOGETHER)):
+        own = np.flatnonzero(batch == number)
+        some = np.pad(own, (0, size - len(own)))
+        yield rows.x[some] @ metric, y[some], rows.weights[some] * (np.arange(size) < len(own))

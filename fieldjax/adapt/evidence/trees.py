@@ -128,13 +128,14 @@ def as_forest(
 
     `with_gaps`, a split that sends NaN to the right reads a second copy of the columns.
     """
-    return _joined([_as_arrays(t, _splits(t, 0), outputs, n_outputs, with_gaps) for t in trees])
+    whole = [_as_arrays(t, t.children_left >= 0, outputs, n_outputs, with_gaps) for t in trees]
+    return _joined(whole)
 
 
 def _as_arrays(
     tree: Any, splits: np.ndarray, outputs: np.ndarray, n_outputs: int, with_gaps: bool = False
 ) -> Forest:
-    """One tree. Its values start with one for each pure class, which stay in the cache."""
+    """One tree, with the values of its mixed leaves. A pure leaf's place is its class."""
     # The children of the k-th split become nodes 2k + 1 and 2k + 2.
     order = np.append(0, np.stack([tree.children_left, tree.children_right], 1)[splits])
     is_leaf, first_child = ~splits[order], (2 * np.cumsum(splits) - 1)[order]
@@ -155,7 +156,10 @@ def _as_arrays(
 
 
 def _joined(trees: list[Forest]) -> Forest:
-    """Padded to a few sizes, so that forests share their code."""
+    """Padded to a few sizes, so that forests share their code.
+
+    The values start with one for each pure class, which stay in the cache.
+    """
     roots = np.cumsum([0, *(len(tree.columns) for tree in trees)], dtype=np.int32)
     starts = np.cumsum([0, *(len(tree.values) for tree in trees)], dtype=np.int32)
     size = padded_size(roots[-1]) if roots[-1] > 2**20 else power_of_two(max(roots[-1], 2**16))

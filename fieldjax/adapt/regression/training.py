@@ -28,13 +28,20 @@ from fieldjax.adapt.regression.pooling import LEAST_ERROR, fit_pools
 from fieldjax.adapt.regression.sources_fit import kinship_of, remember_sources
 from fieldjax.adapt.regression.target import Target, bins_of, fit_target
 from fieldjax.adapt.stages import over_fields, run, views_of
-from fieldjax.adapt.training.arguments import checked
+from fieldjax.adapt.training.arguments import checked, with_targets
 from fieldjax.adapt.training.episodes import Episodes
 from fieldjax.adapt.training.evidence import fit_classifiers, held_out_scores
+from fieldjax.adapt.training.hosts import shared_sample
 from fieldjax.adapt.training.quantiles import surprises
 from fieldjax.adapt.training.samples import Samples
-from fieldjax.adapt.training.table import TrainingTable, training_table, without_copies
+from fieldjax.adapt.training.table import (
+    TrainingTable,
+    training_table,
+    with_own_rows,
+    without_copies,
+)
 from fieldjax.core._batches import Fields
+from fieldjax.core._devices import from_each_host
 
 _DEFAULTS = RegressionConfig()
 Learned = list[tuple[int, int]]  # the view, and the place in the config, of each that applies
@@ -71,19 +78,16 @@ def fit_field_regression(
       evidence: [rows] predictions by a regressor of your own, each from a fit that did not see the
         row's field. `regress_field` then needs that regressor's too.
     """
-    data = checked(x, y, field, weights, time, evidence)
-    data = data._replace(y=data.y.astype(float))
-    if data.evidence is not None and not (
-        data.evidence.shape == data.y.shape and np.isfinite(data.evidence).all()
-    ):
-        raise ValueError(f"evidence must be one finite number for each of the {len(data.y)} rows.")
-    ordered = config.ordered or data.time is not None
+    own, seed = with_targets(checked(x, y, field, weights, time, evidence)), from_each_host(seed)[0]
+    ordered, no_classes = config.ordered or own.time is not None, np.zeros(len(own.y), np.int32)
+    data = shared_sample(own, no_classes, ordered)
     if not ordered and not np.ptp(data.field, 0).any():  # before the bins, which count rows
         data, _ = without_copies(data, data.y)
     embedding, table = training_table(data, bins_of(data.y), ordered, config.columns, seed)
     if len(table.y) < 2:
         raise ValueError("There is only 1 sample, or copies of it. Regression needs two at least.")
-    table, target = with_random_folds(table), fit_target(np.sort(data.y), config.columns)
+    table = with_own_rows(with_random_folds(table), embedding, own, no_classes)
+    target = fit_target(np.sort(data.y), config.columns)
     views = table.plan.views if evidence is None else 1
     samples = Samples.of(table, views, config.columns, target.scores(table.given.y).astype("f4"))
 
@@ -109,7 +113,7 @@ def fit_field_regression(
         plan=table.plan,
         ordered=ordered,
     )
-    return replace(model, sources=remember_sources(model, table))
+    return replace(model, sources=remember_sources(model, table.own.given))
 
 
 def _hold_out(
@@ -146,13 +150,14 @@ def _final_pools(
     samples: Samples, config: RegressionConfig, learned: Learned, pools: np.ndarray
 ) -> tuple[Pool, ...]:
     """A learner without any weight is not fitted again."""
-    kept = [
-        [at for at, (own, _) in enumerate(learned) if own == view and pools[at].any()]
-        for view in range(len(samples.views))
-    ]
-    learners = [[config.learners[learned[at][1]][0] for at in places] for places in kept]
-    by_view = zip(fit_classifiers(samples, learners, None), kept, strict=True)
-    return tuple(Pool(tuple(fitted), pools[places], np.float32(0)) for fitted, places in by_view)
+
+    def pool(view: int) -> Pool:
+        kept = [at for at, (own, _) in enumerate(learned) if own == view and pools[at].any()]
+        learners = [config.learners[learned[at][1]][0] for at in kept]
+        fitted = fit_classifiers(samples(view, None), learners)
+        return Pool(tuple(fitted), pools[kept], np.float32(0))
+
+    return tuple(map(pool, range(len(samples.views))))
 
 
 @over_fields

@@ -12,8 +12,10 @@ from fieldjax.adapt.candidates import AllClasses, Candidates
 from fieldjax.adapt.field import Field
 from fieldjax.adapt.style import TAILS, StyleFit
 from fieldjax.core._linalg import eigh
-from fieldjax.core._numerics import argmax, full_precision
+from fieldjax.core._numerics import argmax, full_precision, row_sums, transposed
 from fieldjax.core._pytree import Leaf, pytree
+
+_FEW_CLASSES = 8  # that inform a style however few the rows, as a smaller solve would save nothing
 
 
 @pytree
@@ -32,13 +34,19 @@ class StylePrior:
     def embed(self, x: Array) -> Array:
         return x @ self.basis
 
+    def given(self, counts: Array, sums: Array, seen: int | None = None) -> tuple[Array, Array]:
+        """The `posterior` of δ, from the counts of the classes and the sums of their rows."""
+        residuals = sums - counts[:, None] * self.means
+        return posterior(self.factors, self.spread, counts, residuals, seen)
+
     def offsets(self, field: Field, labels: Array) -> tuple[Array, Array, Array]:
-        """The posterior mean and variance of δ, and the counts of the classes."""
+        """The posterior mean and variance of δ, and the counts that they rest on."""
         counts = field.among.counts(field.votes, labels) + field.earlier_counts
         sums = field.among.sums(field.votes[:, None] * labels, field.z)
         sums += field.earlier_counts[:, None] * field.earlier_means
-        residuals = sums - counts[:, None] * self.means
-        return *posterior(self.factors, self.spread, counts, residuals), counts
+        kept, seen = _among_heaviest(field, counts), field.among.most_seen
+        seen = seen and max(seen, _FEW_CLASSES)
+        return *self.given(kept * counts, kept[:, None] * sums, seen), kept * counts
 
     def fit(self, field: Field, labels: Array) -> StyleFit:
         z, (offsets, variances, counts) = field.z, self.offsets(field, labels)
@@ -71,35 +79,55 @@ class StylePrior:
         return log_likelihood(z, self.means, (self.factors**2).sum(1, keepdims=True) * self.spread)
 
 
-def posterior_axes(
-    factors: Array, spread: Array, counts: Array, frozen: bool = False
-) -> tuple[Array, Array]:
-    """W = LU and g = 1 / (e + 1 / λ), where Lᵀ diag(counts) L = U diag(e) Uᵀ.
+def _among_heaviest(field: Field, counts: Array) -> Array:
+    """Which classes inform δ. n rows have n at most, and what is spread over more is only doubt."""
+    if len(counts) <= _FEW_CLASSES:
+        return jnp.ones(len(counts), bool)
+    largest = lax.top_k(counts, min(max(len(field.z), _FEW_CLASSES), len(counts)))[0]
+    least = largest[field.rows.astype(int).clip(_FEW_CLASSES, len(counts)) - 1]
+    return (counts >= least) | field.earlier_counts.any()
 
-    If `frozen`, no gradient goes through U and e.
+
+def posterior(
+    factors: Array, spread: Array, counts: Array, sums: Array, seen: int | None = None
+) -> tuple[Array, Array]:
+    """The mean and variance of δ, given each class's count and its summed residuals.
+
+    If no more than `seen` classes have a count, Woodbury's identity gives a solve of that size.
     """
-    information = factors.T @ (counts[..., None] * factors)
-    values, vectors = eigh(lax.stop_gradient(information) if frozen else information)
-    return factors @ vectors, 1 / (jnp.maximum(values, 0)[..., None] + 1 / spread)
+    if seen is None or seen >= factors.shape[1]:
+        return _solve(factors.T @ (counts[:, None] * factors), factors, factors.T @ sums, spread)
+    some = lax.top_k(counts, seen)[1]
+    roots = jnp.sqrt(counts[some, None] + 1e-6)
+    own = roots * jnp.asarray(factors)[some]
+    means, explained = _solve(own @ own.T, factors @ own.T, sums[some] / roots, spread)
+    return means, jnp.maximum((factors**2).sum(1, keepdims=True) - explained, 0) * spread
+
+
+def resolvent(information: Array, spread: Array) -> tuple[Array, Array]:
+    """U and g [rank, features], for which U diag(g) Uᵀ inverts `information` + I / λ."""
+    values, vectors = eigh(information)
+    return vectors, 1 / (jnp.maximum(values, 0)[..., None] + 1 / spread)
 
 
 @jax.custom_jvp
-def posterior(factors: Array, spread: Array, counts: Array, sums: Array) -> tuple[Array, Array]:
-    """The mean and variance of δ, given each class's count and its summed residuals."""
-    w, g = posterior_axes(factors, spread, counts)
-    return w @ (g * (w.T @ sums)), w**2 @ g
+def _solve(information: Array, factors: Array, sums: Array, spread: Array) -> tuple[Array, Array]:
+    """L M⁻¹ `sums` and the diagonal of L M⁻¹ Lᵀ, where M = `information` + I / λ for each λ."""
+    u, g = resolvent(information, spread)
+    w = factors @ u
+    return w @ (g * (transposed(u) @ sums)), w**2 @ g
 
 
-@posterior.defjvp
+@_solve.defjvp
 @full_precision
-def _posterior_jvp(primals: tuple, tangents: tuple) -> tuple:
+def _solve_jvp(primals: tuple, tangents: tuple) -> tuple:
     """By d(M⁻¹) = -M⁻¹ dM M⁻¹: eigenvectors have no derivative where two counts are equal."""
 
-    def first_order(factors: Array, spread: Array, counts: Array, sums: Array) -> tuple:
-        w, g = posterior_axes(factors, spread, counts, frozen=True)
-        change = (w.T * counts) @ w
-        change -= lax.stop_gradient(change)
-        latent, reach = g * (w.T @ sums), w[:, :, None] * g
+    def first_order(information: Array, factors: Array, sums: Array, spread: Array) -> tuple:
+        fixed = lax.stop_gradient(information)
+        u, g = resolvent(fixed, spread)
+        w, change = factors @ u, u.T @ (information - fixed) @ u
+        latent, reach = g * (u.T @ sums), w[:, :, None] * g
         variances = w**2 @ g - jnp.einsum("ckd,kl,cld->cd", reach, change, reach)
         return w @ (latent - g * (change @ latent)), variances
 
@@ -108,14 +136,15 @@ def _posterior_jvp(primals: tuple, tangents: tuple) -> tuple:
 
 def distances(among: Candidates, z: Array, centres: Array, variances: Array) -> tuple[Array, Array]:
     """Squared distances to centres that are uncertain by `variances`, and log determinants."""
-    return among.squares(z, centres, 1 / (1 + variances)), among.lookup(jnp.log1p(variances).sum(1))
+    log_det = row_sums(jnp.log1p(variances))
+    return among.squares(z, centres, 1 / (1 + variances)), among.lookup(log_det)
 
 
 def _left_out(z: Array, centre: Array, variance: Array, share: Array) -> tuple[Array, Array]:
     """`distances` to each row's own centre, once the row's `share` is taken out of it."""
     rest = jnp.maximum(1 - variance * share[:, None], 1e-3)
     squares = (z - centre) ** 2 / (rest * (rest + variance))
-    return squares.sum(1), jnp.log(1 + variance / rest).sum(1)
+    return row_sums(squares), row_sums(jnp.log(1 + variance / rest))
 
 
 def student(squares: Array, log_det: Array, features: int) -> Array:

@@ -5,7 +5,8 @@ K, over classes, blends a shift, a linear map, a smooth warp, and a move of each
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -18,7 +19,8 @@ from jax.typing import ArrayLike
 from fieldjax.adapt.field import Sample
 from fieldjax.adapt.neighbours import squared_distances
 from fieldjax.adapt.plan import STYLE_CELLS, STYLE_CLASSES, STYLE_RANK
-from fieldjax.adapt.style.gaussian import StylePrior, posterior_axes
+from fieldjax.adapt.style.gaussian import StylePrior, resolvent
+from fieldjax.core._devices import over_all_rows
 from fieldjax.core._linalg import eigh, inverse_root
 from fieldjax.core._numerics import as_float, full_precision, sum_chunks
 from fieldjax.core._pytree import Leaf
@@ -39,14 +41,17 @@ class GaussianStyleLearner:
     blend_shrinkage: float = 0.05  # and in a way that none has
 
     def __call__(self, sample: Sample) -> StylePrior:
-        rows, weights = sample.padded(2 * sample.table_rows)
         most = STYLE_CELLS // min(sample.classes, STYLE_CLASSES)
-        labels = sample.y[rows], sample.field[rows], sample.classes
-        fields, weights = (
-            min(padded_size(max(sample.fields, 16)), most),
-            weights * sample.independence[rows],
-        )
-        return jax.device_get(fit_style_prior(sample.x[rows], *labels, fields, weights, self))
+        fields = min(padded_size(max(sample.fields, 16)), most)
+        sizes = {"n_classes": sample.classes, "n_fields": fields, "config": self}
+        if own := sample.own:
+            weights = own.weights * own.independence
+            every = {"x": own.x, "y": own.y, "field": own.field, "weights": weights}
+            return over_all_rows(fit_style_prior, every, **sizes)
+        rows, weights = sample.padded(2 * sample.table_rows)
+        given = sample.x[rows], sample.y[rows], sample.field[rows]
+        weights = weights * sample.independence[rows]
+        return jax.device_get(fit_style_prior(*given, weights=weights, **sizes))
 
 
 class _Cells(NamedTuple):
@@ -83,7 +88,9 @@ def _stride(classes: int) -> int:
     return -(-classes // STYLE_CLASSES)
 
 
-def _summarise(x: Array, y: Array, field: Array, weights: Array, sizes: Array) -> _Cells:
+def _summarise(
+    x: Array, y: Array, field: Array, weights: Array, sizes: Array, total: Callable[[Any], Any]
+) -> _Cells:
     (n_fields, n_classes), features = sizes.shape, x.shape[1]
     listed, field = field < n_fields, jnp.minimum(field, n_fields - 1)
     # A large cell says little more about μ than a small one.
@@ -93,7 +100,8 @@ def _summarise(x: Array, y: Array, field: Array, weights: Array, sizes: Array) -
     sums = sum_chunks(
         lambda x, y, w: segment_sum(w[:, None] * x, y, n_classes), (x, y), votes, size
     )
-    means, stride = sums / (segment_sum(votes, y, n_classes)[:, None] + 1e-12), _stride(n_classes)
+    sums, shares = total((sums, segment_sum(votes, y, n_classes)))
+    means, stride = sums / (shares[:, None] + 1e-12), _stride(n_classes)
     counts, seen = sizes[:, ::stride], weights * listed * (y % stride == 0)
 
     def moments(x: Array, y: Array, field: Array, seen: Array) -> tuple[Array, Array]:
@@ -101,13 +109,13 @@ def _summarise(x: Array, y: Array, field: Array, weights: Array, sizes: Array) -
         weighted = seen[:, None] * residuals
         return segment_sum(weighted, cell, counts.size), weighted.T @ residuals
 
-    offsets, scatter = sum_chunks(moments, (x, y, field), seen, size)
+    offsets, scatter = total(sum_chunks(moments, (x, y, field), seen, size))
     offsets, rows = offsets / (counts.reshape(-1, 1) + 1e-12), counts.sum() + 1e-6
     within = scatter - (counts.reshape(-1, 1) * offsets).T @ offsets
     jitter = (1e-4 * jnp.trace(scatter) / rows + 1e-6 * (means**2).sum(1).mean() + 1e-12) / features
-    total = scatter / rows + jitter * jnp.eye(features, dtype=x.dtype)
+    pooled = scatter / rows + jitter * jnp.eye(features, dtype=x.dtype)
     fields = (counts.sum(1) > 0).sum(dtype=x.dtype)
-    return _Cells(means, counts, offsets.reshape(*counts.shape, -1), within, total, rows, fields)
+    return _Cells(means, counts, offsets.reshape(*counts.shape, -1), within, pooled, rows, fields)
 
 
 def _smooth_kernels(at: Array, others: Array, config: GaussianStyleLearner) -> Array:
@@ -143,7 +151,8 @@ def _diagonalise(cells: _Cells, estimate: _Estimate, config: GaussianStyleLearne
 
 def _expectations(factors: Array, spread: Array, counts: Array, offsets: Array) -> tuple:
     """The E step: what all fields add to Σ, to S, and to the updates of the blend."""
-    w, g = posterior_axes(factors, spread, counts)
+    u, g = resolvent(factors.T @ (counts[..., None] * factors), spread)
+    w = factors @ u
     weighted = counts[..., None] * w
     latent = g * (weighted.mT @ offsets)
     left = offsets - w @ latent
@@ -177,8 +186,8 @@ def _low_rank(at: Array, blend: Array, config: GaussianStyleLearner) -> Array:
     some = np.unique(np.linspace(0, len(at) - 1, 2 * STYLE_RANK).astype(int))
     columns = jnp.tensordot(blend, _smooth_kernels(at, at[some], config), 1)
     values, vectors = eigh(columns[some])
-    scale = lax.rsqrt(jnp.maximum(values[-STYLE_RANK:], 1e-4 * values[-1]))
-    return columns @ vectors[:, -STYLE_RANK:] * scale
+    main = jnp.argsort(values)[-STYLE_RANK:]
+    return columns @ vectors[:, main] * lax.rsqrt(jnp.maximum(values[main], 1e-4 * values.max()))
 
 
 def dispersion(sizes: Leaf, mix: Leaf) -> Leaf:
@@ -195,7 +204,7 @@ def _concentration(sizes: Array, mix: Array) -> Array:
     return jnp.clip(jnp.where(size > 1.5, estimate, jnp.inf), 0.1, len(mix) / 2)
 
 
-@functools.partial(jax.jit, static_argnames=("n_classes", "n_fields", "config"))
+@functools.partial(jax.jit, static_argnames=("n_classes", "n_fields", "config", "axis_name"))
 @full_precision
 def fit_style_prior(
     x: ArrayLike,
@@ -205,6 +214,7 @@ def fit_style_prior(
     n_fields: int,
     weights: ArrayLike | None = None,
     config: GaussianStyleLearner = GaussianStyleLearner(),
+    axis_name: str | None = None,
 ) -> StylePrior:
     """Fits Σ, S and the blend by EM, with shrinkage.
 
@@ -215,13 +225,15 @@ def fit_style_prior(
       n_classes, n_fields: the sizes.
       weights: [rows]. Weight 0 is padding.
       config: the shrinkage, and the number of steps.
+      axis_name: of a `shard_map` over the rows. Only sums over classes and fields cross it.
     """
     x, y, field = as_float(x), jnp.asarray(y, int), jnp.asarray(field, int)
     chex.assert_rank([x, y, field], [2, 1, 1])
     weights, cell = row_weights(x, weights), jnp.minimum(field, n_fields) * n_classes + y
-    sizes = segment_sum(weights, cell, (n_fields + 1) * n_classes).reshape(-1, n_classes)
-    sizes, mix = sizes[:-1], sizes.sum(0) / weights.sum() + 1e-9
-    cells = _summarise(x, y, field, weights, sizes)
+    total = functools.partial(lax.psum, axis_name=axis_name or ())
+    sizes = total(segment_sum(weights, cell, (n_fields + 1) * n_classes)).reshape(-1, n_classes)
+    sizes, mix = sizes[:-1], sizes.sum(0) / sizes.sum() + 1e-9
+    cells = _summarise(x, y, field, weights, sizes, total)
 
     def step(state: tuple[_Estimate, _Basis], shrinkage: Array) -> tuple:
         blend = state[0].blend + shrinkage * (1 / 4 - state[0].blend)

@@ -6,7 +6,7 @@ as devices do across people, it also has a shift of its own. This runs in NumPy 
 
 import numpy as np
 
-from fieldjax.adapt.moments import group_means, group_sums, pooled_covariance, residuals
+from fieldjax.adapt.moments import group_means, group_sums, numbered, pooled_covariance, residuals
 from fieldjax.core._pytree import Leaf, pytree
 
 _BACKFITS = 10
@@ -21,18 +21,18 @@ class Levels:
     shifts: tuple[Leaf, ...]  # [ids, features] for each level, with no rows unless it is crossed
 
     def shift(self, ids: np.ndarray) -> np.ndarray | float:
-        """Of rows with these training `ids` [rows, levels]. An id of -1 is new, and has none."""
-        pairs = zip(self.shifts, ids.T, strict=True)
-        return sum((k >= 0)[:, None] * shifts[k] for shifts, k in pairs if len(shifts))
+        """Of rows with these training `ids` [rows, levels]. An id without one, as -1, has none."""
+        pairs = ((s, k) for s, k in zip(self.shifts, ids.T, strict=True) if len(s))
+        return sum(((k >= 0) & (k < len(s)))[:, None] * s[k % len(s)] for s, k in pairs)
 
 
 def fit_levels(x: np.ndarray, y: np.ndarray, ids: np.ndarray) -> Levels:
     """By the method of moments: two rows of a class covary by the styles that they share."""
-    nests = [_numbered(ids[:, : k + 1]) for k in range(ids.shape[1])]
+    nests = [numbered(ids[:, : k + 1]) for k in range(ids.shape[1])]
     repeats = [k for k, nest in enumerate(nests) if len(np.unique(ids[:, k])) <= nest.max()]
     keys = [np.zeros_like(y), *nests, *(ids[:, k] for k in repeats)]  # the first is for centring
-    noise = pooled_covariance(x, _numbered(np.c_[nests[-1], y]))
-    freedom = max(1 - (_numbered(np.c_[nests[-1], y]).max() + 1) / len(y), 1e-3)
+    noise = pooled_covariance(x, numbered(np.c_[nests[-1], y]))
+    freedom = max(1 - (numbered(np.c_[nests[-1], y]).max() + 1) / len(y), 1e-3)
     values, vectors = np.linalg.eigh(noise / freedom)
     moves = residuals(x, y)
     z = (moves @ (vectors / np.sqrt(values.clip(0) + 1e-3 * values.mean() + 1e-9))).astype(float)
@@ -52,16 +52,9 @@ def fit_levels(x: np.ndarray, y: np.ndarray, ids: np.ndarray) -> Levels:
     return Levels(nested.astype("f4"), crossed.astype("f4"), tuple(shifts))
 
 
-def _numbered(columns: np.ndarray) -> np.ndarray:
-    number = np.zeros(len(columns), np.int64)
-    for column in columns.T.astype(np.int64):
-        number = np.unique(number * (column.max() + 1) + column, return_inverse=True)[1]
-    return number
-
-
 def _pairs(z: np.ndarray, keys: np.ndarray) -> float:
     """The sum of the inner products of all ordered pairs of different rows with the same keys."""
-    group = _numbered(keys)
+    group = numbered(keys)
     return (group_sums(z, group, group.max() + 1) ** 2).sum() - (z**2).sum()
 
 

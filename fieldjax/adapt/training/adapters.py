@@ -18,6 +18,7 @@ from fieldjax.adapt.style.gaussian import StylePrior
 from fieldjax.adapt.style.gaussian_fit import GaussianStyleLearner
 from fieldjax.adapt.training.config import FieldConfig
 from fieldjax.adapt.training.samples import Samples
+from fieldjax.core._devices import summed
 
 # A fixed mix keeps the raw view's style from running away, so it can be trusted more. Little style
 # is left once a field is standardised.
@@ -45,7 +46,7 @@ def fit_adapter(samples: Samples, config: FieldConfig, blend: Blend, fold: int |
         np.array(_STYLE_WEIGHTS[: 1 + views], "f4"),
     )
     runs = Runs(_stacked(styles), *by_run, mixes, config.inference)
-    sizes = np.bincount(table.field, samples.independence)
+    sizes = summed(np.bincount(table.own.field, samples.own.independence, table.fields))
     usual = np.float32(min(np.quantile(sizes, 0.25), max(BATCH_ROWS, table.classes)))
     parts = samples.views, runs, blend, geometry, table.mix, usual, np.True_
     return Adapter(*parts, np.float32(KNOWN.untried_locality), None, config.label_prior)

@@ -59,3 +59,11 @@ def with_classes(data: Labelled) -> Labelled:
     if evidence is not None and (evidence.shape != shape or not (evidence < np.inf).all()):
         raise ValueError(f"evidence must be log probabilities of shape {shape}, without NaN.")
     return data
+
+
+def with_targets(data: Labelled) -> Labelled:
+    """`data`, once any evidence is found to be that of a regression."""
+    evidence = data.evidence
+    if evidence is not None and (evidence.shape != data.y.shape or not np.isfinite(evidence).all()):
+        raise ValueError(f"evidence must be one finite number for each of the {len(data.y)} rows.")
+    return data._replace(y=data.y.astype(float))

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from fieldjax.adapt.blend.fit import HeldOutRows, fit_blend
 from fieldjax.adapt.evidence import LEAST_EVIDENCE, Pool
 from fieldjax.adapt.model import Adapter, FieldModel, Rows
-from fieldjax.adapt.moments import group_means
 from fieldjax.adapt.plan import MANY_CLASSES
 from fieldjax.adapt.stages import scores_of, views_of
 from fieldjax.adapt.training import validation
@@ -40,13 +39,15 @@ from fieldjax.adapt.training.evidence import (
     truth_first,
     unvalidated_weights,
 )
+from fieldjax.adapt.training.hosts import shared_sample
 from fieldjax.adapt.training.quantiles import fit_trust
 from fieldjax.adapt.training.samples import Samples
 from fieldjax.adapt.training.sources import remember_sources
-from fieldjax.adapt.training.table import training_table
+from fieldjax.adapt.training.table import training_table, with_own_rows
 from fieldjax.adapt.trust import Trust
-from fieldjax.checks._moments import chunks
 from fieldjax.core._batches import take
+from fieldjax.core._devices import from_each_host
+from fieldjax.core._sizes import chunks
 
 _DEFAULTS = FieldConfig()
 
@@ -82,7 +83,8 @@ def fit_field_model(
     """Learns the evidence, the style and the label priors, and how far to trust each.
 
     It loops on the host, so it cannot be traced. The order of the rows plays no part unless
-    `config.ordered` is set or `time` is given.
+    `config.ordered` is set or `time` is given. Within `use_devices` it learns from all hosts,
+    which number classes and fields alike.
 
     Args:
       x: [rows, features] in any units, with NaN for missing cells.
@@ -107,15 +109,18 @@ def train(
     *more: ArrayLike | None,
 ) -> tuple[FieldModel, Validated]:
     """`fit_field_model`, and what its validation found."""
-    data = with_classes(checked(x, y, field, *more))
-    classes, ordered = int(data.y.max()) + 1, config.ordered or data.time is not None
+    own, seed = checked(x, y, field, *more), from_each_host(seed)[0]
+    ordered = config.ordered or own.time is not None
+    data = with_classes(shared_sample(own, own.y, ordered))
+    classes = int(data.y.max()) + 1
     mix, log_class_weights = config.declared_mix(classes), config.log_weights(classes)
     if ordered and classes >= MANY_CLASSES:
         raise ValueError(
             f"Time order takes up to {MANY_CLASSES - 1} classes, and there are {classes}."
         )
     embedding, table = training_table(data, data.y, ordered, config.columns, seed)
-    means = group_means(embedding.filled_scores(table.given.x), table.y, classes)
+    table = with_own_rows(table, embedding, own, own.y.astype(np.int32))
+    means = table.class_means(embedding.filled_scores(table.own.given.x))
     table = replace(table, given=table.given._replace(x=np.empty(0)))  # frees a copy of the rows
     samples = Samples.of(table, table.plan.views if mix is None else 1, config.columns)
     is_open = table.has_fields and mix is None and config.class_mix == "auto"
@@ -138,7 +143,8 @@ def train(
         pools = _final_pools(samples, config, pooling)
     elif pooling:
         calibration = pooling[0].pool
-    sources = remember_sources(samples, adapter.geometry) if table.plan.remembers_sources else None
+    remembers = table.plan.remembers_sources
+    sources = remember_sources(samples.own, adapter.geometry) if remembers else None
     parts = embedding, pools, calibration, adapter, log_class_weights, means, found.trust
     return FieldModel(*parts, found.errors or {}, table.levels, sources, table.plan), found
 
@@ -146,8 +152,9 @@ def train(
 def _final_pools(
     samples: Samples, config: FieldConfig, pooling: list[Pooling] | None
 ) -> tuple[Pool, ...]:
-    pools, learners = [], [config.learners] * len(samples.views)
-    for view, fitted in enumerate(fit_classifiers(samples, learners, None)):
+    pools = []
+    for view in range(len(samples.views)):
+        fitted = fit_classifiers(samples(view, None), config.learners)
         if pooling:
             kinds, pool = pooling[view]
             pools.append(replace(pool, classifiers=tuple(fitted[k] for k in kinds)))

@@ -10,11 +10,12 @@ from jax import Array
 
 from fieldjax.adapt.blend.fit import descend
 from fieldjax.adapt.evidence import Learner, Pool
+from fieldjax.adapt.field import Sample
 from fieldjax.adapt.stages import scores_of
 from fieldjax.adapt.training.samples import Samples
-from fieldjax.checks._moments import chunks
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._progress import progress
+from fieldjax.core._sizes import chunks
 
 POOL_ROWS, _RIVALS = 4096, 15  # that weigh the kinds
 SPREAD_ROWS = 256  # that show the scale of a kind's scores
@@ -22,12 +23,9 @@ _FLOOR = 0.05  # of a label's probability: a field that goes wrong as a whole mu
 _CAUTION = 0.04  # over the number of fields: the cost of a squared move of a log weight
 
 
-def fit_classifiers(
-    samples: Samples, learners: Sequence[Sequence[Learner]], fold: int | None
-) -> list[list]:
-    """Of the `learners` of each view, with None where one does not apply."""
-    by_view = ((samples(view, fold), own) for view, own in enumerate(learners))
-    return [[learner(sample) for learner in own] for sample, own in by_view]
+def fit_classifiers(sample: Sample, learners: Sequence[Learner]) -> list[Any]:
+    """With None where a learner does not apply."""
+    return [learner(sample) for learner in learners]
 
 
 def held_out_scores(
@@ -41,7 +39,7 @@ def held_out_scores(
 
     Each row is scored in its `viewed` form, by a classifier that lacked its fold.
     """
-    folds, by_view = samples.table.fold[rows], [learners] * len(samples.views)
+    folds = samples.table.fold[rows]
     scores = [
         {k: np.zeros((len(rows), outputs), "f4") for k in range(len(learners))}
         for _ in range(len(samples.views))
@@ -49,10 +47,10 @@ def held_out_scores(
     for fold in progress(np.unique(folds), "Evidence"):
         own = np.flatnonzero(folds == fold)
         _, first, back = np.unique(rows[own], return_index=True, return_inverse=True)
-        for view, classifiers in enumerate(fit_classifiers(samples, by_view, fold)):
+        for view in range(len(samples.views)):
             # In the raw view, a row is the same in every episode.
             some, spread = (own, np.arange(len(own))) if view else (own[first], back)
-            for k, classifier in enumerate(classifiers):
+            for k, classifier in enumerate(fit_classifiers(samples(view, fold), learners)):
                 if classifier is None:
                     scores[view].pop(k, None)
                 elif k in scores[view]:

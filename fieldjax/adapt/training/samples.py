@@ -7,7 +7,7 @@ import numpy as np
 
 from fieldjax.adapt.columns import ColumnConfig
 from fieldjax.adapt.columns.views import Views, fit_views
-from fieldjax.adapt.field import Sample
+from fieldjax.adapt.field import OwnRows, Sample
 from fieldjax.adapt.stages import views_of
 from fieldjax.adapt.training.table import TrainingTable
 from fieldjax.core._batches import Fields
@@ -22,21 +22,33 @@ class Samples:
     independence: np.ndarray
     order: np.ndarray  # drawn by independence, after one row of each class
     target: np.ndarray | None
+    on_host: "Samples | None" = None  # of `table.on_host`
 
     @classmethod
     def of(
         cls, table: TrainingTable, views: int, config: ColumnConfig, target: Any = None
     ) -> "Samples":
         fitted = fit_views(table.x, table.y, table.field, views, config)
+        samples = cls._under(fitted, table, target)
+        if table.on_host is None or target is not None:  # no regressor learns from sums
+            return samples
+        return dataclasses.replace(samples, on_host=cls._under(fitted, table.on_host, None))
+
+    @classmethod
+    def _under(cls, views: Views, table: TrainingTable, target: Any) -> "Samples":
         fields = Fields.numbered(table.field)
-        rows, independence = views_of(fitted, table.x, fields)
+        rows, independence = views_of(views, table.x, fields)
         medians = table.x[fields.first] - rows[fields.first, -1]
         keys = -np.log(table.uniform(slice(None), 0)) / independence
         order = np.argsort(keys)
         is_later = np.ones(len(keys), bool)
         is_later[np.unique(table.y[order], return_index=True)[1]] = False
         order = order[np.argsort(is_later, kind="stable")]
-        return cls(table, fitted, rows[:, 1:-1].copy(), medians, independence, order, target)
+        return cls(table, views, rows[:, 1:-1].copy(), medians, independence, order, target)
+
+    @property
+    def own(self) -> "Samples":
+        return self.on_host or self
 
     def __call__(self, view: int, fold: int | None) -> Sample:
         """Without the rows of `fold`."""
@@ -45,9 +57,15 @@ class Samples:
         raw, target = table.x[some], None if self.target is None else self.target[some]
         x = self.mapped[some, view - 1] if view else raw
         by_row = table.y[some], table.field[some], table.weights[some], self.independence[some]
-        sizes = table.classes, int(table.field.max()) + 1, view, len(table.y)
+        sizes = table.classes, table.fields, view, len(table.y)
         budget = plan.final if fold is None else plan.for_fold
-        return Sample(x, raw, self.medians, *by_row, *sizes, budget, table.seed, target)
+        own = self.on_host._every_row(view, fold) if self.on_host else None
+        return Sample(x, raw, self.medians, *by_row, *sizes, budget, table.seed, target, own)
+
+    def _every_row(self, view: int, fold: int | None) -> OwnRows:
+        table = self.table
+        x, weights = self.mapped[:, view - 1] if view else table.x, table.weights
+        return OwnRows(x, table.y, table.field, weights * (table.fold != fold), self.independence)
 
     def viewed(self, some: slice) -> np.ndarray:
         """These rows of the table, as `views_of` gives them."""

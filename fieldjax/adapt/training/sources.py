@@ -6,8 +6,17 @@ from fieldjax.adapt.blend.statistics import LEAST_MISFIT, reach
 from fieldjax.adapt.memory import Memory, Moments, Signs
 from fieldjax.adapt.moments import group_sums, residuals
 from fieldjax.adapt.style.gaussian import StylePrior
+from fieldjax.adapt.training.arguments import Labelled
 from fieldjax.adapt.training.samples import Samples
+from fieldjax.core._batches import Fields
+from fieldjax.core._devices import joined, summed
 from fieldjax.core._pytree import Leaf
+
+
+def sources_of(own: Labelled) -> Fields:
+    """The outermost groups of all hosts, and that of each of this host's rows."""
+    ids = np.unique(joined(np.unique(own.field[:, 0])))
+    return Fields(ids, ids.searchsorted(own.field[:, 0]))
 
 
 def remember_sources(samples: Samples, geometry: StylePrior) -> Memory:
@@ -17,20 +26,21 @@ def remember_sources(samples: Samples, geometry: StylePrior) -> Memory:
     """
     table, votes = samples.table, samples.independence[:, None]
     x: Leaf = table.x
-    ids, source = np.unique(table.given.field[:, 0], return_inverse=True)
+    source, count = (sources := sources_of(table.given)).of_row, len(sources.ids)
 
-    def total(by_row: Leaf, group: np.ndarray = source, count: int = len(ids)) -> np.ndarray:
-        return group_sums(votes * by_row, group, count)
+    def total(by_row: Leaf, group: np.ndarray = source, count: int = count) -> np.ndarray:
+        return summed(group_sums(votes * by_row, group, count))
 
-    cells, shape = source * table.classes + table.y, (len(ids), table.classes, -1)
-    counts = total(np.ones_like(votes), cells, len(ids) * table.classes).reshape(shape)[..., 0]
+    cells, shape = source * table.classes + table.y, (count, table.classes, -1)
+    counts = total(np.ones_like(votes), cells, count * table.classes).reshape(shape)[..., 0]
     sums, size = total(x, cells, counts.size).reshape(shape), counts.sum(1, keepdims=True)
-    moments = Moments(sums.sum(1), total(x**2), total(samples.medians[table.field]))
-    zero, far = np.zeros(len(ids), np.float32), total(reach(geometry, x)[:, None])[:, 0]
+    medians = samples.medians[Fields.numbered(table.field).of_row]
+    moments = Moments(sums.sum(1), total(x**2), total(medians))
+    zero, far = np.zeros(count, np.float32), total(reach(geometry, x)[:, None])[:, 0]
     log_shares, both = size * np.log(counts / size + np.float32(1e-3)), np.stack([counts] * 2, 1)
     others = np.bincount(cells)[cells] - 1  # a row that is alone in its cell shows no misfit
     squares = ((residuals(x, cells) @ geometry.basis) ** 2).mean(1)
     misfit = np.where(others, squares * (1 + 1 / others.clip(1)), 1).astype(np.float32)
-    log_misfit = total(np.log(misfit + LEAST_MISFIT)[:, None])[:, 0]
+    log_misfit = total(np.log(misfit + LEAST_MISFIT)[:, None])[:, 0]  # JAX would compile for it
     signs = Signs(log_shares, zero, both, np.c_[zero, zero], log_misfit, zero, far)
     return Memory(counts, sums, moments, signs)

@@ -13,13 +13,14 @@ from fieldjax.adapt.columns.embedding import Embedding
 from fieldjax.adapt.columns.embedding_fit import fit_embedding
 from fieldjax.adapt.hashes import row_hashes, scramble, uniform
 from fieldjax.adapt.labels.markov import links_of
-from fieldjax.adapt.moments import group_means
+from fieldjax.adapt.moments import group_sums, numbered
 from fieldjax.adapt.plan import Plan, plan_for
 from fieldjax.adapt.style.gaussian_fit import dispersion
 from fieldjax.adapt.style.levels import Levels, fit_levels
 from fieldjax.adapt.training.arguments import Labelled
 from fieldjax.adapt.training.folds import folds_of
 from fieldjax.checks._wild import wild_training_cells
+from fieldjax.core._devices import joined, spans_hosts, summed
 
 _MOST_COUNTED = 512  # fields whose mixes are compared
 
@@ -40,10 +41,21 @@ class TrainingTable:
     levels: Levels | None
     plan: Plan
     seed: int
+    on_host: "TrainingTable | None" = None  # all of this host's rows, if these are a shared sample
+
+    @property
+    def own(self) -> "TrainingTable":
+        """The rows whose sums, over all hosts, are those of the whole table."""
+        return self.on_host or self
 
     @property
     def classes(self) -> int:
         return self.plan.classes
+
+    @property
+    def fields(self) -> int:
+        """On all hosts, or the parts that stand in for them."""
+        return self.plan.fields if self.has_fields else int(self.field.max()) + 1
 
     @property
     def has_fields(self) -> bool:
@@ -51,20 +63,26 @@ class TrainingTable:
 
     @functools.cached_property
     def means(self) -> np.ndarray:
-        return group_means(self.x, self.y, self.classes)
+        return self.class_means(self.own.x)
+
+    def class_means(self, by_row: np.ndarray) -> np.ndarray:
+        """Over all hosts, of values for the `own` rows."""
+        y, classes = self.own.y, self.classes
+        sums, counts = summed((group_sums(by_row, y, classes), np.bincount(y, None, classes)))
+        return sums / counts[:, None].astype(sums.dtype)
 
     @functools.cached_property
     def mix(self) -> np.ndarray:
-        counts = np.bincount(self.y, self.weights, self.classes)
+        counts = summed(np.bincount(self.own.y, self.own.weights, self.classes))
         return (counts / counts.sum() + 1e-9).astype(np.float32)
 
     @functools.cached_property
     def dispersion(self) -> float:
         """How far the fields' class counts stray from the mix: 0 if not at all, 1 if by chance."""
-        some = self.field < _MOST_COUNTED
-        counts = np.zeros((self.field[some].max() + 1, self.classes))
-        np.add.at(counts, (self.field[some], self.y[some]), self.weights[some])
-        return float(dispersion(counts, self.mix))
+        own, fields = self.own, min(self.fields, _MOST_COUNTED)
+        some, counts = own.field < fields, np.zeros((fields, self.classes))
+        np.add.at(counts, (own.field[some], own.y[some]), own.weights[some])
+        return float(dispersion(summed(counts), self.mix))
 
     @functools.cached_property
     def held_out(self) -> np.ndarray:
@@ -93,9 +111,7 @@ def training_table(
     """`y` has the class, or the bin, of each row."""
     if not ordered and (data.field == data.field[0]).all():
         data, y = without_copies(data, y)
-    if (wild := wild_training_cells(data.x)).any():
-        data = data._replace(x=np.where(wild, np.nan, data.x))
-    field = np.unique(data.field, axis=0, return_inverse=True)[1]
+    data, field = _without_wild_cells(data), numbered(data.field)
     embedding = fit_embedding(data.x, y, field, config)
     hashes = row_hashes(data.x[:, embedding.columns[embedding.kept]], seed)
     hashes = scramble(hashes + _least(hashes, y)[y])  # equal rows may differ in class
@@ -124,19 +140,48 @@ def training_table(
     plan = plan_for(len(y), x.shape[1], int(y.max()) + 1, int(field.max()) + 1)
 
     if field.any():
-        folds = min(plan.folds, source.max() + 1)
-        plan = dataclasses.replace(
-            plan, folds=folds, validated_folds=min(plan.validated_folds, folds)
-        )
+        plan = plan.with_folds(min(plan.folds, source.max() + 1))
         signs = np.sign(
             [uniform(_least(hashes, y), k) - 0.5 * bool(k) for k in range(4)], dtype="f4"
         )
-        fold = folds_of(x, y, source, folds, signs.T)[source]
+        fold = folds_of(x, y, source, plan.folds, signs.T)[source]
     else:
         fold = field = source = np.arange(len(y)) * plan.folds // len(y)
     weights = (data.weights / data.weights.mean()).astype(np.float32)
     by_row = x, y, field.astype(np.int32), source, fold, weights, hashes, links
     return embedding, TrainingTable(*by_row, data, levels, plan, seed)
+
+
+def with_own_rows(
+    table: TrainingTable, embedding: Embedding, own: Labelled, y: np.ndarray
+) -> TrainingTable:
+    """A `table` of the sample that hosts share, with the plan and this host's rows of the whole.
+
+    A source that the sample lacks is in no fold, and so is never held out.
+    """
+    if not spans_hosts():
+        return table
+    own, field, hashes = _without_wild_cells(own), numbered(own.field), row_hashes(own.x)
+    draws = scramble(_least(hashes, field))
+    field = np.sort(joined(draws)).searchsorted(draws)[field].astype(np.int32)
+    levels = 1 if np.ptp(table.given.field[:, 0]) else None  # that make up a source
+    source = numbered(np.vstack([table.given.field, own.field])[:, :levels])
+    fold = np.full(source.max() + 1, -1)
+    fold[source[: len(table.y)]], source = table.fold, source[len(table.y) :]
+
+    x = embedding(own.x)
+    x -= table.levels.shift(own.field) if table.levels else 0
+    rows, fields, weight = summed((len(y), len(draws), own.weights.sum()))
+    plan = plan_for(rows, x.shape[1], table.classes, fields).with_folds(table.plan.folds)
+    weights = (rows / weight * own.weights).astype(np.float32)
+    by_row = x, y, field, source, fold[source], weights, hashes
+    on_host = TrainingTable(*by_row, None, own, table.levels, plan, table.seed)
+    return dataclasses.replace(table, plan=plan, on_host=on_host)
+
+
+def _without_wild_cells(data: Labelled) -> Labelled:
+    wild = wild_training_cells(data.x)
+    return data._replace(x=np.where(wild, np.nan, data.x)) if wild.any() else data
 
 
 def without_copies(data: Labelled, y: np.ndarray) -> tuple[Labelled, np.ndarray]:
