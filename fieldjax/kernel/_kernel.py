@@ -114,12 +114,16 @@ def _kernel_sum(
     if not plain:
         u, v = signed_power(u, kernel.a), signed_power(v, kernel.a)
 
-    def total(exponents: Array, axis: int) -> Array:
-        return jax.nn.logsumexp(exponents, axis) if log else jnp.exp(exponents).sum(axis)
+    @full_precision
+    def total(exponents: Array) -> Array:
+        """Over the first axis. As a product, the sum takes a CPU no time beside the rest."""
+        if log:
+            return jax.nn.logsumexp(exponents, 0)
+        return jnp.ones_like(v[:, 0]) @ jnp.exp(exponents)
 
     def sums(u: Array) -> Array:
         d = manhattan_distances(u, v) if path == 1 else abs_power(u[:, None] - v, kernel.b).sum(-1)
-        return total(-2 * kernel.rho * d, 1)
+        return total(-2 * kernel.rho * d.T)
 
     if path != 2:  # a term for each pair and feature, and its gradient
         return map_chunks(jax.checkpoint(sums), u, chunk_rows(2 * v.size))
@@ -133,6 +137,6 @@ def _kernel_sum(
     def gaussian_sums(u: Array) -> Array:
         u = u - centre
         closeness = centred @ u.T - half_norms - (u**2).sum(1) / 2
-        return total(4 * kernel.rho * jnp.minimum(closeness, 0), 0)  # axis 0 sums twice as fast
+        return total(4 * kernel.rho * jnp.minimum(closeness, 0))
 
     return map_chunks(jax.checkpoint(gaussian_sums), u, chunk_rows(2 * len(v), least=v.shape[1]))
