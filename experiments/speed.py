@@ -34,6 +34,7 @@ def _race_row(result: dict[str, Any]) -> dict[str, Any]:
         "Times as fast": result["speedup"],
         "Agreement": shown("agreement", ".2%"),
         "Peak, MB": shown("peak_mb", ",.0f"),
+        "Cold peak, MB": shown("cold_peak_mb", ",.0f"),
         "Peer's, MB": shown("peer_peak_mb", ",.0f"),
         "Share of product rate": shown("share", ".0%"),
     }

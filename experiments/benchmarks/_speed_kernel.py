@@ -75,7 +75,7 @@ def _coil_races() -> Iterator[Race]:
         lambda: peer.fit(np.sqrt(x), y),
         lambda *_: same_labels(ours.predict(test), peer.predict(np.sqrt(test))),
         least_agreement=0.94,
-        repeats=0,
+        repeats=1,
     )
     yield Race(
         "KernelCSC.predict, 1,800 views",

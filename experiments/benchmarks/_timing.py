@@ -26,7 +26,7 @@ class Race:
     agreement: Callable[[Any, Any], float]  # of our output and the peer's, from 0 to 1
     least_agreement: float = 0.999
     flops: float | None = None  # of the matrix products that the job needs
-    repeats: int = 3  # 0 compares the first, cold calls
+    repeats: int = 3
     in_process: bool = True  # the memory of another process is not measured
 
 
@@ -95,7 +95,7 @@ def product_rates(n: int) -> dict[str, float]:
 
 def run_race(race: Race) -> dict[str, Any]:
     """Cold time, median warm times, their ratio and peak memory. Disagreement is an error."""
-    (peak, (cold, ours)), (peer_peak, (peer_cold, theirs)) = (
+    (cold_peak, (cold, ours)), (peer_peak, (_, theirs)) = (
         with_peak(functools.partial(timed, side)) for side in (race.ours, race.peer)
     )
     agreement = race.agreement(ours, theirs)
@@ -105,20 +105,21 @@ def run_race(race: Race) -> dict[str, Any]:
     for _ in range(race.repeats):
         time.sleep(0.2)  # the peer's BLAS threads spin for a while after it returns
         pairs.append((timed(race.ours)[0], timed(race.peer)[0]))
-    if not race.in_process:
-        peak = peer_peak = None
-    elif pairs:
+    if race.in_process:
         peak, _ = with_peak(race.ours)  # without the compiler's memory
-    warm, peer = map(statistics.median, zip(*pairs or [(cold, peer_cold)], strict=True))
+    else:
+        cold_peak = peer_peak = peak = None
+    warm, peer = map(statistics.median, zip(*pairs, strict=True))
     return {
         "name": race.name,
         "peer": race.peer_name,
         "cold_s": cold,
-        "warm_s": warm if pairs else None,
+        "warm_s": warm,
         "peer_s": peer,
         "speedup": peer / warm,
         "agreement": agreement,
         "peak_mb": peak,
+        "cold_peak_mb": cold_peak,
         "peer_peak_mb": peer_peak,
         "gflops": race.flops and race.flops / warm / 1e9,
     }

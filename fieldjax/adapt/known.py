@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fieldjax.adapt.neighbours import matern, squared_distances
+from fieldjax.adapt.neighbours import matern
 from fieldjax.core._linalg import inverse_root
-from fieldjax.core._numerics import full_precision, map_chunks
+from fieldjax.core._numerics import full_precision, map_chunks, squared_distances
 from fieldjax.core._pytree import Leaf
 from fieldjax.core._sizes import chunk_rows
 

@@ -1,4 +1,4 @@
-"""What lies near each row of a field: distances, a kernel, and near copies."""
+"""What lies near each row of a field: a kernel, and near copies."""
 
 from collections.abc import Callable
 
@@ -7,13 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from fieldjax.adapt.plan import NEIGHBOURHOOD
-from fieldjax.core._numerics import map_chunks
-from fieldjax.core._pytree import Leaf
-
-
-def squared_distances(a: Leaf, b: Leaf) -> Leaf:
-    """Between all rows of a and b. Rounding can take one below 0."""
-    return abs((a**2).sum(1)[:, None] + (b**2).sum(1) - 2 * a @ b.T)
+from fieldjax.core._numerics import map_chunks, squared_distances
 
 
 @jax.custom_jvp

@@ -87,6 +87,12 @@ def sum_chunks(function: Callable[..., R], rows: Any, weights: Array, size: int)
 
 
 @full_precision
+def squared_distances(a: Any, b: Any) -> Any:
+    """Between all rows of a and b, by one product. Centre them first, or the terms cancel."""
+    return abs((a**2).sum(1)[:, None] + (b**2).sum(1) - 2 * a @ b.T)  # rounding can go below 0
+
+
+@full_precision
 def row_sums(a: Array) -> Array:
     """`a.sum(-1)` as a product, since XLA on CPU is slow at short sums that are then broadcast."""
     return a @ jnp.ones_like(a, shape=a.shape[-1])

@@ -6,21 +6,16 @@ import numpy as np
 import pandas as pd
 
 from fieldjax.evaluation import _charts, _html
-from fieldjax.evaluation._regression import NUMBER, verdict
-from fieldjax.evaluation._report import field_errors, introduction, method_errors
+from fieldjax.evaluation._regression import NUMBER
+from fieldjax.evaluation._report import field_errors, method_errors, opening
 from fieldjax.evaluation._study import ADAPTED, PLAIN, TITLES, Study
 
 _MOST_POINTS = 2000
 
 
 def page(study: Study, figures: dict[str, Any], name: str) -> str:
-    question = "Does adapting help" if figures["gain_over"] else "How well does it predict"
-    answer, *details = verdict(figures)
     return _html.document(
-        f"{question} on {name}?",
-        _html.paragraph(introduction(study, figures)),
-        _html.highlighted(answer),
-        *map(_html.paragraph, details),
+        *opening(study, figures, name, "predict"),
         *method_errors(study, figures, "root_mean_square_error", NUMBER),
         *_predicted_against_true(study),
         *field_errors(figures, NUMBER),

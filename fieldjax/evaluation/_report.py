@@ -21,13 +21,8 @@ _FEW_UNITS = 8
 
 def page(study: Study, figures: dict[str, Any], name: str) -> str:
     """The HTML for a study, and the `figures` that `summarise` made of it."""
-    question = "Does adapting help" if figures["gain_over"] else "How well does it classify"
-    answer, *details = verdict(figures)
     return _html.document(
-        f"{question} on {name}?",
-        _html.paragraph(introduction(study, figures)),
-        _html.highlighted(answer),
-        *map(_html.paragraph, details),
+        *opening(study, figures, name, "classify"),
         *method_errors(study, figures, "balanced_accuracy", SHARE),
         *field_errors(figures, SHARE),
         *_timelines(study),
@@ -35,6 +30,14 @@ def page(study: Study, figures: dict[str, Any], name: str) -> str:
         *_classes(study, figures),
         *_kernels(study.kernels),
     )
+
+
+def opening(study: Study, figures: dict[str, Any], name: str, verb: str) -> list[str]:
+    """The title, and the verdict."""
+    question = "Does adapting help" if figures["gain_over"] else f"How well does it {verb}"
+    answer, *details = verdict(figures)
+    start = f"{question} on {name}?", _html.paragraph(introduction(study, figures))
+    return [*start, _html.highlighted(answer), *map(_html.paragraph, details)]
 
 
 def introduction(study: Study, figures: dict[str, Any]) -> str:

@@ -60,12 +60,6 @@ def manhattan_distances(u: Array, v: Array) -> Array:
 
 
 @full_precision
-def squared_distances(u: Array, v: Array) -> Array:
-    """Σ (u − v)² by one matrix product, [n, p]. Centre the rows first, or the terms cancel."""
-    return jnp.maximum((u * u).sum(1)[:, None] + (v * v).sum(1) - 2 * (u @ v.T), 0)
-
-
-@full_precision
 def nearest(u: Array, v: Array, mask: Array) -> Array:
     """The index of the row of `v[mask]`, in `v`, nearest to each row of `u`, however far away.
 

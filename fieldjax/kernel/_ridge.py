@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fieldjax.core._linalg import inverse_root
-from fieldjax.core._numerics import full_precision, map_chunks, sum_chunks
+from fieldjax.core._numerics import full_precision, map_chunks, squared_distances, sum_chunks
 from fieldjax.core._sizes import chunk_rows
-from fieldjax.kernel._kernel import squared_distances
 from fieldjax.kernel._optimiser import cross_entropy, minimise
 from fieldjax.kernel._weighted import Metric, cue_distances, cue_slices, inverse_factor
 

@@ -9,9 +9,9 @@ from jax import Array, lax
 
 from fieldjax.adapt.evidence.metric import whitening
 from fieldjax.adapt.field import Sample
-from fieldjax.adapt.neighbours import matern, shares_of, squared_distances
+from fieldjax.adapt.neighbours import matern, shares_of
 from fieldjax.core._linalg import inverse_root
-from fieldjax.core._numerics import argmax, full_precision, map_chunks
+from fieldjax.core._numerics import argmax, full_precision, map_chunks, squared_distances
 from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._sizes import chunk_rows
 

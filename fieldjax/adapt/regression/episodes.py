@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from fieldjax.adapt.training.episodes import Cut, Episodes, Regime, joined, thinned, tiny
+from fieldjax.adapt.training.episodes import Cut, Episodes, Regime, at_most, joined, thinned, tiny
 from fieldjax.adapt.training.table import TrainingTable
 from fieldjax.core._batches import Fields
 
@@ -53,7 +53,7 @@ def with_random_folds(table: TrainingTable) -> TrainingTable:
 def draw_episodes(table: TrainingTable) -> Episodes:
     """Each episode's `regime` is a place in `REGIMES`. Its rows keep the order of the table."""
     fields = Fields.numbered(table.field).rows()[: WHOLE.episodes]
-    wholes, episodes = [_at_most(rows, table.plan.episode_rows) for rows in fields], []
+    wholes, episodes = [at_most(rows, table.plan.episode_rows, _STRETCH) for rows in fields], []
     for number, regime in enumerate(REGIMES if table.has_fields else [WHOLE]):
         budget = _ROWS if regime is WHOLE else _ROWS // 4
         for k in range(len(wholes) if regime is WHOLE else regime.episodes):
@@ -62,8 +62,3 @@ def draw_episodes(table: TrainingTable) -> Episodes:
                 episodes.append((rows, number))
                 budget -= len(rows)
     return joined(episodes)
-
-
-def _at_most(rows: np.ndarray, count: int) -> np.ndarray:
-    """Stretches from all along a long field, so that rows in time order keep their neighbours."""
-    return rows[np.arange(len(rows)) // _STRETCH % -(-len(rows) // count) == 0][:count]

@@ -17,12 +17,11 @@ from jax.ops import segment_sum
 from jax.typing import ArrayLike
 
 from fieldjax.adapt.field import Sample
-from fieldjax.adapt.neighbours import squared_distances
 from fieldjax.adapt.plan import STYLE_CELLS, STYLE_CLASSES, STYLE_RANK
 from fieldjax.adapt.style.gaussian import StylePrior, resolvent
 from fieldjax.core._devices import over_all_rows
 from fieldjax.core._linalg import eigh, inverse_root
-from fieldjax.core._numerics import as_float, full_precision, sum_chunks
+from fieldjax.core._numerics import as_float, full_precision, squared_distances, sum_chunks
 from fieldjax.core._pytree import Leaf
 from fieldjax.core._sizes import chunk_rows, padded_size
 from fieldjax.field._snt import row_weights

@@ -161,12 +161,13 @@ def draw_episodes(table: TrainingTable, regimes: Sequence[Regime] = REGIMES) -> 
 
 
 def ordered_episodes(table: TrainingTable) -> Episodes:
-    """Whole held-out fields in time order. A long one gives stretches from all along it."""
-    episodes = []
-    for rows in _held_out_fields(table):
-        stretch = np.arange(len(rows)) // _STRETCH
-        episodes.append((rows[stretch % -(-len(rows) // _RECORDING) == 0][:_RECORDING], 0))
-    return joined(episodes)
+    """Whole held-out fields in time order."""
+    return joined([(at_most(rows, _RECORDING, _STRETCH), 0) for rows in _held_out_fields(table)])
+
+
+def at_most(rows: np.ndarray, count: int, stretch: int) -> np.ndarray:
+    """Stretches from all along a long field, so that rows in time order keep their neighbours."""
+    return rows[np.arange(len(rows)) // stretch % -(-len(rows) // count) == 0][:count]
 
 
 def joined(episodes: list[tuple[np.ndarray, int]]) -> Episodes:
