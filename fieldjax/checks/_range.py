@@ -5,13 +5,13 @@ rows: whole fields, their single classes, fields with a skewed mix, and single r
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fieldjax.checks._moments import FEW_ROWS, Moments
 from fieldjax.checks._units import Units, fit_units
-from fieldjax.core._devices import from_each_host, joined, summed
+from fieldjax.core._devices import extreme, joined, summed
 
 FAR = 2  # reaches
 STRAYS = 0.05  # the share of a field's rows or columns that may be unlike the rest by chance
@@ -86,11 +86,11 @@ def fit_range(
     `y` and `field` number the rows' classes and fields from 0. Gaps and wild cells are NaN.
     Hosts that train together each measure their own groups, and take the loosest of their limits.
     """
-    low, high = (_extreme(end, end.reduce(x)[measured].astype(float)) for end in (np.fmin, np.fmax))
+    low, high = (extreme(end, end.reduce(x)[measured].astype(float)) for end in (np.fmin, np.fmax))
     varies, count = high - low > 1e-12 * np.abs(high), summed(len(x))
     if count < MANY_ROWS or not varies.any():
         return None
-    margin = _margin(2 if field is None else summed(len(np.unique(field))))  # no groups: a few
+    margin = _margin(summed(2 if field is None else len(np.unique(field))))  # no groups: a few
     field = np.zeros(len(x), int) if field is None else field
     columns, low, high, sizes = measured[varies], low[varies], high[varies], np.bincount(field)
     rows = _sample(field, len(columns))
@@ -110,13 +110,14 @@ def fit_range(
     widths = [np.where(g.count >= FEW_ROWS, g.widths(scale), np.nan) for g in (wholes, classes)]
     broad = [_largest(units[0]), *(_largest(each, each.helps & each.broad) for each in units[1:])]
     any_group = max(broad[0], *(_largest(each, each.helps) for each in units[1:]))
-    narrowest = _extreme(np.fmin, np.fmin.reduce(np.vstack(widths)))
-    miss = _extreme(np.fmax, np.fmax.reduce(units[0].miss / units[0].spread))
+    values, repeats = joined([each[None] for each in _commonest(cells)])
+    narrowest = extreme(np.fmin, np.fmin.reduce(np.vstack(widths)))
+    miss = extreme(np.fmax, np.fmax.reduce(units[0].miss / units[0].spread))
     return TrainingRange(
         *(measured, columns, mean, scale, low, high),
         narrowest=np.minimum(narrowest, 1 / _NARROWER) / _NARROWER,
-        flat_rows=_extreme(np.fmax, _flat_rows(cells, field, sizes[ids])),
-        commonest=_extreme(np.fmin, _commonest(cells)[0]),
+        flat_rows=extreme(np.fmax, _flat_rows(cells, field, sizes[ids])),
+        commonest=values[repeats.argmax(0), np.arange(len(columns))],
         margin=margin,
         whole_rows=float(np.median(joined(sizes))) / _NEARLY_WHOLE,
         whole_miss=_NEARLY_WHOLE * float(miss),
@@ -125,11 +126,6 @@ def fit_range(
         group_change=any_group,
         row_change=max(any_group, _largest(single, single.helps)),
     )
-
-
-def _extreme(end: np.ufunc, own: Any) -> Any:
-    """Of all hosts."""
-    return end.reduce(from_each_host(own))
 
 
 def _sample(field: np.ndarray, width: int) -> np.ndarray:
@@ -143,7 +139,7 @@ def _sample(field: np.ndarray, width: int) -> np.ndarray:
 
 def _largest(units: Units, among: np.ndarray | bool = True) -> float:
     largest = units.size.max(where=among & np.isfinite(units.size), initial=_LEAST_CHANGE)
-    return float(_extreme(np.fmax, largest))
+    return float(extreme(np.fmax, largest))
 
 
 def _commonest(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fieldjax.core._devices import extreme
+
 _GAP = 10  # how many times further out than all sound cells a wild one lies
 _NORMAL_REACH = 4  # the standard deviations that a column without heavy tails extends over
 _LEAST_CELLS = 15  # off a column's median, to show how far its values go
@@ -34,26 +36,29 @@ def wild_training_cells(x: np.ndarray) -> np.ndarray:
     parts = x[: len(x) - len(x) % (few + 1)].reshape(-1, few + 1, x.shape[1])
     span = np.fmax.reduce(parts).min(0).astype(float) - np.fmin.reduce(parts).max(0)
     sound = (high - low <= _GAP / 2 * span) & ~are_codes(low) & ~are_codes(high)
-    for at in np.flatnonzero((low < high) & ~sound):
+    suspects = np.flatnonzero((low <= high) & ~sound)
+    for at in suspects:
         column = x[:, at].astype(float)
-        wild[:, at] = np.isin(column, _wild_values(np.sort(column[~np.isnan(column)]), few))
+        plain = ~np.isnan(column) & ~are_codes(column)
+        wild[plain, at] = _are_glitches(column[plain], few)
+        rest = column[plain & ~wild[:, at]]
+        low[at], high[at] = (end.reduce(rest, initial=np.nan) for end in (np.fmin, np.fmax))
+    low, high = extreme(np.fmin, low), extreme(np.fmax, high)  # one host may have only the code
+    for at in suspects[(low < high)[suspects]]:
+        column, span = x[:, at].astype(float), high[at] - low[at]
+        wild[:, at] |= are_codes(column) & ((column < low[at] - span) | (column > high[at] + span))
     return wild
 
 
-def _wild_values(rising: np.ndarray, few: int) -> np.ndarray:
-    codes = are_codes(rising)
-    rest, codes = rising[~codes], np.unique(rising[codes])
-    if not len(rest):
-        return rest
-    distance = np.abs(rest - rest[len(rest) // 2])
+def _are_glitches(values: np.ndarray, few: int) -> np.ndarray:
+    if len(values) <= _LEAST_CELLS:
+        return np.zeros(len(values), bool)
+    distance = np.abs(values - np.sort(values)[len(values) // 2])
     varied = np.sort(distance[distance > 0])  # most of a sparse column lies at its median
     first = np.arange(max(len(varied) - few, _LEAST_CELLS), len(varied))  # of the wild ones
-    glitches = np.zeros(len(rest), bool)
-    if len(first):
-        reach, scale = varied[first - 1], varied[len(varied) // 2] / _NORMAL_MEDIAN
-        room = np.maximum(reach / (_NORMAL_REACH * scale), max(_ENOUGH_CELLS / len(varied), 1))
-        gaps = varied[first] > _GAP * room * reach
-        glitches = distance >= varied[first].min(where=gaps, initial=np.inf)
-    low, high = rest[~glitches][[0, -1]]
-    apart = (low < high) & ((codes < 2 * low - high) | (codes > 2 * high - low))
-    return np.append(rest[glitches], codes[apart])
+    if not len(first):
+        return np.zeros(len(values), bool)
+    reach, scale = varied[first - 1], varied[len(varied) // 2] / _NORMAL_MEDIAN
+    room = np.maximum(reach / (_NORMAL_REACH * scale), max(_ENOUGH_CELLS / len(varied), 1))
+    gaps = varied[first] > _GAP * room * reach
+    return distance >= varied[first].min(where=gaps, initial=np.inf)

@@ -96,6 +96,11 @@ def joined(tree: T) -> T:
     return _combined(np.concatenate, tree)
 
 
+def extreme(end: np.ufunc, own: Any) -> Any:
+    """Of all hosts' values, where `end` is `np.fmin` or `np.fmax`."""
+    return end.reduce(from_each_host(own))
+
+
 def _combined(combine: Callable[[Any], Any], tree: T) -> T:
     leaves, structure = jax.tree.flatten(jax.device_get(tree))
     return jax.tree.unflatten(structure, map(combine, zip(*from_each_host(leaves), strict=True)))

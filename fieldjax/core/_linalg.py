@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 _MANY, _SMALL = 64, 12  # matrices, and their rows, at which rotations beat a loop over LAPACK
+_MOST_SWEEPS = 16  # five or six are usual
 
 
 def one_by_one_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,7 +36,8 @@ def _jacobi(matrices: Array) -> tuple[Array, Array]:
 
     def rotate(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         a, vectors = state
-        gap, off = a[pair + half, pair + half] - a[pair, pair], 2 * a[pair, pair + half]
+        gap = a[pair + half, pair + half] - a[pair, pair]
+        off = a[pair, pair + half] + a[pair + half, pair]  # rounding can make the two differ
         tan = jnp.where(gap < 0, -off, off) / (abs(gap) + jnp.hypot(gap, off) + limits.tiny)
         cos, tan = lax.rsqrt(1 + tan**2)[:, None], tan[:, None]
 
@@ -45,12 +47,16 @@ def _jacobi(matrices: Array) -> tuple[Array, Array]:
 
         return rows(rows(a).swapaxes(0, 1)), rows(vectors)
 
-    def is_unsettled(state: tuple[Array, Array]) -> Array:
-        sizes = abs(state[0])
-        return ((sizes * (1 - identity)).max((0, 1)) > n * limits.eps * sizes.max((0, 1))).any()
+    def is_unsettled(state: tuple) -> Array:
+        sweeps, (a, _) = state
+        sizes = abs(a + a.swapaxes(0, 1))
+        is_off = (sizes * (1 - identity)).max((0, 1)) > n * limits.eps * sizes.max((0, 1))
+        return is_off.any() & (sweeps < _MOST_SWEEPS)
 
-    sweep = functools.partial(lax.fori_loop, 0, n - 1, rotate)  # which puts every row back
-    a, vectors = lax.while_loop(is_unsettled, sweep, (start, identity))
+    def sweep(state: tuple) -> tuple:  # which puts every row back
+        return state[0] + 1, lax.fori_loop(0, n - 1, rotate, state[1])
+
+    _, (a, vectors) = lax.while_loop(is_unsettled, sweep, (0, (start, identity)))
     return jnp.diagonal(a)[:, :size], vectors.T[:, :size, :size]
 
 

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from fieldjax.checks import UnfamiliarFieldError
+from fieldjax.core._devices import spans_hosts
 from fieldjax.core._progress import progress
 from fieldjax.evaluation import _rivals
 from fieldjax.evaluation._evaluation import Evaluation, conclude
@@ -74,6 +75,8 @@ def evaluate(
         `transform` and of a kernel model. It takes about twice as long.
     """
     check_coverage(coverage)
+    if spans_hosts():
+        raise ValueError("evaluate runs on one host. Call it in use_devices(jax.local_devices()).")
     rows = read_rows(model, X, y, groups)
     if _adapts(model):
         if rows.fields is None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fieldjax.evaluation import _charts, _html
-from fieldjax.evaluation._regression import NUMBER
+from fieldjax.evaluation._regression import NUMBER, verdict
 from fieldjax.evaluation._report import field_errors, method_errors, opening
 from fieldjax.evaluation._study import ADAPTED, PLAIN, TITLES, Study
 
@@ -15,7 +15,7 @@ _MOST_POINTS = 2000
 
 def page(study: Study, figures: dict[str, Any], name: str) -> str:
     return _html.document(
-        *opening(study, figures, name, "predict"),
+        *opening(study, figures, name, "predict", verdict(figures)),
         *method_errors(study, figures, "root_mean_square_error", NUMBER),
         *_predicted_against_true(study),
         *field_errors(figures, NUMBER),

@@ -22,7 +22,7 @@ _FEW_UNITS = 8
 def page(study: Study, figures: dict[str, Any], name: str) -> str:
     """The HTML for a study, and the `figures` that `summarise` made of it."""
     return _html.document(
-        *opening(study, figures, name, "classify"),
+        *opening(study, figures, name, "classify", verdict(figures)),
         *method_errors(study, figures, "balanced_accuracy", SHARE),
         *field_errors(figures, SHARE),
         *_timelines(study),
@@ -32,10 +32,12 @@ def page(study: Study, figures: dict[str, Any], name: str) -> str:
     )
 
 
-def opening(study: Study, figures: dict[str, Any], name: str, verb: str) -> list[str]:
-    """The title, and the verdict."""
+def opening(
+    study: Study, figures: dict[str, Any], name: str, verb: str, paragraphs: list[str]
+) -> list[str]:
+    """The title, and the `paragraphs` of the verdict."""
     question = "Does adapting help" if figures["gain_over"] else f"How well does it {verb}"
-    answer, *details = verdict(figures)
+    answer, *details = paragraphs
     start = f"{question} on {name}?", _html.paragraph(introduction(study, figures))
     return [*start, _html.highlighted(answer), *map(_html.paragraph, details)]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fieldjax.core._devices import from_each_host, spans_hosts
-from fieldjax.tables._columns import Categories, by_spelling, find_categories
+from fieldjax.tables._columns import Categories, by_spelling, distinct_cells, find_categories
 from fieldjax.tables._ids import factorize
 
 
@@ -26,12 +26,15 @@ def shared_numbers(values: np.ndarray, of_row: np.ndarray) -> tuple[np.ndarray, 
     return values, places[of_row]
 
 
-def shared_categories(table: pd.DataFrame) -> Categories:
-    """Those of any host's table."""
-    own = find_categories(table)
+def shared_categories(features: Any) -> Categories:
+    """Those of any host's training table. An array has none."""
+    own = find_categories(features) if isinstance(features, pd.DataFrame) else {}
     if not spans_hosts():
         return own
-    numeric = [at for at in np.flatnonzero(table.notna().any()).tolist() if at not in own]
+    table = pd.DataFrame(features)
+    numeric = [
+        at for at in range(table.shape[1]) if at not in own and _has_cells(table.iloc[:, at])
+    ]
     each, measured = zip(*from_each_host((own, numeric)), strict=True)
     places = set().union(*each)
     if mixed := places.intersection(set().union(*measured)):
@@ -39,3 +42,9 @@ def shared_categories(table: pd.DataFrame) -> Categories:
         raise ValueError(f"Column {name!r} has categories on one host, and numbers on another.")
     every = {at: np.concatenate([host[at] for host in each if at in host]) for at in sorted(places)}
     return {at: by_spelling(pd.unique(values)) for at, values in every.items()}
+
+
+def _has_cells(column: pd.Series) -> bool:
+    return (
+        column.notna().any() if column.dtype.kind in "iuf" else len(distinct_cells(column)[1]) > 0
+    )

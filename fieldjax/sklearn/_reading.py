@@ -214,9 +214,9 @@ class Reader:
     def _encode(self, features: Any, training: bool) -> np.ndarray:
         if not self._takes_raw_tables:
             return as_features(self, features, self._largest_value)
+        if training:
+            self._categories = shared_categories(features)
         if isinstance(features, pd.DataFrame):
-            if training:
-                self._categories = shared_categories(features)
             features, unseen = as_numbers(features, self._categories, _STRAY_WORD)
             if unseen:
                 warn(f"Categories that training never saw count as missing: {first_few(unseen)}.")

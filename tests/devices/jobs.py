@@ -16,6 +16,7 @@ from experiments.benchmarks._speed_growth import simulated
 from fieldjax.adapt.evidence.quadratic import QuadraticLearner
 from fieldjax.adapt.plan import Budget
 from fieldjax.adapt.training import classifier, hosts
+from fieldjax.evaluation import evaluate
 from fieldjax.field import _training
 from fieldjax.sklearn import (
     FieldClassifier,
@@ -55,9 +56,10 @@ def train(x, y, groups):
 
 
 def raw_table(x, groups):
-    """Only the odd fields have the category "icy"."""
+    """Only the odd fields have the category "icy", and all of them lack the last sensor."""
     kind = np.where(x[:, 0] > 1, "wet", np.where((x[:, 1] > 1) & (groups % 2 == 1), "icy", "dry"))
     who = [f"person {g}" for g in groups]
+    x = np.c_[x, np.where(groups % 2, -999, x[:, 0] + x[:, 1])]
     return pd.DataFrame(x).add_prefix("x").assign(kind=kind, who=who)
 
 
@@ -74,30 +76,36 @@ def from_sums(x, y, groups):
     samples, usual, prior = pools.call_args.args[0], fitted._training_range, model.adapter.geometry
     quadratic = QuadraticLearner()(samples(0, None)._replace(budget=Budget(len(table()[1]), 0, 0)))
 
-    def in_own_units(scores):
-        return scores * model.embedding.scale + model.embedding.mean
+    def in_own_units(scores):  # but for the last sensor, whose gaps are filled from the sample
+        return np.delete(scores * model.embedding.scale + model.embedding.mean, 5, 1)
 
     return len(samples.table.y), {
-        "names": [*fitted.classes_, *fitted._categories[5], *fitted.profiles_, model.describe()],
+        "names": [*fitted.classes_, *fitted._categories[6], *fitted.profiles_],
+        "plan": [model.plan.rows, model.plan.fields],
         "mixes": [model.adapter.mix, model.log_class_weights, [samples.table.dispersion] * 4],
-        "range": [usual.low, usual.high, usual.mean, usual.scale, [usual.row_change] * 5],
+        "range": [usual.low, usual.high, usual.mean, usual.scale, [usual.row_change] * 6],
         "class means": in_own_units(model.class_means),
         "style's means": in_own_units(prior.means @ np.linalg.inv(prior.basis)),
         "style's size": prior.spread.mean(),
         "MQDF's means": in_own_units(
             quadratic.model.centres.means @ np.linalg.inv(quadratic.metric)
         ),
-        "profiles' counts": model.sources.counts,
+        "profiles' classes": 1.0 * (model.sources.counts > 0),
+        "profiles' means": in_own_units(model.sources.moments.mean / model.sources.size[:, None]),
     }
 
 
 def whole_fits(own=slice(None)):
     """The errors of both flagships on new fields, from nested ones of which a fifth are shared."""
     x, y, groups = simulated(60, 200, 0)
+    weights = np.arange(len(y)) > 0  # so that only one host drops a row
     old, new, levels = np.isin(groups, range(40)[own]), groups >= 40, np.c_[groups // 2, groups]
     with mock.patch.multiple(hosts, SHARED_ROWS=0, episode_rows=lambda _: 100):
         models = FieldClassifier(), FieldRegressor()
-        found = [m.fit(x[old], y[old], levels[old]).predict(x[new], levels[new]) for m in models]
+        found = [
+            m.fit(x[old], y[old], levels[old], weights[old]).predict(x[new], levels[new])
+            for m in models
+        ]
     errors = np.mean(found[0] != y[new]), np.mean(abs(found[1] - y[new]))
     return errors, found, [len(model.profiles_) for model in models]
 
@@ -166,6 +174,7 @@ def one_of_two_hosts(*place):
         results["flagship's ids"] = refusal(lambda: from_sums(*own[:2], own[2] - host))
         results["base"] = refusal(lambda: FieldClassifier(base=GaussianNB()).fit(*own))
         results["columns"] = refusal(lambda: FieldRegressor().fit(own[0][:, host:], own[2], own[2]))
+        results["evaluate"] = refusal(lambda: evaluate(FieldNCM(), *own))
         results["unpooled"] = refusal(lambda: StyleMixture().fit(*own))
         results["shared ids"] = refusal(lambda: models["qdf"].fit(*own[:2], own[2] - host))
     results["uneven"] = refusal(fieldjax.use_devices(jax.devices()[1:]).__enter__)

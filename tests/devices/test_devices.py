@@ -74,6 +74,7 @@ def test_two_hosts_that_hold_different_fields_and_classes(alone, tmp_path):
     for results in hosts:
         assert_same_models(results, alone)
         assert "does not train across hosts" in results["unpooled"]
+        assert "runs on one host" in results["evaluate"]
         assert "base cannot be trained" in results["base"]
         assert "same columns" in results["columns"]
         assert "share a field id" in results["shared ids"]
@@ -85,7 +86,7 @@ def test_two_hosts_that_hold_different_fields_and_classes(alone, tmp_path):
     shared, found = hosts[0]["flagship"]
     assert shared < rows / 2 and found.pop("names") == expected.pop("names")
     # The sample sets the columns' scales, and so what counts as a sphere, or as a copy.
-    loose = {"style's means": 0.01, "style's size": 0.02, "profiles' counts": 0.05}
+    loose = {"style's means": 0.01, "style's size": 0.02, "profiles' means": 0.05}
     for name, value in found.items():
         tolerance = loose.get(name, 1e-4)
         np.testing.assert_allclose(value, expected[name], tolerance, tolerance, err_msg=name)

@@ -314,3 +314,10 @@ def test_the_commands_refuse_a_wrong_column(command):
     assert "row 7, column 'checked' is empty" in command("fit new.csv --target=checked --out=m", 1)
     pd.read_csv("old.csv").assign(ppm="high").to_csv("text.csv", index=False)
     assert "train with --label" in command("fit text.csv --target=ppm --out=model", 1)
+
+
+def test_one_wild_training_source_leaves_the_intervals_of_calibrated_fields_their_coverage():
+    old, new = mixed(0, fields=48), mixed(1, fields=48)
+    model = linear().fit(old.x, old.y + 12 * (old.g == 0), old.g)
+    low, high = model.predict_interval(new.x, new.g, new.known).T
+    assert ((low <= new.y) & (new.y <= high))[new.rest].mean() > 0.85

@@ -19,7 +19,7 @@ def whitening(
     shares = shares_of(real.astype(x.dtype))[:, None]
     means = segment_sum(shares * x, y, classes) / (segment_sum(shares, y, classes) + 1e-12)
     within = (shares * (x - means[y])).T @ (x - means[y])
-    sphere = floor * jnp.diagonal(within).mean() + 1e-6
+    sphere = floor * jnp.diagonal(within).mean() + 1e-6 * (1 + jnp.trace(within))
     metric = inverse_root(within + sphere * jnp.eye(len(within), dtype=x.dtype))
     spread = (shares * ((x - shares.T @ x) @ metric) ** 2).sum()
     return metric * jnp.sqrt(variance / (spread + 1e-6))

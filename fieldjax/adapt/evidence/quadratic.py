@@ -50,11 +50,11 @@ class QuadraticLearner:
                 model = _refit(model, summed(_sums(model, *next(own_batches))))
             return jax.device_get(model)
 
-        def joined(*parts: Array) -> np.ndarray:
+        def stacked(*parts: Array) -> np.ndarray:
             return np.concatenate(parts)[:classes] if parts[0].ndim else np.asarray(parts[0])
 
         models = [fit(*batch) for batch in _in_batches(sample, metric, classes)]
-        return Quadratic(metric, jax.tree.map(joined, *models))
+        return Quadratic(metric, jax.tree.map(stacked, *models))
 
 
 def _in_batches(rows: Sample | OwnRows, metric: np.ndarray, classes: int) -> Iterator[tuple]:

@@ -24,6 +24,7 @@ _LEAST_NOISE = 0.03  # of the misses' size: no label is trusted as exact
 @dataclasses.dataclass(frozen=True)
 class EffectsConfig:
     waves: int = 48  # for the local bends. An exact kernel gained under 1% on 32.
+    tails: float = 4.0  # of Student's t, so that one wild source does not set the others' sizes
     steps: int = 50
     step_size: float = 0.2
     caution: float = 0.4  # the cost of each squared move of a logarithm
@@ -97,7 +98,9 @@ def _likeliest(blocks: tuple, draws: Array, features: Array, config: EffectsConf
             basis = effects.basis(x, plain) * jnp.sqrt(weights)[:, None]
             root = inverse_root(basis @ basis.T + jnp.diag(jnp.where(weights, effects.noise**2, 1)))
             whitened = jnp.sqrt(weights) * misses @ root
-            return whitened @ whitened / 2 - jnp.log(jnp.diagonal(root)).sum()
+            rows, squares = (weights > 0).sum(dtype=weights.dtype), whitened @ whitened
+            student = (config.tails + rows) * jnp.log1p(squares / config.tails) / 2
+            return student - jnp.log(jnp.diagonal(root)).sum()
 
         moves = sum((a - b) ** 2 for a, b in zip(sizes[:-1], start[:-1], strict=True))
         prior = config.caution * moves + config.column_caution * jnp.sum(sizes.by_column**2)

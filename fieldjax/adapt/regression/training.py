@@ -37,7 +37,7 @@ from fieldjax.adapt.training.samples import Samples
 from fieldjax.adapt.training.table import (
     TrainingTable,
     training_table,
-    with_own_rows,
+    with_whole_plan,
     without_copies,
 )
 from fieldjax.core._batches import Fields
@@ -79,14 +79,14 @@ def fit_field_regression(
         row's field. `regress_field` then needs that regressor's too.
     """
     own, seed = with_targets(checked(x, y, field, weights, time, evidence)), from_each_host(seed)[0]
-    ordered, no_classes = config.ordered or own.time is not None, np.zeros(len(own.y), np.int32)
-    data = shared_sample(own, no_classes, ordered)
+    ordered = config.ordered or own.time is not None
+    data = shared_sample(own, np.zeros(len(own.y), np.int32), ordered)
     if not ordered and not np.ptp(data.field, 0).any():  # before the bins, which count rows
         data, _ = without_copies(data, data.y)
     embedding, table = training_table(data, bins_of(data.y), ordered, config.columns, seed)
     if len(table.y) < 2:
         raise ValueError("There is only 1 sample, or copies of it. Regression needs two at least.")
-    table = with_own_rows(with_random_folds(table), embedding, own, no_classes)
+    table = with_whole_plan(with_random_folds(table), own)
     target = fit_target(np.sort(data.y), config.columns)
     views = table.plan.views if evidence is None else 1
     samples = Samples.of(table, views, config.columns, target.scores(table.given.y).astype("f4"))
@@ -113,7 +113,7 @@ def fit_field_regression(
         plan=table.plan,
         ordered=ordered,
     )
-    return replace(model, sources=remember_sources(model, table.own.given))
+    return replace(model, sources=remember_sources(model, own))
 
 
 def _hold_out(

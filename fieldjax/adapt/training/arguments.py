@@ -4,6 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fieldjax.checks._wild import wild_training_cells
+from fieldjax.core._devices import from_each_host
+
 
 class Labelled(NamedTuple):
     """The arguments that go by row."""
@@ -20,7 +23,7 @@ class Labelled(NamedTuple):
 
 
 def checked(x: Any, y: Any, field: Any, weights: Any, time: Any, evidence: Any) -> Labelled:
-    """The rows of weight above 0, or an error that names the argument at fault."""
+    """The rows of weight above 0, with gaps for wild cells, or an error that names the fault."""
     x = np.asarray(x)
     x = x if x.dtype == np.float32 else x.astype(float, copy=False)
     if x.ndim != 2 or not x.size or np.isinf(x).any():
@@ -39,7 +42,12 @@ def checked(x: Any, y: Any, field: Any, weights: Any, time: Any, evidence: Any) 
     data = Labelled(x, **by_row, evidence=None if evidence is None else np.asarray(evidence))
     if data.evidence is not None and len(data.evidence) != len(x):
         raise ValueError(f"evidence must have a row for each of the {len(x)} rows.")
-    return data if weights.all() else data.take(weights > 0)
+    shapes = [None if a is None else a.shape[1:] for a in data]
+    if any(other != shapes for other in from_each_host(shapes)):
+        raise ValueError("All hosts must give the same arguments, with the same columns.")
+    data = data if weights.all() else data.take(weights > 0)
+    wild = wild_training_cells(data.x)
+    return data._replace(x=np.where(wild, np.nan, data.x)) if wild.any() else data
 
 
 def check_numbering(name: str, numbers: np.ndarray) -> None:

@@ -119,7 +119,7 @@ def train(
             f"Time order takes up to {MANY_CLASSES - 1} classes, and there are {classes}."
         )
     embedding, table = training_table(data, data.y, ordered, config.columns, seed)
-    table = with_own_rows(table, embedding, own, own.y.astype(np.int32))
+    table = with_own_rows(table, embedding, own)
     means = table.class_means(embedding.filled_scores(table.own.given.x))
     table = replace(table, given=table.given._replace(x=np.empty(0)))  # frees a copy of the rows
     samples = Samples.of(table, table.plan.views if mix is None else 1, config.columns)

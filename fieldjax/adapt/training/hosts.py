@@ -11,7 +11,7 @@ from fieldjax.adapt.moments import numbered
 from fieldjax.adapt.plan import SHARED_ROWS, episode_rows
 from fieldjax.adapt.training.arguments import Labelled
 from fieldjax.core._batches import Fields
-from fieldjax.core._devices import from_each_host, joined, spans_hosts, summed
+from fieldjax.core._devices import joined, spans_hosts, summed
 
 _STRETCH = 128  # rows in time order that stay together
 
@@ -20,9 +20,6 @@ def shared_sample(own: Labelled, labels: np.ndarray, ordered: bool) -> Labelled:
     """The same on every host. A host that trains alone has all its rows."""
     if not spans_hosts():
         return own
-    shapes = [None if a is None else a.shape[1:] for a in own]
-    if any(other != shapes for other in from_each_host(shapes)):
-        raise ValueError("All hosts must give the same arguments, with the same columns.")
     fields = Fields.numbered(numbered(own.field))
     if numbered(ids := joined(own.field[fields.first])).max() + 1 < len(ids):
         raise ValueError(

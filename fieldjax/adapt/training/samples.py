@@ -30,7 +30,7 @@ class Samples:
     ) -> "Samples":
         fitted = fit_views(table.x, table.y, table.field, views, config)
         samples = cls._under(fitted, table, target)
-        if table.on_host is None or target is not None:  # no regressor learns from sums
+        if table.on_host is None:
             return samples
         return dataclasses.replace(samples, on_host=cls._under(fitted, table.on_host, None))
 

@@ -19,7 +19,7 @@ from fieldjax.adapt.style.gaussian_fit import dispersion
 from fieldjax.adapt.style.levels import Levels, fit_levels
 from fieldjax.adapt.training.arguments import Labelled
 from fieldjax.adapt.training.folds import folds_of
-from fieldjax.checks._wild import wild_training_cells
+from fieldjax.core._batches import Fields
 from fieldjax.core._devices import joined, spans_hosts, summed
 
 _MOST_COUNTED = 512  # fields whose mixes are compared
@@ -111,7 +111,7 @@ def training_table(
     """`y` has the class, or the bin, of each row."""
     if not ordered and (data.field == data.field[0]).all():
         data, y = without_copies(data, y)
-    data, field = _without_wild_cells(data), numbered(data.field)
+    field = numbered(data.field)
     embedding = fit_embedding(data.x, y, field, config)
     hashes = row_hashes(data.x[:, embedding.columns[embedding.kept]], seed)
     hashes = scramble(hashes + _least(hashes, y)[y])  # equal rows may differ in class
@@ -152,18 +152,22 @@ def training_table(
     return embedding, TrainingTable(*by_row, data, levels, plan, seed)
 
 
-def with_own_rows(
-    table: TrainingTable, embedding: Embedding, own: Labelled, y: np.ndarray
-) -> TrainingTable:
-    """A `table` of the sample that hosts share, with the plan and this host's rows of the whole.
-
-    A source that the sample lacks is in no fold, and so is never held out.
-    """
+def with_whole_plan(table: TrainingTable, own: Labelled) -> TrainingTable:
+    """A `table` of the sample that hosts share, with the plan for all their rows."""
     if not spans_hosts():
         return table
-    own, field, hashes = _without_wild_cells(own), numbered(own.field), row_hashes(own.x)
-    draws = scramble(_least(hashes, field))
-    field = np.sort(joined(draws)).searchsorted(draws)[field].astype(np.int32)
+    rows, fields = summed((len(own.y), int(numbered(own.field).max()) + 1))
+    plan = plan_for(rows, table.plan.features, table.classes, fields)
+    return dataclasses.replace(table, plan=plan.with_folds(table.plan.folds))
+
+
+def with_own_rows(table: TrainingTable, embedding: Embedding, own: Labelled) -> TrainingTable:
+    """The same, with this host's rows. A source that the sample lacks is never held out."""
+    if not spans_hosts():
+        return table
+    table, fields = with_whole_plan(table, own), Fields.numbered(numbered(own.field))
+    ids, shuffled = own.field[fields.first], np.random.default_rng(0).permutation(table.fields)
+    field = shuffled[numbered(np.vstack([ids, joined(ids)]))[fields.of_row]].astype(np.int32)
     levels = 1 if np.ptp(table.given.field[:, 0]) else None  # that make up a source
     source = numbered(np.vstack([table.given.field, own.field])[:, :levels])
     fold = np.full(source.max() + 1, -1)
@@ -171,17 +175,10 @@ def with_own_rows(
 
     x = embedding(own.x)
     x -= table.levels.shift(own.field) if table.levels else 0
-    rows, fields, weight = summed((len(y), len(draws), own.weights.sum()))
-    plan = plan_for(rows, x.shape[1], table.classes, fields).with_folds(table.plan.folds)
-    weights = (rows / weight * own.weights).astype(np.float32)
-    by_row = x, y, field, source, fold[source], weights, hashes
-    on_host = TrainingTable(*by_row, None, own, table.levels, plan, table.seed)
-    return dataclasses.replace(table, plan=plan, on_host=on_host)
-
-
-def _without_wild_cells(data: Labelled) -> Labelled:
-    wild = wild_training_cells(data.x)
-    return data._replace(x=np.where(wild, np.nan, data.x)) if wild.any() else data
+    weights = (own.weights * table.plan.rows / summed(own.weights.sum())).astype(np.float32)
+    by_row = x, own.y.astype(np.int32), field, source, fold[source], weights, row_hashes(own.x)
+    on_host = TrainingTable(*by_row, None, own, table.levels, table.plan, table.seed)
+    return dataclasses.replace(table, on_host=on_host)
 
 
 def without_copies(data: Labelled, y: np.ndarray) -> tuple[Labelled, np.ndarray]:
