@@ -103,7 +103,10 @@ def explain_fields(
     pick: Callable[[Answer, Verdict], tuple],
     memory: Memory | None = None,
 ) -> tuple[Any, Any]:
-    """What `pick` takes from each batch, by row and by field. The rest is never fetched."""
+    """What `pick` takes from each batch, by row and by field. The rest is never fetched.
+
+    On several devices each new `pick` is compiled, so it must not be a lambda.
+    """
     stage = functools.partial(_picked, pick)
     return run(stage, adapter, fields, rows, max(adapter.geometry.means.shape), memory)
 

@@ -13,6 +13,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import fieldjax
 from experiments.benchmarks._speed_growth import simulated
+from experiments.benchmarks._timing import compilations
 from fieldjax.adapt.evidence.quadratic import QuadraticLearner
 from fieldjax.adapt.plan import Budget
 from fieldjax.adapt.training import classifier, hosts
@@ -119,7 +120,6 @@ def refusal(job):
 
 def four_devices():
     jax.config.update("jax_num_cpu_devices", 4)
-    from experiments.benchmarks._timing import compilations
     from fieldjax.core._batches import Fields, map_fields, map_rows
 
     x, y, groups = table()
@@ -158,7 +158,10 @@ def join(host, port):
 def whole_fits_on_a_host(*place):
     host = join(*place)
     with fieldjax.use_devices():
-        return whole_fits(slice(host, None, 2))
+        found = whole_fits(slice(host, None, 2))
+        with compilations() as compiled:
+            whole_fits(slice(host, None, 2))
+    return *found, len(compiled)
 
 
 def one_of_two_hosts(*place):

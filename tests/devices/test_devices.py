@@ -96,8 +96,8 @@ def test_two_hosts_that_hold_different_fields_and_classes(alone, tmp_path):
 def test_both_flagships_learn_on_two_hosts_as_on_one(tmp_path):
     first, second = on_two_hosts(tmp_path, "whole_fits_on_a_host")
     np.testing.assert_equal(first, second)
-    (errors, _, profiles), (expected, _, sources) = first, jobs.whole_fits()
-    assert profiles == sources == [20, 20]
+    (errors, _, profiles, compiled_again), (expected, _, sources) = first, jobs.whole_fits()
+    assert profiles == sources == [20, 20] and not compiled_again
     assert errors[0] < expected[0] + 0.01 and errors[1] < 1.25 * expected[1]
 
 

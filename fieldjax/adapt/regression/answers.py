@@ -42,13 +42,30 @@ def _picked(pick: Pick, *batch: Any) -> tuple[Any, Any]:
     return pick(_explained(*batch))
 
 
+# These stand at the top level since, on several devices, each new `Pick` is compiled.
+def _answer(found: Found) -> tuple:
+    return found.answer, ()
+
+
+def _changes(found: Found) -> tuple:
+    return (found.adapted.change, found.effect), found.adapted.narrow
+
+
+def _wholeness(found: Found) -> tuple:
+    return (), found.reading.trust * (1 - found.adapted.narrow)
+
+
+def _doubts(found: Found) -> tuple:
+    return found.doubts, ()
+
+
 def explain_fields(
     adaptation: Adaptation,
     effects: Effects,
     rows: Rows,
     fields: Fields,
     memory: RegressionMemory | None = None,
-    pick: Pick = lambda found: (found.answer, ()),
+    pick: Pick = _answer,
     own: int | None = None,
 ) -> tuple[Any, Any]:
     """What `pick` takes. Only the first rows, so many of them as are `own`, are remembered."""
@@ -97,7 +114,7 @@ def for_each_row(
 
 def regress_fields(model: RegressionModel, table: NewRows) -> Answer:
     """In standard scores of the target."""
-    return for_each_row(model, table, lambda found: (found.answer, ()))
+    return for_each_row(model, table, _answer)
 
 
 def predictions(model: RegressionModel, answer: Answer, known: np.ndarray) -> np.ndarray:
@@ -122,9 +139,6 @@ def intervals(
 def diagnostics(model: RegressionModel, table: NewRows) -> dict[str, np.ndarray]:
     """By row. Changes are in the target's units."""
 
-    def pick(found: Found) -> tuple:
-        return (found.adapted.change, found.effect), found.adapted.narrow
-
     def then(ready: Prepared, changes: tuple, narrow: np.ndarray) -> dict[str, np.ndarray]:
         rows, fields, target = ready.rows, ready.part.fields, model.target
         steps = np.cumsum([rows.pooled[:, 0], *changes], 0).clip(*target.span)
@@ -133,20 +147,17 @@ def diagnostics(model: RegressionModel, table: NewRows) -> dict[str, np.ndarray]
         size = np.sqrt((styles**2).mean(1))[fields.of_row] / model.usual_style
         return {"style_size": size, "narrow": narrow, "change": abs(change), "offset": offset}
 
-    return for_each_row(model, table, pick, then) | {"known": table.is_known}
+    return for_each_row(model, table, _changes, then) | {"known": table.is_known}
 
 
 def cleaned(model: RegressionModel, table: NewRows) -> np.ndarray:
     """The embedding's scores, standardised within each field as far as its answers rest on that."""
 
-    def pick(found: Found) -> tuple:
-        return (), found.reading.trust * (1 - found.adapted.narrow)
-
     def then(ready: Prepared, _: tuple, whole: np.ndarray) -> np.ndarray:
         move = ready.viewed[:, len(model.views) - 1] - ready.rows.x
         return model.standardising * whole[:, None] * move
 
-    embedding, moves = model.embedding, for_each_row(model, table, pick, then)
+    embedding, moves = model.embedding, for_each_row(model, table, _wholeness, then)
     scores = embedding.filled_scores(table.x)
     scores[:, embedding.kept] += moves if embedding.axes is None else moves @ embedding.axes.T
     return scores
@@ -155,7 +166,7 @@ def cleaned(model: RegressionModel, table: NewRows) -> np.ndarray:
 def suggestions(model: RegressionModel, table: NewRows, n: int) -> np.ndarray:
     """For each field in turn, the `n` unknown rows whose targets would teach it the most."""
     assert table.fields is not None
-    doubts, chosen = for_each_row(model, table, lambda found: (found.doubts, ())), []
+    doubts, chosen = for_each_row(model, table, _doubts), []
     for rows in table.fields.rows():
         rows = rows[~table.is_known[rows]]
         rows = rows[np.argsort(row_hashes(table.x[rows]))[: max(_CANDIDATES, n)]]

@@ -9,10 +9,14 @@ from fieldjax.adapt.answers.batches import NewRows
 from fieldjax.adapt.answers.profiles import added_up
 from fieldjax.adapt.regression.answers import explain_fields, prepared
 from fieldjax.adapt.regression.memory import RegressionMemory
-from fieldjax.adapt.regression.model import RegressionModel
+from fieldjax.adapt.regression.model import Found, RegressionModel
 from fieldjax.core._batches import take
 
 _MOST_ROWS = 160  # that an earlier visit counts for, as a source drifts a little in any case
+
+
+def _memory(found: Found) -> tuple:
+    return (), found.memory
 
 
 def remember(model: RegressionModel, table: NewRows, learns: bool = True) -> RegressionMemory:
@@ -21,7 +25,7 @@ def remember(model: RegressionModel, table: NewRows, learns: bool = True) -> Reg
     total = None
     for part, rows, _, memory in prepared(model, table, learns):
         parts = model.adaptation, model.effects, rows, part.fields, memory
-        _, some = explain_fields(*parts, lambda found: ((), found.memory), part.own)
+        _, some = explain_fields(*parts, _memory, part.own)
         some = added_up(
             some, table.fields.of_row[part.index[part.fields.first]], len(table.fields.ids)
         )

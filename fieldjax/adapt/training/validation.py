@@ -51,8 +51,12 @@ def read(adapter: Adapter, rows: Rows, fields: Fields, y: np.ndarray) -> Read:
     return Read(terms, statistics, size, fullness, strangeness, is_true.any(1))
 
 
+def _answer(answer: Answer, verdict: Verdict) -> tuple:
+    return answer, ()
+
+
 def answered(adapter: Adapter, rows: Rows, fields: Fields, y: np.ndarray) -> Answer:
-    return explain_fields(adapter, rows, fields, lambda answer, _: (answer, ()))[0]
+    return explain_fields(adapter, rows, fields, _answer)[0]
 
 
 def by_fold(
