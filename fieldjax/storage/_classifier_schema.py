@@ -87,7 +87,8 @@ SCHEMA = {
     "forest": Entry(Forest, fields("roots columns thresholds children leaves", shares="values")),
     # Style, label priors and inference
     "style_prior": Entry(
-        StylePrior, fields("basis log_det means spread factors blend mix concentration")
+        StylePrior,
+        fields("basis log_det means spread factors blend mix concentration least_classes"),
     ),
     "levels": Entry(Levels, fields("nested crossed shifts")),
     "free_mix": Entry(FreeMix, fields("mix concentration")),

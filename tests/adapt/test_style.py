@@ -68,7 +68,7 @@ def many_classes():
         np.float32(random.normal(size=(40, FEATURES))),
         np.float32(random.random((40, 40))),
     )
-    return StylePrior(eye, 0.0, means, eye.sum(0), factors / 5, eye[0], np.full(40, 1 / 40), 1.0)
+    return StylePrior(eye, 0.0, means, eye.sum(0), factors / 5, eye[0], np.full(40, 1 / 40), 1.0, 8)
 
 
 def test_a_field_of_n_rows_has_no_solve_larger_than_n(many_classes):

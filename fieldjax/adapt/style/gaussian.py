@@ -13,9 +13,7 @@ from fieldjax.adapt.field import Field
 from fieldjax.adapt.style import TAILS, StyleFit
 from fieldjax.core._linalg import eigh
 from fieldjax.core._numerics import argmax, full_precision, row_sums, transposed
-from fieldjax.core._pytree import Leaf, pytree
-
-_FEW_CLASSES = 8  # that inform a style however few the rows, as a smaller solve would save nothing
+from fieldjax.core._pytree import Leaf, pytree, static
 
 
 @pytree
@@ -30,6 +28,7 @@ class StylePrior:
     blend: Leaf  # the shares of shift, linear map, warp and single moves in K
     mix: Leaf  # [classes]: the training proportions
     concentration: Leaf  # of the Dirichlet prior on a field's proportions
+    least_classes: int | None = static(default=None)  # that inform δ in any field. None is all.
 
     def embed(self, x: Array) -> Array:
         return x @ self.basis
@@ -44,8 +43,8 @@ class StylePrior:
         counts = field.among.counts(field.votes, labels) + field.earlier_counts
         sums = field.among.sums(field.votes[:, None] * labels, field.z)
         sums += field.earlier_counts[:, None] * field.earlier_means
-        kept, seen = _among_heaviest(field, counts), field.among.most_seen
-        seen = seen and max(seen, _FEW_CLASSES)
+        least, seen = self.least_classes or len(counts), field.among.most_seen
+        kept, seen = _among_heaviest(field, counts, least), seen and max(seen, least)
         return *self.given(kept * counts, kept[:, None] * sums, seen), kept * counts
 
     def fit(self, field: Field, labels: Array) -> StyleFit:
@@ -79,13 +78,13 @@ class StylePrior:
         return log_likelihood(z, self.means, (self.factors**2).sum(1, keepdims=True) * self.spread)
 
 
-def _among_heaviest(field: Field, counts: Array) -> Array:
+def _among_heaviest(field: Field, counts: Array, least: int) -> Array:
     """Which classes inform δ. n rows have n at most, and what is spread over more is only doubt."""
-    if len(counts) <= _FEW_CLASSES:
+    if len(counts) <= least:
         return jnp.ones(len(counts), bool)
-    largest = lax.top_k(counts, min(max(len(field.z), _FEW_CLASSES), len(counts)))[0]
-    least = largest[field.rows.astype(int).clip(_FEW_CLASSES, len(counts)) - 1]
-    return (counts >= least) | field.earlier_counts.any()
+    largest = lax.top_k(counts, min(max(len(field.z), least), len(counts)))[0]
+    lightest = largest[field.rows.astype(int).clip(least, len(counts)) - 1]
+    return (counts >= lightest) | field.earlier_counts.any()
 
 
 def posterior(

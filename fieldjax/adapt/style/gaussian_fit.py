@@ -38,6 +38,7 @@ class GaussianStyleLearner:
     noise_shrinkage: float = 0.02  # and more where the rows are few beside the features
     style_shrinkage: float = 0.15  # a new field may move in a direction that none has yet
     blend_shrinkage: float = 0.05  # and in a way that none has
+    least_classes: int = 8  # that inform a small field's style. Fewer would save little, and err.
 
     def __call__(self, sample: Sample) -> StylePrior:
         most = STYLE_CELLS // min(sample.classes, STYLE_CLASSES)
@@ -251,5 +252,5 @@ def fit_style_prior(
         louder = 1 + now.blend[3] * spread  # single moves have no low rank, so they count as noise
         basis, spread = basis * lax.rsqrt(louder), spread / louder
         log_det -= jnp.log(louder).sum() / 2
-    means, concentration = cells.means @ basis, _concentration(sizes, mix)
-    return StylePrior(basis, log_det, means, spread, factors, now.blend, mix, concentration)
+    parts = basis, log_det, cells.means @ basis, spread, factors, now.blend, mix
+    return StylePrior(*parts, _concentration(sizes, mix), config.least_classes)
