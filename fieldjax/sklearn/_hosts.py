@@ -45,6 +45,6 @@ def shared_categories(features: Any) -> Categories:
 
 
 def _has_cells(column: pd.Series) -> bool:
-    return (
-        column.notna().any() if column.dtype.kind in "iuf" else len(distinct_cells(column)[1]) > 0
-    )
+    if column.dtype.kind in "iuf":
+        return column.notna().any()
+    return len(distinct_cells(column)[1]) > 0

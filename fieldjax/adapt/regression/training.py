@@ -31,15 +31,10 @@ from fieldjax.adapt.stages import over_fields, run, views_of
 from fieldjax.adapt.training.arguments import checked, with_targets
 from fieldjax.adapt.training.episodes import Episodes
 from fieldjax.adapt.training.evidence import fit_classifiers, held_out_scores
-from fieldjax.adapt.training.hosts import shared_sample
+from fieldjax.adapt.training.hosts import shared_sample, with_whole_plan
 from fieldjax.adapt.training.quantiles import surprises
 from fieldjax.adapt.training.samples import Samples
-from fieldjax.adapt.training.table import (
-    TrainingTable,
-    training_table,
-    with_whole_plan,
-    without_copies,
-)
+from fieldjax.adapt.training.table import TrainingTable, training_table, without_copies
 from fieldjax.core._batches import Fields
 from fieldjax.core._devices import from_each_host
 

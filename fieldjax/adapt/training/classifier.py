@@ -39,11 +39,11 @@ from fieldjax.adapt.training.evidence import (
     truth_first,
     unvalidated_weights,
 )
-from fieldjax.adapt.training.hosts import shared_sample
+from fieldjax.adapt.training.hosts import shared_sample, with_own_rows
 from fieldjax.adapt.training.quantiles import fit_trust
 from fieldjax.adapt.training.samples import Samples
 from fieldjax.adapt.training.sources import remember_sources
-from fieldjax.adapt.training.table import training_table, with_own_rows
+from fieldjax.adapt.training.table import training_table
 from fieldjax.adapt.trust import Trust
 from fieldjax.core._batches import take
 from fieldjax.core._devices import from_each_host

@@ -1,15 +1,19 @@
-"""Training across hosts: the bounded sample of rows that they share.
+"""Training across hosts: the bounded sample of rows that they share, and the rows that each keeps.
 
 Kernels, trees and validation see a bounded sample even on one host. Whatever is learned from sums
 takes them over each host's own rows, which stay where they are.
 """
 
+import dataclasses
+
 import numpy as np
 
+from fieldjax.adapt.columns.embedding import Embedding
 from fieldjax.adapt.hashes import row_hashes, uniform
 from fieldjax.adapt.moments import numbered
-from fieldjax.adapt.plan import SHARED_ROWS, episode_rows
+from fieldjax.adapt.plan import SHARED_ROWS, episode_rows, plan_for
 from fieldjax.adapt.training.arguments import Labelled
+from fieldjax.adapt.training.table import TrainingTable
 from fieldjax.core._batches import Fields
 from fieldjax.core._devices import joined, spans_hosts, summed
 
@@ -58,3 +62,32 @@ def _ranks(fields: Fields, *keys: np.ndarray | None) -> np.ndarray:
     """Of each row in its field, by the last of the `keys` first."""
     ranks = np.argsort(np.lexsort((*keys, fields.of_row)))  # type: ignore[arg-type]
     return ranks - (np.cumsum(fields.sizes) - fields.sizes)[fields.of_row]
+
+
+def with_whole_plan(table: TrainingTable, own: Labelled) -> TrainingTable:
+    """A `table` of the shared sample, with the plan for all their rows."""
+    if not spans_hosts():
+        return table
+    rows, fields = summed((len(own.y), int(numbered(own.field).max()) + 1))
+    plan = plan_for(rows, table.plan.features, table.classes, fields)
+    return dataclasses.replace(table, plan=plan.with_folds(table.plan.folds))
+
+
+def with_own_rows(table: TrainingTable, embedding: Embedding, own: Labelled) -> TrainingTable:
+    """The same, with this host's rows. A source that the sample lacks is never held out."""
+    if not spans_hosts():
+        return table
+    table, fields = with_whole_plan(table, own), Fields.numbered(numbered(own.field))
+    ids, shuffled = own.field[fields.first], np.random.default_rng(0).permutation(table.fields)
+    field = shuffled[numbered(np.vstack([ids, joined(ids)]))[fields.of_row]].astype(np.int32)
+    levels = 1 if np.ptp(table.given.field[:, 0]) else None  # that make up a source
+    source = numbered(np.vstack([table.given.field, own.field])[:, :levels])
+    fold = np.full(source.max() + 1, -1)
+    fold[source[: len(table.y)]], source = table.fold, source[len(table.y) :]
+
+    x = embedding(own.x)
+    x -= table.levels.shift(own.field) if table.levels else 0
+    weights = (own.weights * table.plan.rows / summed(own.weights.sum())).astype(np.float32)
+    by_row = x, own.y.astype(np.int32), field, source, fold[source], weights, row_hashes(own.x)
+    on_host = TrainingTable(*by_row, None, own, table.levels, table.plan, table.seed)
+    return dataclasses.replace(table, on_host=on_host)

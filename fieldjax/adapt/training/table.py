@@ -19,8 +19,7 @@ from fieldjax.adapt.style.gaussian_fit import dispersion
 from fieldjax.adapt.style.levels import Levels, fit_levels
 from fieldjax.adapt.training.arguments import Labelled
 from fieldjax.adapt.training.folds import folds_of
-from fieldjax.core._batches import Fields
-from fieldjax.core._devices import joined, spans_hosts, summed
+from fieldjax.core._devices import summed
 
 _MOST_COUNTED = 512  # fields whose mixes are compared
 
@@ -150,35 +149,6 @@ def training_table(
     weights = (data.weights / data.weights.mean()).astype(np.float32)
     by_row = x, y, field.astype(np.int32), source, fold, weights, hashes, links
     return embedding, TrainingTable(*by_row, data, levels, plan, seed)
-
-
-def with_whole_plan(table: TrainingTable, own: Labelled) -> TrainingTable:
-    """A `table` of the sample that hosts share, with the plan for all their rows."""
-    if not spans_hosts():
-        return table
-    rows, fields = summed((len(own.y), int(numbered(own.field).max()) + 1))
-    plan = plan_for(rows, table.plan.features, table.classes, fields)
-    return dataclasses.replace(table, plan=plan.with_folds(table.plan.folds))
-
-
-def with_own_rows(table: TrainingTable, embedding: Embedding, own: Labelled) -> TrainingTable:
-    """The same, with this host's rows. A source that the sample lacks is never held out."""
-    if not spans_hosts():
-        return table
-    table, fields = with_whole_plan(table, own), Fields.numbered(numbered(own.field))
-    ids, shuffled = own.field[fields.first], np.random.default_rng(0).permutation(table.fields)
-    field = shuffled[numbered(np.vstack([ids, joined(ids)]))[fields.of_row]].astype(np.int32)
-    levels = 1 if np.ptp(table.given.field[:, 0]) else None  # that make up a source
-    source = numbered(np.vstack([table.given.field, own.field])[:, :levels])
-    fold = np.full(source.max() + 1, -1)
-    fold[source[: len(table.y)]], source = table.fold, source[len(table.y) :]
-
-    x = embedding(own.x)
-    x -= table.levels.shift(own.field) if table.levels else 0
-    weights = (own.weights * table.plan.rows / summed(own.weights.sum())).astype(np.float32)
-    by_row = x, own.y.astype(np.int32), field, source, fold[source], weights, row_hashes(own.x)
-    on_host = TrainingTable(*by_row, None, own, table.levels, table.plan, table.seed)
-    return dataclasses.replace(table, on_host=on_host)
 
 
 def without_copies(data: Labelled, y: np.ndarray) -> tuple[Labelled, np.ndarray]:
