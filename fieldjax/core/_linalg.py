@@ -6,11 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-
-_MANY, _SMALL = 64, 12  # matrices, and their rows, at which rotations beat a loop over LAPACK
-_MOST_SWEEPS = 16  # five or six are usual
 
 
 def one_by_one_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -23,62 +19,15 @@ def one_by_one_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: lax.platform_dependent(*args, cpu=looped, default=function)
 
 
-def _jacobi(matrices: Array) -> tuple[Array, Array]:
-    """`eigh` of a batch, by Jacobi's rotations of rows i and i + n / 2, in a round robin.
-
-    The batch is the last axis, so that each operation fills the processor's vectors.
-    """
-    size, half = matrices.shape[1], -(-matrices.shape[1] // 2)
-    n, pair, limits = 2 * half, np.arange(half), jnp.finfo(matrices.dtype)
-    start = jnp.pad((matrices + matrices.mT).T / 2, [(0, n - size)] * 2 + [(0, 0)])
-    identity = jnp.broadcast_to(jnp.eye(n, dtype=start.dtype)[..., None], start.shape)
-    turn = np.r_[0, half, 1 : half - 1, half + 1 : n, half - 1][:n]
-
-    def rotate(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        a, vectors = state
-        gap = a[pair + half, pair + half] - a[pair, pair]
-        off = a[pair, pair + half] + a[pair + half, pair]  # rounding can make the two differ
-        tan = jnp.where(gap < 0, -off, off) / (abs(gap) + jnp.hypot(gap, off) + limits.tiny)
-        cos, tan = lax.rsqrt(1 + tan**2)[:, None], tan[:, None]
-
-        def rows(m: Array) -> Array:
-            top, bottom = m[:half], m[half:]
-            return jnp.vstack([cos * (top - tan * bottom), cos * (bottom + tan * top)])[turn]
-
-        return rows(rows(a).swapaxes(0, 1)), rows(vectors)
-
-    def is_unsettled(state: tuple) -> Array:
-        sweeps, (a, _) = state
-        sizes = abs(a + a.swapaxes(0, 1))
-        is_off = (sizes * (1 - identity)).max((0, 1)) > n * limits.eps * sizes.max((0, 1))
-        return is_off.any() & (sweeps < _MOST_SWEEPS)
-
-    def sweep(state: tuple) -> tuple:  # which puts every row back
-        return state[0] + 1, lax.fori_loop(0, n - 1, rotate, state[1])
-
-    _, (a, vectors) = lax.while_loop(is_unsettled, sweep, (0, (start, identity)))
-    return jnp.diagonal(a)[:, :size], vectors.T[:, :size, :size]
-
-
+@functools.partial(jnp.vectorize, signature="(n,n)->(n),(n,n)")
 @one_by_one_on_cpu
-def _by_lapack(matrix: Array) -> tuple[Array, ...]:
+def _eigh(matrix: Array) -> tuple[Array, ...]:
     return tuple(jnp.linalg.eigh(matrix, symmetrize_input=False))
-
-
-_eigh = jax.custom_batching.custom_vmap(_by_lapack)
-
-
-@_eigh.def_vmap
-def _eigh_of_batch(count: int, _: Any, matrices: Array) -> tuple[Any, tuple[bool, bool]]:
-    if count < _MANY or matrices.shape[1] > _SMALL:
-        return jax.vmap(_by_lapack)(matrices), (True, True)
-    return lax.platform_dependent(matrices, cpu=_jacobi, default=jax.vmap(_by_lapack)), (True, True)
 
 
 @jax.custom_jvp
 def eigh(matrix: Array) -> tuple[Array, ...]:
-    """Eigenvalues and vectors, in no particular order."""
-    return jnp.vectorize(_eigh, signature="(n,n)->(n),(n,n)")(matrix)
+    return _eigh(matrix)
 
 
 @eigh.defjvp

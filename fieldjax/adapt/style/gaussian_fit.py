@@ -186,8 +186,8 @@ def _low_rank(at: Array, blend: Array, config: GaussianStyleLearner) -> Array:
     some = np.unique(np.linspace(0, len(at) - 1, 2 * STYLE_RANK).astype(int))
     columns = jnp.tensordot(blend, _smooth_kernels(at, at[some], config), 1)
     values, vectors = eigh(columns[some])
-    main = jnp.argsort(values)[-STYLE_RANK:]
-    return columns @ vectors[:, main] * lax.rsqrt(jnp.maximum(values[main], 1e-4 * values.max()))
+    scale = lax.rsqrt(jnp.maximum(values[-STYLE_RANK:], 1e-4 * values[-1]))
+    return columns @ vectors[:, -STYLE_RANK:] * scale
 
 
 def dispersion(sizes: Leaf, mix: Leaf) -> Leaf:

@@ -24,33 +24,35 @@ class TreeRegressionLearner:
 
 @dataclasses.dataclass(frozen=True)
 class BoostingLearner:
-    """Least-squares boosting of extra trees, whose random splits need no sorting."""
-
     rounds: int = 2  # for each tree of the budget, as these trees are small
-    distance: float = 15.0  # rounds times the learning rate, so more rounds only take finer steps
+    distance: float = 10.0  # rounds times the learning rate, so more rounds only take finer steps
     leaves: int = 16
     leaf: int = 8  # rows at least
-    columns: float = 0.6
+    columns: float = 0.3
     rows: float = 0.6  # the share that each tree sees
+    most_rows: int = 4096  # for one tree, whose few splits more rows would hardly move
 
     def __call__(self, sample: Sample) -> Forest | None:
-        from sklearn.tree import ExtraTreeRegressor  # slow to import
+        from sklearn.ensemble import GradientBoostingRegressor  # slow to import
 
         x, target, weights = _table(sample)
         if len(x) * self.rows < 2 * self.leaf:  # too few to split
             return None
-        rounds, random = self.rounds * sample.budget.trees, np.random.RandomState(sample.seed)
-        sizes = {"max_leaf_nodes": self.leaves, "min_samples_leaf": self.leaf}
-        settings = sizes | {"max_features": _tried(x, self.columns), "random_state": random}
-        mean = np.average(target, weights=weights).item()
-        left, trees = target.astype(float) - mean, []
-        for _ in range(rounds):
-            seen = weights * (random.permutation(len(x)) < self.rows * len(x))
-            tree = ExtraTreeRegressor(**settings).fit(x, left, seen, check_input=False).tree_
-            left -= self.distance / rounds * tree.predict(x).ravel()
-            trees.append(tree)
+        rounds = self.rounds * sample.budget.trees
+        boosted = GradientBoostingRegressor(
+            n_estimators=rounds,
+            learning_rate=self.distance / rounds,
+            max_depth=None,
+            max_leaf_nodes=self.leaves,
+            min_samples_leaf=self.leaf,
+            max_features=_tried(x, self.columns),
+            subsample=min(self.rows, self.most_rows / len(x)),
+            random_state=sample.seed,
+        ).fit(x, target, weights)
+        trees = [tree.tree_ for tree in boosted.estimators_[:, 0]]
         forest = as_forest(trees, np.arange(1), 1)  # which takes their mean, not sum
-        return dataclasses.replace(forest, values=self.distance * forest.values + mean)
+        values = self.distance * forest.values + boosted.init_.constant_.item()
+        return dataclasses.replace(forest, values=values)
 
 
 def _table(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
