@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import chex
@@ -16,7 +17,14 @@ from fieldjax.core._sizes import chunk_rows
 from fieldjax.core._status import Info, Status
 from fieldjax.field._class_model import ClassModel, NearestMean, field_targets
 from fieldjax.field._class_sums import SummedFields, sum_field
-from fieldjax.field._snt import FactoredField, Style, factor_field, invert_field, row_weights
+from fieldjax.field._snt import (
+    FactoredField,
+    Style,
+    factor_field,
+    invert_field,
+    real_rows,
+    row_weights,
+)
 
 Model = TypeVar("Model", bound=ClassModel)
 Buckets = ArrayLike | Sequence[ArrayLike]
@@ -38,11 +46,14 @@ def _add(parts: Sequence[Any]) -> Any:
 class _LabelledFields:
     """Stacked fields for any class model. `SummedFields` has the same methods, for NCM alone."""
 
-    fields: FactoredField
+    fields: FactoredField  # with the caller's own rows, whose padding is zeroed a field at a time
     y: Array
 
     def _each(self, function: Callable[[FactoredField, Array], Any]) -> Any:
-        return _each_field(function, self.fields.x, self.fields, self.y)
+        def zeroed(field: FactoredField, y: Array) -> Any:
+            return function(replace(field, x=real_rows(field.x, field.weights)), y)
+
+        return _each_field(zeroed, self.fields.x, self.fields, self.y)
 
     def raw_loss(self, model: ClassModel) -> Array:
         def loss(field: FactoredField, y: Array) -> Array:
@@ -77,7 +88,7 @@ def _prepare(model: ClassModel, x: Array, y: Array, weights: Array, **penalties:
         inverted = _each_field(invert, scatter, scatter, mean, counts.sum(1))
         return SummedFields(counts, sums, scatter, mean, *inverted)
     factor = functools.partial(factor_field, **penalties)
-    return _LabelledFields(_each_field(factor, x, x, weights), y)
+    return _LabelledFields(replace(_each_field(factor, x, x, weights), x=x), y)
 
 
 @jax.jit(static_argnames="axis_name")

@@ -2,8 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -17,7 +18,7 @@ from fieldjax.field._shortlist import SCREENED, map_by_class
 from fieldjax.field._snt import row_weights
 
 _LEAST_VARIANCE = 1e-4  # σ², as a share of the average variance
-_LARGEST_BLOCK = 256  # rows in one product of `class_scatter`
+_LARGEST_BLOCK = 256  # rows in one product of `_sum_by_class`
 
 
 @pytree
@@ -127,8 +128,12 @@ class Mqdf:
 
     @full_precision
     def sums(self, z: Array, y: Array, weights: Array) -> tuple[tuple[Array, Array], Array]:
-        deviations = jnp.sqrt(weights)[:, None] * self.centres.deviations(z, y, weights)
-        return self.centres.sums(z, y, weights), class_scatter(deviations, y, len(self.axes))
+        def of_block(label: Array, z: Array, weights: Array) -> tuple[tuple[Array, Array], Array]:
+            deviations = self.centres.deviations(z, label, weights)
+            moves = weights[:, None] * deviations
+            return (weights.sum(), moves.sum(0)), moves.T @ deviations
+
+        return _sum_by_class(of_block, *map(jnp.asarray, (z, y, weights)), len(self.axes))
 
     def refit(self, sums: tuple[tuple[Array, Array], Array]) -> Self:
         (counts, moves), scatter = sums
@@ -176,20 +181,23 @@ class Mqdf:
         return jnp.maximum(kept, minor), minor
 
 
-def class_scatter(rows: Array, y: Array, classes: int) -> Array:
-    """Σ outer(row, row) for each class, by matrix products on blocks of rows of one class."""
-    n, features = rows.shape
-    size = min(-(-n // classes), _LARGEST_BLOCK)
+def _sum_by_class(
+    function: Callable[..., Any], z: Array, y: Array, weights: Array, classes: int
+) -> Any:
+    """Sums `function(label, z, weights)` over blocks of rows of one class, so z is never copied."""
+    size = min(-(-len(z) // classes), _LARGEST_BLOCK)
     counts = jnp.bincount(y, length=classes)
     blocks = -(-counts // size)
     order = jnp.argsort(y)
     first_row, last_block = jnp.cumsum(counts) - counts, jnp.cumsum(blocks)
 
-    def add_block(block: Array, scatter: Array) -> Array:
+    def add_block(block: Array, sums: Any) -> Any:
         label = (last_block <= block).sum()
         offsets = (block - last_block[label] + blocks[label]) * size + jnp.arange(size)
-        part = rows[order[first_row[label] + offsets]] * (offsets < counts[label])[:, None]
-        return scatter.at[label].add(part.T @ part)
+        rows = order[first_row[label] + offsets]
+        found = function(label, z[rows], weights[rows] * (offsets < counts[label]))
+        return jax.tree.map(lambda total, part: total.at[label].add(part), sums, found)
 
-    start = jnp.zeros_like(rows, shape=(classes, features, features))
+    shapes = jax.eval_shape(function, y[0], z, weights)
+    start = jax.tree.map(lambda a: jnp.zeros_like(z, a.dtype, (classes, *a.shape)), shapes)
     return lax.fori_loop(0, last_block[-1], add_block, start)
