@@ -8,8 +8,10 @@ Each step is kept in OUT_DIR/handwriting-cache, so a stopped run resumes. Delete
 changing the code.
 """
 
+import ctypes
 import functools
 import json
+import platform
 import re
 import resource
 import sys
@@ -103,7 +105,7 @@ class Run:
             with replacing(path) as file:
                 file.write(json.dumps(result, default=float).encode())
             if not self.quick:
-                jax.clear_caches()
+                release_memory()
         return json.loads(path.read_text())
 
     def _split(self, protocol: str) -> tuple[Rows, Rows]:
@@ -149,6 +151,13 @@ class Run:
 
 def _is_new_writer(number: Any) -> Any:
     return number > LAST_TRAINING_WRITER
+
+
+def release_memory() -> None:
+    """Between steps, or their programs and freed memory pile up to most of a gigabyte."""
+    jax.clear_caches()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def peak_gigabytes() -> float:

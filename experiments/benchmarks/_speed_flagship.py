@@ -1,4 +1,4 @@
-"""The two flagships against 200 extra trees on all cores, with their stages, memory and streams."""
+"""The two flagships against 200 extra trees on all cores, with their stages and streams."""
 
 import cProfile
 import functools
@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
-from experiments.benchmarks._speed_growth import CLASSES, FEATURES, simulated
-from experiments.benchmarks._timing import Figures, Race, compilations, timed, with_peak
+from experiments.benchmarks._speed_growth import FEATURES, simulated
+from experiments.benchmarks._timing import Figures, Race, compilations, timed
 from fieldjax.sklearn import FieldClassifier, FieldRegressor
 
 # Each stage's host functions. They wait for their programs, so their times include those.
@@ -79,15 +79,6 @@ def _shares(job: str, call: Callable[[], Any]) -> dict[str, Any]:
     return {"Job": job} | {stage: f"{share(n) / seconds:.0%}" for stage, n in _STAGES.items()}
 
 
-def _memory(model: Any, rows: int, seed: int) -> dict[str, Any]:
-    x, y, groups = _table(model, rows // 1000 + 2, min(rows, 1000), seed)
-    model.fit(x, y, groups)  # without the compiler's memory
-    peak, (seconds, _) = with_peak(lambda: timed(lambda: model.fit(x, y, groups)))
-    estimate = 4 * model._numbers_to_fit(len(x), FEATURES, CLASSES, groups.max() + 1) / 1e6
-    job = f"{type(model).__name__}.fit, {len(x):,} rows"
-    return {"Job": job, "Warm, s": seconds, "Peak, MB": peak, "Estimate, MB": estimate}
-
-
 def _stream(model: Any, rows: int, seed: int) -> dict[str, Any]:
     x, stream = simulated(1, rows, seed)[0], model.stream()
     stream.predict(x[:1])
@@ -101,7 +92,7 @@ def _stream(model: Any, rows: int, seed: int) -> dict[str, Any]:
 def races(quick: bool, seed: int) -> Iterator[Race | Figures]:
     sizes, trees = ((400, 200), 10) if quick else ((20_000, 1_000_000), 200)
     pairs = (FieldClassifier(), ExtraTreesClassifier), (FieldRegressor(), ExtraTreesRegressor)
-    stages, memory, streams = [], [], []
+    stages, streams = [], []
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         for model, forest in pairs:
             yield from _races(model, forest(trees, n_jobs=-1, random_state=seed), sizes, seed)
@@ -111,7 +102,5 @@ def races(quick: bool, seed: int) -> Iterator[Race | Figures]:
             model.predict(new, ids)
             stages.append(_shares(f"{name}.predict", functools.partial(model.predict, new, ids)))
             streams.append(_stream(model, sizes[0] // 10, seed))
-            memory += [_memory(clone(model), 10 * sizes[0], seed)] if not quick else []
     yield Figures("Shares of the warm time", stages)
-    yield Figures("Memory, and its estimate", memory)
     yield Figures("A stream's answer to one row", streams)

@@ -70,7 +70,7 @@ class FieldLearner(Reader, TransformerMixin, BaseEstimator):
 
     def _numbers_to_fit(self, rows: int, features: int, classes: int, fields: int) -> int:
         """About how many floats `_fit` holds at once."""
-        return 4 * (rows + classes) * features
+        return 2 * (rows + classes) * features
 
     @verbosely
     def _learn(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Self:

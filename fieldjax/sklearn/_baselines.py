@@ -115,8 +115,8 @@ class BilinearModel(FieldEstimator):
         self.n_dims, self.variance, self.max_steps = n_dims, variance, max_steps
         self.field_column, self.verbose = field_column, verbose
 
-    def _numbers_to_adapt(self, features: int) -> int:
-        return super()._numbers_to_adapt(features) + 2 * len(self.classes_)
+    def _numbers_to_adapt(self, rows: int, features: int) -> int:
+        return super()._numbers_to_adapt(rows, features) + 2 * rows * len(self.classes_)
 
     def _fit(self, rows: Inputs, y: np.ndarray) -> None:
         x, fields = rows.x, rows.training_fields
@@ -170,6 +170,10 @@ class Fisherface(FieldEstimator):
 
     def _uses_fields(self, training: bool) -> bool:
         return False
+
+    def _numbers_to_fit(self, rows: int, features: int, classes: int, fields: int) -> int:
+        axes = (rows + 4 * min(rows, features)) * features
+        return super()._numbers_to_fit(rows, features, classes, fields) + axes
 
     def _fit(self, rows: Inputs, y: np.ndarray) -> None:
         x = rows.x

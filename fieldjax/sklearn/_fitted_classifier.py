@@ -13,7 +13,7 @@ from fieldjax.adapt.answers.profiles import from_profile, remember, with_sibling
 from fieldjax.adapt.answers.suggestions import expected_errors, suggestions
 from fieldjax.adapt.memory import Memory
 from fieldjax.adapt.model import FieldModel
-from fieldjax.adapt.plan import MOST_FEATURES
+from fieldjax.adapt.plan import MANY_CLASSES, MOST_FEATURES, SHORTLIST
 from fieldjax.adapt.trust import Trust
 from fieldjax.core._progress import verbosely
 from fieldjax.core._status import Status
@@ -143,8 +143,10 @@ class FittedClassifier(SourceKeeper, FieldPredictor):
         p = self._finish(p, new.x, new.known, "probabilities")
         return Assessment(p, trust.sets(coverage, adapts, log_p), unusual)
 
-    def _numbers_to_adapt(self, features: int) -> int:
-        return 10 * min(features, MOST_FEATURES) + 18 * len(self.classes_)
+    def _numbers_per_row(self, features: int) -> int:
+        classes = len(self.classes_)
+        candidates = classes if classes < MANY_CLASSES else SHORTLIST
+        return 10 * min(features, MOST_FEATURES) + 12 * classes + 56 * candidates
 
     def _trust(self, method: str) -> Trust:
         self._check_fitted()

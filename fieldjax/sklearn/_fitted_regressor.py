@@ -104,7 +104,7 @@ class FittedRegressor(SourceKeeper):
         ends = answers.intervals(model, answer, new.known, coverage)
         return answers.predictions(model, answer, new.known), ends
 
-    def _numbers_to_adapt(self, features: int) -> int:
+    def _numbers_per_row(self, features: int) -> int:
         return 4 * answers.basis_size(self.model_.effects)
 
     def _known(self, known: Any, rows: int) -> np.ndarray:

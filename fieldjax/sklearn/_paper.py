@@ -12,6 +12,7 @@ from fieldjax.field._mahalanobis import MahalanobisMqdf
 from fieldjax.field._method import Method, Settings
 from fieldjax.field._mqdf import Mqdf
 from fieldjax.field._predictor import RULES, Predictor, needs_styles
+from fieldjax.field._shortlist import SCREENED
 from fieldjax.field._training import fit_method
 from fieldjax.sklearn._base import FieldEstimator
 from fieldjax.sklearn._predicting import Output, report_statuses
@@ -38,7 +39,12 @@ class _PaperEstimator(FieldEstimator):
 
     def _numbers_to_fit(self, rows: int, features: int, classes: int, fields: int) -> int:
         styles = 2 * fields * features**2 if needs_styles(self.rule) else 0
-        return super()._numbers_to_fit(rows, features, classes, fields) + styles
+        solves = (rows + 8 * min(rows // fields, features)) * features
+        return super()._numbers_to_fit(rows, features, classes, fields) + solves + styles
+
+    def _numbers_to_adapt(self, rows: int, features: int) -> int:
+        solve, lists = 8 * min(rows, features) * features, 12 * rows * SCREENED * self.shortlist_
+        return super()._numbers_to_adapt(rows, features) + solve + lists
 
     def _uses_fields(self, training: bool) -> bool:
         if training:

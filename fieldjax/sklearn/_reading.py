@@ -88,14 +88,14 @@ class Reader:
     def _check_fitted(self) -> None:
         """For a subclass that can exist unfitted."""
 
-    def _numbers_to_adapt(self, features: int) -> int:
-        """About how many floats adapting holds for each row of the largest field."""
-        return 10 * features
+    def _numbers_to_adapt(self, rows: int, features: int) -> int:
+        """About how many floats it takes to adapt to a field."""
+        return 3 * rows * features
 
     def _check_fields_fit(self, x: np.ndarray, fields: Fields) -> None:
         check_memory(
             f"Adapting to a field of {fields.sizes.max():,} rows",
-            float_size(x) * float(fields.sizes.max()) * self._numbers_to_adapt(x.shape[1]),
+            float_size(x) * self._numbers_to_adapt(int(fields.sizes.max()), x.shape[1]),
             "Split it into several fields.",
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fieldjax.adapt.answers.batches import NewRows
 from fieldjax.adapt.answers.profiles import Profile, added_up, digest, memory_in, stacked
-from fieldjax.adapt.plan import MOST_FEATURES, plan_for
+from fieldjax.adapt.plan import LONGEST_FIELD, MOST_FEATURES, plan_for
 from fieldjax.core._batches import Fields, take
 from fieldjax.sklearn._hosts import shared_numbers
 from fieldjax.sklearn._reading import Inputs, Reader
@@ -19,7 +19,7 @@ Profiles = Mapping[Any, Profile]
 
 
 class SourceKeeper(Reader):
-    """Subclasses supply `_known`, `_evidence`, `_remember`, `_faded` and `_with_siblings`."""
+    """What the two flagships share. Each supplies the methods that are not implemented."""
 
     model_: Any
     _takes_raw_tables = True
@@ -44,11 +44,20 @@ class SourceKeeper(Reader):
     def _with_siblings(self, new: NewRows) -> NewRows:
         raise NotImplementedError
 
+    def _numbers_per_row(self, features: int) -> int:
+        """About how many floats inference holds for each."""
+        raise NotImplementedError
+
+    def _numbers_to_adapt(self, rows: int, features: int) -> int:
+        """A long field is inferred in parts, and otherwise only sorted and checked."""
+        return rows * (features + 80) + min(rows, LONGEST_FIELD) * self._numbers_per_row(features)
+
     def _numbers_to_fit(self, rows: int, features: int, classes: int, fields: int) -> int:
-        """The table, its views and samples, and then the kernel and the trees."""
+        """The table with its views and samples, the kernel and the trees, and held-out scores."""
         plan = plan_for(rows, min(features, MOST_FEATURES), classes, fields)
-        evidence = 5 * min(rows, plan.final.rows) * min(rows, plan.final.centres)
-        return rows * (4 * features + 12 * plan.features) + evidence + classes * plan.features**2
+        evidence = 4 * min(rows, plan.final.rows) * min(rows, plan.final.centres)
+        scores = 2 * min(rows, 2**15) * classes
+        return rows * (2 * features + 2 * plan.features + 48) + evidence + scores
 
     def profile(self, X: Any, known: Any = None) -> Profile:
         """What the model learns about one source from its rows, for `profiles=` and `stream`.

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from experiments import device
-from experiments.benchmarks import _speed_cold
+from experiments.benchmarks import _speed_cold, _speed_memory
 from experiments.benchmarks._device_jobs import Job
 from experiments.benchmarks._timing import Race, run_race, same_labels, with_peak
 
@@ -31,8 +31,9 @@ def launch(name, folder, *flags):
 
 @pytest.mark.slow
 def test_quick_speed(tmp_path):
-    results = launch("speed", tmp_path, "--only=growth,shapes", "--estimators=StyleMixture")
-    growth, extremes, sizes = results["tables"].values()
+    results = launch("speed", tmp_path, "--only=growth,shapes,memory", "--estimators=StyleMixture")
+    growth, extremes, sizes, memory = results["tables"].values()
+    assert [row["Estimate, MB"] for row in memory] == pytest.approx([256, 384], 0.01)
     assert [row["Job"] for row in growth] == ["StyleMixture.fit", "StyleMixture.predict"]
     assert [row["Fields × rows"] for row in extremes] == ["1 × 1,000", "100 × 10"]
     assert sizes[0]["Compilations"] == 2  # it has two programs
@@ -68,6 +69,17 @@ def test_peak_memory_is_that_of_the_call_alone():
     if peak is None:
         pytest.skip("needs Linux with glibc")
     assert 70 < peak < 120
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs glibc")
+def test_an_estimate_of_memory_must_be_within_a_factor_of_two():
+    def call():
+        return np.ones(20 * 10**6, np.float32).sum()
+
+    assert _speed_memory.held("job", call, 20 * 10**6)["Estimate, MB"] == 80
+    for numbers in 5 * 10**6, 80 * 10**6:
+        with pytest.raises(RuntimeError, match="job: the estimate is"):
+            _speed_memory.held("job", call, numbers)
 
 
 def test_a_race_times_our_side():

@@ -15,10 +15,11 @@ _USUAL_MISFIT = 0.2  # in logs
 
 def signs_by_row(geometry: StylePrior, x: Array, evidence: Array, misfit: Array) -> Signs:
     """From log probabilities [views, rows, classes], and the misfit [runs, rows]."""
-    log_p = jnp.stack([evidence[0], last(evidence, 1)], 1)
+    views = evidence[0], last(evidence, 1)
+    p = jnp.stack([jnp.exp(log_p) for log_p in views], 1)
+    entropy = jnp.stack([-(jnp.exp(log_p) * log_p).sum(1) for log_p in views], 1)
     raw, standardised = misfit[:2].min(0), last(misfit, 2)  # the first two runs are in the raw view
-    p, misfits = jnp.exp(log_p), (log_misfit(raw), log_misfit(standardised))
-    entropy = -(p * log_p).sum(2)
+    misfits = log_misfit(raw), log_misfit(standardised)
     return Signs(evidence[0], evidence[0].max(1), p, entropy, *misfits, reach(geometry, x))
 
 

@@ -172,9 +172,9 @@ def _validate(
     """The pools, then the blend, and then the chain: so order changes neither of the others."""
     table = samples.table
     recordings = None if table.links is None else ordered_episodes(table)
-    pooling, rows, recorded = _with_evidence(samples, config, episodes, recordings)
     folds = np.unique(table.fold[table.held_out])
     adapters = {fold: fit_adapter(samples, config, adapter.blend, fold) for fold in folds}
+    pooling, rows, recorded = _with_evidence(samples, config, episodes, recordings)
     kept, weights = validation.sample_of(episodes, table)
     sample, fields = episodes.take(kept), len(np.unique(table.source[episodes.rows]))
 
