@@ -43,16 +43,20 @@ def _race_row(result: dict[str, Any]) -> dict[str, Any]:
 def main(_: list[str]) -> None:
     rates = product_rates(256 if QUICK.value else 2048)
     races, tables = [], {}
-    for part in ONLY.value:
-        for job in PARTS[part].races(QUICK.value, SEED.value):
-            if isinstance(job, Race):
-                race = run_race(job)
-                races.append(
-                    race | {"share": race["gflops"] and race["gflops"] / max(rates.values())}
-                )
-            else:
-                tables[job.title] = job.rows
+    try:
+        for part in ONLY.value:
+            for job in PARTS[part].races(QUICK.value, SEED.value):
+                if isinstance(job, Race):
+                    race = run_race(job)
+                    share = race["gflops"] and race["gflops"] / max(rates.values())
+                    races.append(race | {"share": share})
+                else:
+                    tables[job.title] = job.rows
+    finally:  # a check that fails late must not cost the figures before it
+        _write(rates, races, tables)
 
+
+def _write(rates: dict[str, float], races: list[dict[str, Any]], tables: dict[str, Any]) -> None:
     machine = (
         f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, {platform.machine()}, "
         f"jax {jax.__version__}. Float32 matrix products: "

@@ -133,7 +133,8 @@ class Mqdf:
             moves = weights[:, None] * deviations
             return (weights.sum(), moves.sum(0)), moves.T @ deviations
 
-        return _sum_by_class(of_block, *map(jnp.asarray, (z, y, weights)), len(self.axes))
+        z, y, weights = map(jnp.asarray, (z, y, weights))
+        return _sum_by_class(of_block, z, y, weights, len(self.axes))
 
     def refit(self, sums: tuple[tuple[Array, Array], Array]) -> Self:
         (counts, moves), scatter = sums

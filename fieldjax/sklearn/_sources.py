@@ -56,7 +56,7 @@ class SourceKeeper(Reader):
         """The table with its views and samples, the kernel and the trees, and held-out scores."""
         plan = plan_for(rows, min(features, MOST_FEATURES), classes, fields)
         evidence = 4 * min(rows, plan.final.rows) * min(rows, plan.final.centres)
-        scores = 2 * min(rows, 2**15) * classes
+        scores = (2 if plan.shortlists else 12) * min(rows, 2**15) * classes
         return rows * (2 * features + 2 * plan.features + 48) + evidence + scores
 
     def profile(self, X: Any, known: Any = None) -> Profile:
