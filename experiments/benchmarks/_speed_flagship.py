@@ -62,7 +62,7 @@ def _races(ours: Any, trees: Any, sizes: tuple[int, int], seed: int) -> Iterator
             peer,
             functools.partial(trees.predict, rows),
             functools.partial(_relative_accuracy, truth),
-            least_agreement=0.0 if fields == 1 else 0.8,  # the trees have seen that one field
+            least_agreement=0.8,
             repeats=1,
         )
 

@@ -208,6 +208,12 @@ def test_a_column_that_a_field_lacks_is_left_out(model, vowel):
     assert np.mean(labels != y) < 0.28  # without its best column, and still far below single rows
 
 
+def test_a_field_of_thousands_of_rows_is_labelled_as_well_as_a_short_one(model, vowel):
+    x, y = np.tile(vowel.test.x[:66], (120, 1)), np.tile(vowel.test.y[:66], 120)
+    p = model.predict_proba(x + 0.05 * np.random.default_rng(0).normal(size=x.shape), 0)
+    assert np.mean(p.argmax(1) != y) <= np.mean(model.predict(x[:66], 0) != y[:66]) + 0.05
+
+
 def test_a_long_field_goes_in_parts_that_share_its_known_labels(model, vowel, monkeypatch):
     monkeypatch.setattr(batches, "LONGEST_FIELD", 100)
     x, y = np.tile(vowel.test.x[:66], (3, 1)), np.tile(vowel.test.y[:66], 3)

@@ -75,8 +75,8 @@ class Blend:
         pools = jnp.tensordot(self.weights, reading.terms, 1)
         is_fixed_mix = jnp.arange(len(pools))[:, None, None] == 0  # which `fullness` fades
         pools = jnp.where(is_fixed_mix, pools, single + weight * (pools - single))
-        shares = self.shares(reading).reshape(len(pools), 1, -1)
-        return (shares * jax.nn.softmax(pools - excluded, 1)).sum(0)
+        experts = jax.nn.softmax(pools - excluded, 1)
+        return jnp.einsum("h...,hc...->c...", self.shares(reading), experts)
 
 
 def stack(terms: Sequence[Term], field: Explanation) -> Array:
