@@ -59,8 +59,8 @@ class NearestMean:
         x, y = as_float(x), jnp.asarray(y)
         chex.assert_rank([x, y], [2, 1])
         chex.assert_equal_shape_prefix([x, y], 1)
-        weights = row_weights(x, weights)
-        start = jnp.broadcast_to(x[weights.argmax()], (n_classes, x.shape[1]))
+        real = 0 if weights is None else jnp.argmax(as_float(weights))  # XLA folds constants slowly
+        weights, start = row_weights(x, weights), jnp.broadcast_to(x[real], (n_classes, x.shape[1]))
         model = cls(start, jnp.zeros(n_classes, x.dtype))
         size = chunk_rows(x.shape[1], least=n_classes)
         return model.refit(sum_chunks(model.sums, (x, y), weights, size))
