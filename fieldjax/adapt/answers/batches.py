@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from fieldjax.adapt.hashes import row_hashes
+from fieldjax.adapt.hashes import row_hashes, scramble
 from fieldjax.adapt.labels.markov import links_of
 from fieldjax.adapt.model import Answer, FieldModel, Rows, Verdict, classify_rows, evidence_of
 from fieldjax.adapt.plan import LONGEST_FIELD
@@ -24,6 +24,7 @@ from fieldjax.core._progress import progress
 from fieldjax.core._status import Status
 
 _SHARED_KNOWN = 256  # known rows that every part of a long field sees
+_STRETCHES = 64  # of a long recording, in each of its parts
 _NUMBERS_AT_ONCE = 2**23  # of rows × (features + classes) on the host
 
 
@@ -70,6 +71,19 @@ class Classified(NamedTuple):
         return np.exp(self.answer.log_probabilities) * self.rows.votes[:, None]
 
 
+def _pieces(sizes: np.ndarray, field: np.ndarray, rounds: int) -> np.ndarray:
+    """A number for each row, which splits a long field into pieces that each show all of it.
+
+    Each round deals a stretch of rows to every piece. It starts at a random one, or a protocol that
+    repeats could give a piece only one class.
+    """
+    counts = -(-sizes // LONGEST_FIELD)
+    count, rank = counts[field], np.arange(len(field)) - (np.cumsum(sizes) - sizes)[field]
+    stretch = rank * (rounds * count) // sizes[field]
+    start = scramble(np.arange(rounds, dtype=np.uint64)).astype(np.uint32)[stretch // count]
+    return (np.cumsum(counts) - counts)[field] + (start + stretch) % count
+
+
 def in_parts(table: NewRows, ordered: bool, width: int) -> Iterator[Part]:
     """Without fields, each row is one of its own. A very long field is split into several.
 
@@ -80,17 +94,17 @@ def in_parts(table: NewRows, ordered: bool, width: int) -> Iterator[Part]:
     time = np.arange(n) if table.time is None else table.time
     # Rounding can tip a near tie, so rows without an order take that of their values.
     rows = np.lexsort((time if ordered else row_hashes(table.x), fields.of_row))
-    field, counts = fields.of_row[rows], -(-fields.sizes // LONGEST_FIELD)
-    rank = np.arange(n) - (np.cumsum(fields.sizes) - fields.sizes)[field]
-    piece = (np.cumsum(counts) - counts)[field] + rank * counts[field] // fields.sizes[field]
-    time = np.arange(n) if table.time is None else time[rows]
-    links = links_of(time, piece) if ordered else np.zeros(n, np.float32)
+    field, time = fields.of_row[rows], np.arange(n) if table.time is None else time[rows]
+    piece = _pieces(fields.sizes, field, _STRETCHES if ordered else 1)
+    links = links_of(time, field) if ordered else np.zeros(n, np.float32)
+    links[1:] *= piece[1:] == piece[:-1]
+    rows, piece, links = take((rows, piece, links), np.argsort(piece, kind="stable"))
     starts = np.flatnonzero(np.diff(piece, prepend=-1))
     turn = starts // max(_NUMBERS_AT_ONCE // width, 1)
     is_known = table.is_known[rows]
     for own in progress(np.split(np.arange(n), starts[np.flatnonzero(np.diff(turn)) + 1]), "Parts"):
         index, pieces = [rows[own]], [piece[own]]
-        for k in np.unique(piece[own][counts[field[own]] > 1]):
+        for k in np.unique(piece[own][fields.sizes[field[own]] > LONGEST_FIELD]):
             known = np.flatnonzero(is_known & (field == field[starts[k]]))
             known = known[:: len(known) // _SHARED_KNOWN + 1]
             index.append(rows[known[piece[known] != k]])
