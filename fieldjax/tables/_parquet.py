@@ -102,7 +102,7 @@ class Parquet:
 
 def as_cells(table: pa.Table, first: int) -> Cells:
     """With the rows numbered from `first`. Whole numbers stay whole beside a gap."""
-    frame = table.to_pandas(types_mapper=_nullable, use_threads=False)
+    frame = table.to_pandas(types_mapper=_nullable, integer_object_nulls=True, use_threads=False)
     return Cells(frame.set_axis(range(first, first + len(table))), is_typed=True)
 
 

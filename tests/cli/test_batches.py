@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import fieldjax
@@ -72,6 +73,19 @@ def test_batches_give_the_output_of_the_whole(model, table, batches, monkeypatch
         ]
     else:
         pd.testing.assert_frame_equal(found.iloc[:, :4], table[["id", "when", "day", "price"]])
+
+
+@pytest.mark.parametrize("cell", [lambda n: {"id": n}, lambda n: [n]], ids=["struct", "list"])
+def test_whole_numbers_inside_a_kept_cell_stay_exact(table, batches, cell):
+    cells = [cell(2**60 + 1), cell(None), None] * 154
+    pq.write_table(pa.table(table).append_column("more", pa.array(cells)), "new.parquet")
+    for out in "out.parquet", "out.csv":
+        assert (
+            run(["predict", "model", "new.parquet", FLAGS[0], "--keep=more", f"--out={out}"]) == 0
+        )
+    assert pq.read_table("out.parquet")["more"].to_pylist() == cells
+    assert len(pd.read_parquet("out.parquet")) == 462
+    assert pd.read_csv("out.csv").more.fillna("None").tolist() == list(map(str, cells))
 
 
 def schema_of(table):
