@@ -15,6 +15,8 @@ _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for 
 
 def cache_compilations() -> None:
     """Keeps compiled programs between runs, unless the user has a cache or the folder is locked."""
+    # Before jax 0.10.2, XLA logs a long false alarm for each entry that it loads. Faults raise.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if _FOLDER not in os.environ:
         with contextlib.suppress(OSError):
             folder = platformdirs.user_cache_dir("fieldjax", ensure_exists=True)

@@ -349,7 +349,7 @@ def test_the_default_model_loads_no_more_than_it_needs(folder, tmp_path, vowel, 
 @pytest.mark.slow
 def test_the_compilation_cache_is_filled_and_mended(folder, tmp_path, output):
     argv = "predict", str(folder / "model"), str(folder / "test.csv")
-    environment = {k: v for k, v in os.environ.items() if not re.match("JAX_.*CACHE", k)}
+    environment = {k: v for k, v in os.environ.items() if not re.match("JAX_.*CACHE|TF_", k)}
     environment["XDG_CACHE_HOME"] = str(tmp_path)
 
     def entries_after_a_quiet_run():
@@ -359,7 +359,7 @@ def test_the_compilation_cache_is_filled_and_mended(folder, tmp_path, output):
         return {path: path.read_bytes() for path in tmp_path.glob("fieldjax/*")}
 
     entries = entries_after_a_quiet_run()
-    assert entries
+    assert entries and entries_after_a_quiet_run() == entries
     for path, content in entries.items():
         path.write_bytes(content[: len(content) // 2])
     mended = entries_after_a_quiet_run()
