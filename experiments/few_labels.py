@@ -13,11 +13,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from absl import app, flags
-from tqdm import tqdm
 
 from experiments._common import OUT_DIR, SEED, markdown_table, write_results
 from experiments.benchmarks._label_parts import LABELS, PARTS, RIVALS, Trial
-from experiments.benchmarks._tables import LEAST_ERROR, Table, chosen_tables
+from experiments.benchmarks._tables import LEAST_ERROR, Table, chosen_tables, in_turn
 from fieldjax.storage._atomic import replacing
 
 RUN = flags.DEFINE_list("measure", list(PARTS), "The parts to run.")
@@ -80,7 +79,7 @@ def main(_: list[str]) -> None:
     warnings.simplefilter("ignore", UserWarning)  # such as the advice to declare an order
     results = {
         table.name: {name: e for part in RUN.value for name, e in measure(table, part).items()}
-        for table in tqdm(chosen_tables(), "Tables", disable=None)
+        for table in in_turn(chosen_tables())
     }
     errors = pd.DataFrame(results)
     shown = errors.astype(object).where(errors.notna(), None)

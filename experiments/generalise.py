@@ -17,7 +17,7 @@ from tqdm import tqdm
 from experiments._common import OUT_DIR, SEED, markdown_table, write_results
 from experiments.benchmarks import _prior
 from experiments.benchmarks._readings import FoldReadings, readings
-from experiments.benchmarks._tables import LEAST_ERROR, REGIMES, Table, chosen_tables
+from experiments.benchmarks._tables import LEAST_ERROR, REGIMES, Table, chosen_tables, in_turn
 from fieldjax.adapt.blend.mixture import Blend
 from fieldjax.adapt.training.config import FieldConfig
 
@@ -100,7 +100,7 @@ def main(_: list[str]) -> None:
     tables, cache = chosen_tables(), Path(OUT_DIR.value) / "generalise" / f"seed{SEED.value}"
     if len(tables) < 2:
         raise SystemExit("A table can only be left out if there are others.")
-    folds = [readings(table, CONFIG, cache) for table in tqdm(tables, "Tables", disable=None)]
+    folds = [readings(table, CONFIG, cache) for table in in_turn(tables)]
     shipped = CONFIG.blend
     if WRITE_PRIOR.value:
         shipped = _prior.learn_prior(shipped, list(map(_prior.lessons, folds)), CONFIG)

@@ -12,10 +12,9 @@ import numpy as np
 import pandas as pd
 from absl import app
 from sklearn.model_selection import GroupKFold
-from tqdm import tqdm
 
 from experiments._common import SEED, markdown_table, write_results
-from experiments.benchmarks._tables import Table, in_folder
+from experiments.benchmarks._tables import Table, in_folder, in_turn
 from fieldjax.sklearn import FieldRegressor
 
 REGIMES = "whole", "narrow", "five_rows", "known"
@@ -87,7 +86,7 @@ def measure(table: Table) -> dict[str, float]:
 
 def main(_: list[str]) -> None:
     warnings.simplefilter("ignore", UserWarning)  # such as the notice of gaps
-    tables = tqdm(in_folder("numeric", "numeric"), "Tables", disable=None)
+    tables = in_turn(in_folder("numeric", "numeric"))
     figures = pd.DataFrame({table.name: measure(table) for table in tables})
     is_share = figures.index.str.endswith("covered")
     figures["mean"] = np.where(is_share, figures.mean(axis=1), np.exp(np.log(figures).mean(axis=1)))

@@ -17,7 +17,7 @@ from experiments.benchmarks import _suite_parts
 from experiments.benchmarks._suite_parts import Fold, Rows, cache_folder
 from experiments.benchmarks._suite_report import report
 from experiments.benchmarks._suite_trust import TRUST_PARTS
-from experiments.benchmarks._tables import REGIMES, Table, chosen_tables
+from experiments.benchmarks._tables import REGIMES, Table, chosen_tables, in_turn
 from fieldjax.storage._atomic import replacing
 
 PARTS = _suite_parts.PARTS | TRUST_PARTS
@@ -83,7 +83,7 @@ def summarise(parts: dict[str, Arrays]) -> dict[str, float]:
 
 def main(_: list[str]) -> None:
     suites: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
-    for table in chosen_tables():
+    for table in in_turn(chosen_tables()):
         suites[table.suite][table.name] = summarise(measure(table))
     sections = (
         "\n".join([f"## The {suite} suite\n", *report(pd.DataFrame(results).T)])

@@ -1,13 +1,16 @@
 """The tables of the suites, which docs/suite.md describes."""
 
 import json
+from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 from absl import flags
+from tqdm import tqdm
 
 from experiments._common import DATA_DIR, QUICK, data_path
 
@@ -61,6 +64,13 @@ def in_folder(suite: str, folder: str) -> list[Table]:
     peers = json.loads((path / "peers.json").read_text()) if (path / "peers.json").exists() else {}
     files = sorted(p for p in path.glob("*.npz") if not ONLY.value or p.stem in ONLY.value)
     return [Table(suite, p.stem, dict(np.load(p)), peers.get(p.stem, {})) for p in files]
+
+
+def in_turn(tables: list[Table]) -> Iterator[Table]:
+    """Each table's programs are dropped after it, or they would use up Linux's memory maps."""
+    for table in tqdm(tables, "Tables", disable=None):
+        yield table
+        jax.clear_caches()
 
 
 def chosen_tables() -> list[Table]:
