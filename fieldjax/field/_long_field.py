@@ -75,6 +75,9 @@ class LongField:
         return style_of(change, self.mean, residual, self.freedom, self.status)
 
     def normalize(self, targets: Array) -> tuple[Array, Array]:
-        z = self._moved(real_rows(self.x, self.weights), *self._solve(lambda _, s: s, targets))
-        losses = real_rows((targets - self.x) * (targets - z), self.weights).sum(1)
-        return z, self.weights @ losses / 2
+        change, residual = self._solve(lambda _, s: s, targets)
+        z = self._moved(real_rows(self.x, self.weights), change, residual)
+        losses = real_rows((targets - self.x - residual) * (targets - z), self.weights).sum(1)
+        # The mean of targets - z in closed form: a large shift would magnify its rounding.
+        left = (1 - self.freedom) * (residual - self.mean @ change)
+        return z, self.weights @ (losses + residual @ left) / 2
