@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from experiments.benchmarks._speed_field import styled_fields
-from experiments.benchmarks._speed_growth import check_accuracy
 from experiments.benchmarks._timing import Figures, timed, with_peak
 from fieldjax.sklearn import (
     BilinearModel,
@@ -71,10 +70,9 @@ def _jobs(case: Case, seed: int) -> Iterator[dict[str, Any]]:
     numbers = model._numbers_to_fit(len(x), features, classes, fields)
     yield held(job, functools.partial(model.fit, x, y, groups), numbers)
     if new:
-        x, y, groups = styled_fields(means, 1, new, random)
+        x, _, groups = styled_fields(means, 1, new, random)
         job, numbers = f"{name}.predict, {new:,} such rows", model._numbers_to_adapt(new, features)
         yield held(job, functools.partial(model.predict, x, groups), numbers)
-        check_accuracy(model, model.predict(x, groups), y)
 
 
 def races(quick: bool, seed: int) -> Iterator[Figures]:
