@@ -41,19 +41,22 @@ class Fields:
         return np.unique(self.of_row, return_index=True)[1]
 
     @functools.cached_property
-    def _order(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.argsort(self.of_row, kind="stable"), np.cumsum(self.sizes) - self.sizes
+    def starts(self) -> np.ndarray:
+        """Where each field begins, once the rows are sorted by field."""
+        return np.cumsum(self.sizes) - self.sizes
+
+    @functools.cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(self.of_row, kind="stable")
 
     def padded(self, fields: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Row numbers [fields, size], and which of them are real. Padding repeats a real row."""
-        order, starts = self._order
         real = np.arange(size) < self.sizes[fields, None]
-        return order[starts[fields, None] + np.arange(size) * real], real
+        return self._order[self.starts[fields, None] + np.arange(size) * real], real
 
     def rows(self) -> list[np.ndarray]:
         """The row numbers of each field."""
-        order, starts = self._order
-        return np.split(order, starts[1:])
+        return np.split(self._order, self.starts[1:])
 
     def buckets(self) -> Iterator[np.ndarray]:
         return size_buckets(self.sizes)

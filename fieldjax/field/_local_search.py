@@ -104,9 +104,7 @@ def hold_out(data: Labelled, known_fields: bool) -> tuple[Labelled, Labelled]:
     # Each row's place in a random order of its field.
     shuffled = np.lexsort((random.random(len(x)), fields.of_row))
     place = np.empty(len(x), int)
-    place[shuffled] = np.arange(len(x)) - (np.cumsum(fields.sizes) - fields.sizes).repeat(
-        fields.sizes
-    )
+    place[shuffled] = np.arange(len(x)) - fields.starts.repeat(fields.sizes)
 
     def part(rows: np.ndarray) -> Labelled:
         present, of_row = np.unique(fields.of_row[rows], return_inverse=True)

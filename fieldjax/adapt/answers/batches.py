@@ -71,15 +71,15 @@ class Classified(NamedTuple):
         return np.exp(self.answer.log_probabilities) * self.rows.votes[:, None]
 
 
-def _pieces(sizes: np.ndarray, field: np.ndarray, rounds: int) -> np.ndarray:
+def _pieces(fields: Fields, field: np.ndarray, rounds: int) -> np.ndarray:
     """A number for each row, which splits a long field into pieces that each show all of it.
 
     Each round deals a stretch of rows to every piece. It starts at a random one, or a protocol that
     repeats could give a piece only one class.
     """
-    counts = -(-sizes // LONGEST_FIELD)
-    count, rank = counts[field], np.arange(len(field)) - (np.cumsum(sizes) - sizes)[field]
-    stretch = rank * (rounds * count) // sizes[field]
+    counts = -(-fields.sizes // LONGEST_FIELD)
+    count, rank = counts[field], np.arange(len(field)) - fields.starts[field]
+    stretch = rank * (rounds * count) // fields.sizes[field]
     start = scramble(np.arange(rounds, dtype=np.uint64)).astype(np.uint32)[stretch // count]
     return (np.cumsum(counts) - counts)[field] + (start + stretch) % count
 
@@ -95,10 +95,10 @@ def in_parts(table: NewRows, ordered: bool, width: int) -> Iterator[Part]:
     # Rounding can tip a near tie, so rows without an order take that of their values.
     rows = np.lexsort((time if ordered else row_hashes(table.x), fields.of_row))
     field, time = fields.of_row[rows], np.arange(n) if table.time is None else time[rows]
-    piece = _pieces(fields.sizes, field, _STRETCHES if ordered else 1)
+    piece = _pieces(fields, field, _STRETCHES if ordered else 1)
     links = links_of(time, field) if ordered else np.zeros(n, np.float32)
     links[1:] *= piece[1:] == piece[:-1]
-    rows, piece, links = take((rows, piece, links), np.argsort(piece, kind="stable"))
+    rows, field, piece, links = take((rows, field, piece, links), np.argsort(piece, kind="stable"))
     starts = np.flatnonzero(np.diff(piece, prepend=-1))
     turn = starts // max(_NUMBERS_AT_ONCE // width, 1)
     is_known = table.is_known[rows]

@@ -61,7 +61,7 @@ def drawn(
 def _ranks(fields: Fields, *keys: np.ndarray | None) -> np.ndarray:
     """Of each row in its field, by the last of the `keys` first."""
     ranks = np.argsort(np.lexsort((*keys, fields.of_row)))  # type: ignore[arg-type]
-    return ranks - (np.cumsum(fields.sizes) - fields.sizes)[fields.of_row]
+    return ranks - fields.starts[fields.of_row]
 
 
 def with_whole_plan(table: TrainingTable, own: Labelled) -> TrainingTable:
