@@ -14,11 +14,12 @@ import pandas as pd
 from absl import app, flags
 from tqdm import tqdm
 
-from experiments._common import OUT_DIR, SEED, markdown_table, write_results
+from experiments._common import OUT_DIR, QUICK, SEED, markdown_table, write_results
 from experiments.benchmarks import _prior
+from experiments.benchmarks._awkward import CUTS, simulated_tables
 from experiments.benchmarks._readings import FoldReadings, readings
-from experiments.benchmarks._tables import LEAST_ERROR, REGIMES, Table, chosen_tables, in_turn
-from fieldjax.adapt.blend.mixture import Blend
+from experiments.benchmarks._tables import LEAST_ERROR, ONLY, REGIMES, Table, chosen_tables, in_turn
+from fieldjax.adapt.blend import Blend, Statistics, Terms
 from fieldjax.adapt.training.config import FieldConfig
 
 GROUPS = flags.DEFINE_integer("groups", 3, "How many groups of tables are left out in turn.", 2)
@@ -29,33 +30,25 @@ CONFIG = FieldConfig()
 Folds = list[FoldReadings]
 
 
-def left_out(form: Blend, tables: list[Folds]) -> np.ndarray:
-    """Percent errors [tables, regimes], each under a prior of this `form` from other tables."""
+def left_out(form: Blend, tables: list[Folds]) -> pd.DataFrame:
+    """`_prior.errors` of each table, under a prior of this `form` from other tables."""
     lessons, group = list(map(_prior.lessons, tables)), np.arange(len(tables)) % GROUPS.value
     priors = {
         k: _prior.learn_prior(form, [lessons[t] for t in np.flatnonzero(group != k)], CONFIG)
         for k in np.unique(group)
     }
-    return np.array(
+    return pd.DataFrame(
         [_prior.errors(priors[k], t, CONFIG) for k, t in zip(group, tables, strict=True)]
     )
 
 
 def ablations(blend: Blend) -> Iterator[tuple[str, Blend]]:
-    """Forms that lack one term, statistic or hypothesis. The raw evidence always stays."""
-    for k, term in list(enumerate(blend.terms))[len(blend.single) :]:
-        yield term.__name__, replace(blend, weights=blend.weights * _all_but(k, blend.terms))
-    for k, statistic in enumerate(blend.statistics):
-        yield statistic.__name__, replace(blend, gates=blend.gates * _all_but(k, blend.statistics))
-    for k, name in list(enumerate(_prior.HYPOTHESES))[1:-1]:
-        rest = {
-            part: np.delete(getattr(blend, part), k, 0) for part in ("weights", "gates", "biases")
-        }
-        yield name.lower(), replace(blend, **rest)
-
-
-def _all_but(place: int, parts: tuple) -> np.ndarray:
-    return np.arange(len(parts)) != place
+    """Forms that lack one term or one statistic. The raw evidence always stays."""
+    for part, names in ("weights", Terms._fields), ("gates", Statistics._fields):
+        numbers = getattr(blend, part)
+        for k in np.flatnonzero(numbers.any(0)):
+            if names[k] != "evidence":
+                yield names[k], replace(blend, **{part: numbers * (np.arange(len(names)) != k)})
 
 
 def ratio(ours: np.ndarray, theirs: np.ndarray) -> list[float]:
@@ -65,39 +58,49 @@ def ratio(ours: np.ndarray, theirs: np.ndarray) -> list[float]:
     return np.exp([logs.mean(), *np.quantile(draws, [0.05, 0.95])]).tolist()
 
 
-def peers(table: Table, regime: str) -> tuple[float, float]:
-    """The least error of any peer, and of one that sees a row at a time. NaN if none was run."""
-    errors = pd.Series(table.peers.get(regime, {}), dtype=float)
-    return errors.min(), errors[
-        [n.startswith("plain+") and n.count("+") == 1 for n in errors.index]
-    ].min()
-
-
-def by_suite(errors: pd.DataFrame) -> pd.DataFrame:
-    """Ratios to the best peer, for each suite and then for all tables."""
-    everything = errors.assign(suite="all")
+def beside_peers(tables: list[Table], out: pd.DataFrame, seen: pd.DataFrame) -> pd.DataFrame:
+    """For each regime: our errors over those of peers, and the worst harm in points."""
     lines = []
-    for (suite, regime), some in pd.concat([errors, everything]).groupby(
-        ["suite", "regime"], sort=False
-    ):
-        out, seen, best = (some[name].to_numpy() for name in ("left out", "in view", "best peer"))
-        harm = (out - some["best single-row peer"]).max()
-        lines.append([suite, regime, *ratio(out, best), ratio(seen, best)[0], harm])
-    names = "suite", "regime", "left out", "from", "to", "in view", "worst harm"
+    for regime in REGIMES:
+        peers = pd.DataFrame([table.peers.get(regime, {}) for table in tables], dtype=float)
+        if (peers := peers.dropna(how="all")).empty:
+            continue
+        ours, suites = out[regime][peers.index], pd.Series([t.suite for t in tables])[peers.index]
+        is_plain = [name.startswith("plain+") and name.count("+") == 1 for name in peers]
+        harm = ours - peers.loc[:, is_plain].min(axis=1)
+        common = np.log(peers.dropna(axis=1, thresh=len(peers) - 1).clip(LEAST_ERROR))
+        overall = common.dropna().mean().idxmin()
+        rivals = {"extra trees": peers["plain+trees"], f"best overall: {overall}": peers[overall]}
+        rivals["best with hindsight"] = best = peers.min(axis=1)
+        rivals |= {f"the same, {suite}": best[suites == suite] for suite in suites.unique()}
+        for name, theirs in rivals.items():
+            some = theirs.dropna().index
+            left, *interval = ratio(ours[some].to_numpy(), theirs[some].to_numpy())
+            in_view = ratio(seen[regime][some].to_numpy(), theirs[some].to_numpy())[0]
+            worst = f"{harm[some].max():.1f} ({tables[harm[some].idxmax()].name})"
+            lines.append([regime, name, left, *interval, in_view, worst])
+    names = "regime", "beside", "left out", "from", "to", "in view", "worst harm"
     return pd.DataFrame(lines, columns=names)
 
 
-def worth(tables: list[Folds], whole: np.ndarray) -> pd.DataFrame:
-    """The errors without each part over those with it, in all regimes together."""
-    lines = [
-        [name, *ratio(left_out(form, tables), whole)]
-        for name, form in tqdm(list(ablations(CONFIG.blend)), "Ablations", disable=None)
-    ]
-    return pd.DataFrame(lines, columns=["without", "error ratio", "from", "to"])
+def harm(errors: pd.DataFrame) -> pd.DataFrame:
+    """The points of error that adapting adds to the model's own single rows."""
+    return pd.DataFrame({kind: errors[kind] - errors[f"{kind}, single rows"] for kind in CUTS})
+
+
+def worth(tables: list[Folds], whole: pd.DataFrame) -> pd.DataFrame:
+    """The errors without each part over those with it, and the worst harm without it."""
+    lines, kinds = [], ["whole", "skewed", "five_rows", *CUTS]
+    for name, form in tqdm(list(ablations(CONFIG.blend)), "Ablations", disable=None):
+        errors = left_out(form, tables)
+        ratios = ratio(errors[kinds].to_numpy(), whole[kinds].to_numpy())
+        lines.append([name, *ratios, harm(errors).max(axis=None)])
+    return pd.DataFrame(lines, columns=["without", "error ratio", "from", "to", "worst harm"])
 
 
 def main(_: list[str]) -> None:
     tables, cache = chosen_tables(), Path(OUT_DIR.value) / "generalise" / f"seed{SEED.value}"
+    tables += [] if QUICK.value or ONLY.value else simulated_tables()
     if len(tables) < 2:
         raise SystemExit("A table can only be left out if there are others.")
     folds = [readings(table, CONFIG, cache) for table in in_turn(tables)]
@@ -105,15 +108,12 @@ def main(_: list[str]) -> None:
     if WRITE_PRIOR.value:
         shipped = _prior.learn_prior(shipped, list(map(_prior.lessons, folds)), CONFIG)
         _prior.write_prior(shipped)
-    out, seen = left_out(CONFIG.blend, folds), [_prior.errors(shipped, f, CONFIG) for f in folds]
-    lines = [
-        [table.suite, table.name, regime, out[t, r], seen[t][r], *peers(table, regime)]
-        for t, table in enumerate(tables)
-        for r, regime in enumerate(REGIMES)
-    ]
-    names = "suite", "table", "regime", "left out", "in view", "best peer", "best single-row peer"
-    errors = pd.DataFrame(lines, columns=names)
-    results = {"ratios": by_suite(errors), "errors": errors}
+    out = left_out(CONFIG.blend, folds)
+    seen = pd.DataFrame([_prior.errors(shipped, table, CONFIG) for table in folds])
+    by_table = out[list(REGIMES)].join(harm(out).add_prefix("harm, "))
+    by_table = by_table.join(out[["rare rows", "rare rows kept"]])
+    by_table.insert(0, "table", [table.name for table in tables])
+    results = {"ratios": beside_peers(tables, out, seen), "errors": by_table}
     if ABLATE.value:
         results["ablations"] = worth(folds, out)
     markdown = "\n".join(markdown_table(list(r), r.itertuples(False)) for r in results.values())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from experiments._common import SEED
+from experiments.benchmarks._awkward import CUTS, awkward_fields
 from experiments.benchmarks._tables import REGIMES, Table
 from fieldjax.adapt.answers.batches import NewRows, in_parts, with_evidence
 from fieldjax.adapt.blend.fit import HeldOutRows
@@ -22,7 +23,8 @@ from fieldjax.storage._atomic import replacing
 class FoldReadings(NamedTuple):
     validation: HeldOutRows  # from the training fields
     dispersion: float
-    tests: list[Read]  # for each of `REGIMES`
+    tests: dict[str, Read]  # by kind of field
+    is_rare: np.ndarray  # which rows of the steep fields are not of their commonest class
     classes: int
 
 
@@ -40,9 +42,13 @@ def _of_fold(table: Table, fold: int, config: FieldConfig) -> FoldReadings:
     x, y, field = (table.arrays[name] for name in ("x", "y", "field"))
     old = table.arrays["fold"] != fold
     model, found = train(x[old], y[old], field[old], config, SEED.value, None, None, None)
-    tests = [_read(model, x, y, *table.tested(regime, fold)) for regime in REGIMES]
+    fields = {regime: table.tested(regime, fold) for regime in REGIMES}
+    fields |= {kind: awkward_fields(table, kind, fold) for kind in CUTS}
+    tests = {kind: _read(model, x, y, rows, ids) for kind, (rows, ids) in fields.items()}
+    rows, ids = fields["steep"]
+    is_rare = y[rows] != y[rows[np.searchsorted(ids, ids)]]  # a field starts with its common class
     assert found.rows is not None
-    return FoldReadings(found.rows, found.dispersion, tests, int(y.max()) + 1)
+    return FoldReadings(found.rows, found.dispersion, tests, is_rare, int(y.max()) + 1)
 
 
 def _read(

@@ -68,9 +68,9 @@ def _stages(size: int, seed: int) -> Iterator[tuple[str, Callable[[], Any], floa
     work = 2 * size * m * (FEATURES + CLASSES)
     yield "Scoring with it", lambda: scores_of(kernel, viewed, 0, CLASSES), work, _PRODUCTS
 
-    adapter, ones = fit_adapter(samples, config, config.blend, None), np.ones(size, np.float32)
+    adapter, ones = fit_adapter(samples, config, None), np.ones(size, np.float32)
     evidence = np.stack([scores_of(kernel, viewed, 0, CLASSES)] * 2, 1)
-    rows = Rows(table.x, ones, evidence, np.full(size, -1, np.int32), 0 * ones)
+    rows = Rows(table.x, ones, ones, evidence, np.full(size, -1, np.int32), 0 * ones)
     for length in size, 10:
         fields = Fields.numbered(np.arange(size) // length)
         steps = len(adapter.runs) * int(config.inference.steps_for(np.array(length)))

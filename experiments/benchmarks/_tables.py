@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from experiments._common import DATA_DIR, QUICK, data_path
 
-FOLDERS = {"everyday": "everyday", "wider": "wider", "laboratory": "suite"}
+FOLDERS = {"everyday": "everyday", "wider": "wider", "laboratory": "suite", "varied": "varied"}
 REGIMES = "whole", "skewed", "one_class", "five_rows"
 LEAST_ERROR = 0.1  # percent: zero has no logarithm
 ONLY = flags.DEFINE_list("only", None, "The tables to run. Default: all of each suite.")

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from fieldjax.adapt.blend.statistics import log_misfit
+from fieldjax.adapt.blend.inputs import log_misfit
 from fieldjax.adapt.candidates import AllClasses
 from fieldjax.adapt.memory import Memory, mean_of
 from fieldjax.adapt.style.gaussian import StylePrior, distances
@@ -34,6 +34,6 @@ def revisited(geometry: StylePrior, x: Array, weights: Array, memory: Memory) ->
     offsets, variances = geometry.given(memory.counts, sums)
     squares, _ = distances(AllClasses(), geometry.embed(x), geometry.means + offsets, variances)
     now = mean_of(weights, log_misfit(squares.min(1) / x.shape[1]))
-    excess = now - memory.signs.raw_log_misfit / (memory.size + 1e-12)
+    excess = now - memory.signs.log_misfit / (memory.size + 1e-12)
     excess -= DRIFT.chance / jnp.sqrt(weights.sum() + 1e-12)
     return faded(memory, jnp.expm1(jnp.maximum(excess, 0)))

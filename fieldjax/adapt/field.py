@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -31,8 +32,8 @@ class Field(NamedTuple):
 
     @property
     def rows(self) -> Array:
-        """How many are at hand."""
-        return (self.weights > 0).sum(dtype=self.weights.dtype)
+        """How many are at hand, without repeats and blank ones."""
+        return jnp.minimum(self.weights, 1).sum().round()
 
     @property
     def size(self) -> Array:

@@ -30,11 +30,8 @@ class Signs:
     """What shows a field's class mix: by row, or as means over its rows."""
 
     log_evidence: Leaf  # [classes], in the raw view
-    best_log_evidence: Leaf
-    probabilities: Leaf  # [2, classes]: the evidence in the raw and in the standardised view
-    entropy: Leaf  # [2], likewise
-    raw_log_misfit: Leaf
-    log_misfit: Leaf  # in the standardised view
+    probabilities: Leaf  # [classes], likewise
+    log_misfit: Leaf
     reach: Leaf  # the squared length of a row along the axes that separate the classes
 
 
@@ -64,7 +61,7 @@ class Memory:
             return jnp.zeros(shape, like.dtype)
 
         columns = zeros(like.shape[-1])
-        signs = Signs(zeros(classes), zeros(), zeros(2, classes), zeros(2), *[zeros()] * 3)
+        signs = Signs(zeros(classes), zeros(classes), log_misfit=zeros(), reach=zeros())
         return cls(zeros(classes), zeros(classes, len(columns)), Moments(*[columns] * 3), signs)
 
     @classmethod

@@ -14,9 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax.adapt.blend import Explanation
-from fieldjax.adapt.blend.mixture import FULL, LEAST_LOG_PROBABILITY, Blend, Reading, stack
-from fieldjax.adapt.blend.statistics import signs_by_row
+from fieldjax.adapt.blend import Blend, Reading, inputs
 from fieldjax.adapt.candidates import AllClasses, Candidates, Shortlist
 from fieldjax.adapt.columns.embedding import Embedding
 from fieldjax.adapt.columns.views import Shown, Views, context, show
@@ -26,9 +24,11 @@ from fieldjax.adapt.inference import belonging, with_known
 from fieldjax.adapt.known import corrected
 from fieldjax.adapt.labels import LabelPrior, first_opinions, next_opinions
 from fieldjax.adapt.labels.markov import Chain
+from fieldjax.adapt.labels.mix import classes_in
 from fieldjax.adapt.memory import Memory, mean_of, pooled
 from fieldjax.adapt.plan import MANY_CLASSES, Plan
 from fieldjax.adapt.runs import Found, Runs, run_all
+from fieldjax.adapt.style import StyleModel
 from fieldjax.adapt.style.gaussian import StylePrior
 from fieldjax.adapt.style.levels import Levels
 from fieldjax.adapt.trust import Trust
@@ -38,6 +38,8 @@ from fieldjax.core._status import Info
 from fieldjax.field._snt import row_weights
 
 _FINAL_PASSES = 4  # of the label priors, so that a chain reaches three blocks to either side
+_LEAST_ANSWER = -69.0  # a log probability. Smaller ones would be subnormal, and slow.
+_FULL = 0.5, 0.9  # rows for each class, over which a field comes to be able to show a mix
 
 
 @pytree
@@ -54,6 +56,7 @@ class Adapter:
     locality: Leaf  # how far a field's errors come in clumps, which known labels then mend
     chain: Chain | None  # None where rows have no order
     label_prior: LabelPrior | None  # the user's own
+    one_class: bool = static(default=False)  # whether all rows of a field have one label
 
 
 @pytree
@@ -79,13 +82,15 @@ class FieldModel:
 
     def describe(self) -> str:
         """How the sizes of the training table shaped the method."""
-        return self.plan.describe() if self.plan else "This model's file records no plan."
+        plan = self.plan.describe() if self.plan else "This model's file records no plan."
+        return plan + " All rows of a group get one label." * self.adapter.one_class
 
 
 class Rows(NamedTuple):
     """One field's rows, with their evidence."""
 
     x: Leaf  # embedded
+    weights: Leaf  # 0 for padding, and small for repeats and nearly blank rows
     votes: Leaf  # the weights, shared out among near copies
     evidence: Leaf  # [rows, views, classes] logits
     known: Leaf  # class numbers, or -1
@@ -128,7 +133,7 @@ def evidence_of(model: FieldModel, rows: Leaf, given: Leaf | None) -> Leaf:
 
 def as_log_probabilities(evidence: Array) -> Array:
     """[views, rows, classes]."""
-    return jnp.maximum(jax.nn.log_softmax(evidence.swapaxes(0, 1)), LEAST_LOG_PROBABILITY)
+    return jnp.maximum(jax.nn.log_softmax(evidence.swapaxes(0, 1)), inputs.LEAST_LOG_PROBABILITY)
 
 
 def observe(adapter: Adapter, rows: Rows, shown: Shown, memory: Memory) -> Field:
@@ -152,6 +157,39 @@ def inner_priors(adapter: Adapter) -> tuple[LabelPrior, ...]:
     return tuple(prior for prior in priors if prior is not None)
 
 
+def read(adapter: Adapter, field: Field, shown: Shown, memory: Memory, found: Found) -> Reading:
+    """What the blend weighs."""
+    geometry, runs = adapter.geometry, adapter.runs
+    by_row = inputs.signs_by_row(geometry, shown.x, field.evidence[0], field.known, found.misfit)
+    signs = pooled(mean_of(shown.weights, by_row), field.votes.sum(), memory.signs, memory.size)
+    log_jacobian = jnp.zeros_like(shown.size)
+    if len(found.misfit) > 2:  # the third run is in the standardised view
+        log_jacobian = jnp.log(adapter.views.maps[0].gains(shown)).sum()
+        log_jacobian += _log_volume(runs.styles, 1) - _log_volume(runs.styles, 0)
+    statistics = inputs.statistics(
+        field,
+        shown,
+        signs,
+        found,
+        geometry=geometry,
+        mix=adapter.mix,
+        usual_size=adapter.usual_size,
+        log_jacobian=log_jacobian,
+    )
+    fullness = jnp.interp(shown.size / classes_in(adapter.mix), jnp.array(_FULL), jnp.arange(2.0))
+    return Reading(
+        terms=inputs.terms(field, signs, found, runs, geometry),
+        statistics=statistics,
+        size=shown.size,
+        fullness=jnp.ones_like(fullness) if adapter.one_class else fullness,
+    )
+
+
+def _log_volume(styles: StyleModel, view: int) -> Array:
+    """The log determinant of one view's `embed`. A user's own style model does not give one."""
+    return styles.log_det[view] if isinstance(styles, StylePrior) else jnp.zeros(())
+
+
 def weigh(
     adapter: Adapter,
     field: Field,
@@ -162,40 +200,33 @@ def weigh(
 ) -> tuple[Answer, Verdict]:
     """Blends what the runs have `found`. A field that `is_informed` by a profile always adapts."""
     blend, among = adapter.blend, field.among
-    signs = mean_of(
-        shown.weights, signs_by_row(adapter.geometry, shown.x, field.evidence, found.misfit)
-    )
-    signs = pooled(signs, field.votes.sum(), memory.signs, memory.size)
-    evidence = jax.vmap(among.narrow)(field.evidence)
-    about = adapter.runs, adapter.views, adapter.mix, adapter.usual_size, memory.counts
-    reading = blend.read(
-        Explanation(shown.x, evidence, among, adapter.geometry, shown, signs, found, *about)
-    )
-    single = jax.nn.softmax(blend.single_row_logits(reading.terms), 0)
+    reading = read(adapter, field, shown, memory, found)
+    single = blend.single_row_logits(reading)
     adapts = adapter.adapts | is_informed | (field.known >= 0).any()
-    p = jnp.where(adapts, blend.probabilities(reading), single)
-    log_p = among.widen(jnp.log(jnp.maximum(p.T, 1e-30)), 10)
+    logits = jnp.where(adapts, blend.logits(reading), single)
+    log_p = among.widen(jnp.maximum(jax.nn.log_softmax(logits, 0).T, _LEAST_ANSWER), 10)
 
     # Most runs rest on a wrong assumption, so a row is only as strange as it is in the best.
+    evidence = jax.vmap(among.narrow)(field.evidence)
     support = jnp.exp(found.log_posterior + evidence[adapter.runs.views[: len(found.misfit)]])
-    doubt = jnp.log(jnp.maximum(1 - support[:3].sum(2).max(0), 0) + 1e-3)
+    doubt = jnp.log(jnp.maximum(1 - support.sum(2).max(0), 0) + 1e-3)
     new_odds = found.new_odds[-len(adapter.views) :].mean(0)  # a fixed mix tells new from moved
     strangeness = jnp.stack([new_odds, found.misfit.min(0), doubt], 1)
     by_row = strangeness, found.misfit.T, field.links, belonging(new_odds, field.known)
     answer = Answer(log_p, among.classes(argmax(single.T)), *by_row)
     info = Info(found.info.steps.max(), found.info.objective[0], found.info.status.max())
-    return answer, Verdict(reading, among, adapts * blend.shares(reading)[0], info)
+    return answer, Verdict(
+        reading, among, adapts * blend.opened(reading)[0] * (not adapter.one_class), info
+    )
 
 
 @full_precision
-def explain(
-    adapter: Adapter, rows: Rows, weights: Array, memory: Memory | None = None
-) -> tuple[Answer, Verdict]:
+def explain(adapter: Adapter, rows: Rows, memory: Memory | None = None) -> tuple[Answer, Verdict]:
     """Runs inference under each assumption, and blends the results."""
     classes, count = len(adapter.mix), len(adapter.runs)
-    if memory is None and classes >= MANY_CLASSES and len(weights) <= FULL[0] * classes:
-        count = 1  # the fixed mix is out of reach, and dear
-    shown = show(rows.x, weights, rows.votes, memory)
+    if memory is None and classes >= MANY_CLASSES and len(rows.x) <= _FULL[0] * classes:
+        count = 1  # too few rows per class: skip the fixed-mix runs
+    shown = show(rows.x, rows.weights, rows.votes, memory)
     is_new, memory = memory is None, memory or Memory.none(classes, rows.x)
     field = observe(adapter, rows, shown, memory)
     field = field.without_a_past() if is_new else field
@@ -204,10 +235,9 @@ def explain(
 
 
 @full_precision
-def conclude(
-    adapter: Adapter, rows: Rows, weights: Array, log_p: Array, memory: Memory | None = None
-) -> Array:
+def conclude(adapter: Adapter, rows: Rows, log_p: Array, memory: Memory | None = None) -> Array:
     """Corrects `log_p` near the known rows, if `rows.known` is not None, and applies the priors."""
+    weights = rows.weights
     z, known = adapter.geometry.embed(rows.x), jnp.full(len(weights), -1)
     if rows.known is not None:
         known = rows.known
@@ -229,31 +259,32 @@ def conclude(
 
 
 @full_precision
-def classify_rows(adapter: Adapter, x: Array, evidence: Array) -> Array:
+def classify_rows(adapter: Adapter, evidence: Array) -> Array:
     """Log probabilities [rows, classes] of rows without a field, from their raw evidence."""
-    blend, evidence = adapter.blend, as_log_probabilities(evidence[:, None])
-    terms = stack(
-        blend.terms[: len(blend.single)], Explanation(x, evidence, AllClasses(), adapter.geometry)
-    )
-    return jax.nn.log_softmax(blend.single_row_logits(terms), 0).T
+    return jax.nn.log_softmax(adapter.blend.single * as_log_probabilities(evidence[:, None])[0])
 
 
 @jax.jit
 @full_precision
 def _classify(
-    model: FieldModel, x: Array, weights: Array | None, known: Array | None, given: Array | None
+    model: FieldModel,
+    x: Array,
+    seen: Array,
+    weights: Array | None,
+    known: Array | None,
+    given: Array | None,
 ) -> tuple[Array, Info]:
     adapter, weights = model.adapter, row_weights(x, weights)
     real = weights > 0
     x, given = jax.tree.map(lambda a: jnp.where(real[:, None], a, 0), (x, given))
-    votes = adapter.views.votes(x, weights)
+    weights, votes = adapter.views.informative(x, weights, seen)
     evidence = evidence_of(model, adapter.views.rows(show(x, weights, votes, None), x), given)
     links = (real & jnp.roll(real, 1)).at[0].set(False).astype(x.dtype)
     labels = jnp.full(len(x), -1) if known is None else jnp.where(real, known, -1)
-    rows = Rows(x, votes, evidence.astype(x.dtype), labels, links)
-    answer, verdict = explain(adapter, rows, weights)
+    rows = Rows(x, weights, votes, evidence.astype(x.dtype), labels, links)
+    answer, verdict = explain(adapter, rows)
     rows = rows._replace(known=None if known is None else labels, links=answer.links)
-    log_p = conclude(adapter, rows, weights, answer.log_probabilities)
+    log_p = conclude(adapter, rows, answer.log_probabilities)
     return jax.nn.log_softmax(log_p + model.log_class_weights), verdict.info
 
 
@@ -295,4 +326,5 @@ def classify_field(
         model = replace(model, adapter=replace(model.adapter, label_prior=label_prior))
     known = None if known is None else jnp.asarray(known, jnp.int32)
     weights = None if weights is None else jnp.asarray(weights)
-    return _classify(model, as_float(model.embedding(table)), weights, known, given)
+    x, seen = as_float(model.embedding(table)), model.embedding.seen(table)
+    return _classify(model, x, seen, weights, known, given)

@@ -1,4 +1,4 @@
-"""What lies near each row of a field: a kernel, and near copies."""
+"""What lies near each row of a field: a kernel, repeats and near copies."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,9 @@ from jax import Array
 
 from fieldjax.adapt.plan import NEIGHBOURHOOD
 from fieldjax.core._numerics import map_chunks, squared_distances
+
+_REPEAT_DISTANCE = 0.01  # squared, as a share of that between near copies
+_CHANCE_REPEATS = 0.2  # of a row's near copies: twice as many as a smooth density makes repeats
 
 
 @jax.custom_jvp
@@ -45,10 +48,19 @@ def in_blocks(function: Callable[..., Array], z: Array, weights: Array, *others:
     return jnp.zeros_like(found).at[order].set(found)
 
 
-def independence(x: Array, weights: Array, copy_distance: Array) -> Array:
-    """1 / k for each of k near copies, such as rows cut from overlapping windows."""
+def independence(x: Array, weights: Array, copy_distance: Array) -> tuple[Array, Array]:
+    """Two factors on each row's weight: 1 / k for each of k repeats, and of k near copies.
 
-    def copies(squares: Array, weights: Array) -> Array:
-        return jnp.exp(-(squares**2)) @ weights
+    Repeats, as from a stuck sensor, are one row. Near copies, as from overlapping windows, each
+    count toward a field's moments and class mix, but they show its style only once.
+    """
 
-    return 1 / jnp.maximum(in_blocks(copies, x / jnp.sqrt(copy_distance), weights), 1)
+    def factors(squares: Array, weights: Array) -> Array:
+        real, near = (weights > 0).astype(squares.dtype), jnp.exp(-(squares**2))
+        same = jnp.exp(-((squares / _REPEAT_DISTANCE) ** 2))
+        repeats = (same @ real - _CHANCE_REPEATS * (near @ real)) / (1 - _CHANCE_REPEATS)
+        unique = 1 / jnp.maximum(repeats, 1)
+        return jnp.stack([unique, 1 / jnp.maximum(near @ (weights * unique), 1)], 1)
+
+    unique, independent = in_blocks(factors, x / jnp.sqrt(copy_distance), weights).T
+    return unique, independent

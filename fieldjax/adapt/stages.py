@@ -6,7 +6,7 @@ evidence, which costs the most, sees no padding.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -23,6 +23,7 @@ from fieldjax.core._batches import Fields, map_fields, map_rows
 from fieldjax.core._numerics import full_precision
 
 _SCORED_TOGETHER = 1024  # rows
+T = TypeVar("T")
 
 
 def over_fields(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,25 +50,35 @@ def run(
 
 
 @over_fields
-def _viewed(views: Views, x: Array, weights: Array, memory: Memory | None) -> tuple:
-    votes = views.votes(x, weights)
-    return (views.rows(show(x, weights, votes, memory), x), votes), ()
+def _viewed(views: Views, rows: tuple[Array, Array], real: Array, memory: Memory | None) -> tuple:
+    x, seen = rows
+    weights, votes = views.informative(x, real, seen)
+    return (views.rows(show(x, weights, votes, memory), x), weights, votes), ()
 
 
 def views_of(
-    views: Views, x: np.ndarray, fields: Fields, memory: Earlier | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """All rows in each view of their own field, and their independence."""
-    return run(_viewed, views, fields, x, x.shape[1], memory)[0]
+    views: Views, x: np.ndarray, seen: np.ndarray, fields: Fields, memory: Earlier | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """All rows in each view of their own field, and their `Views.informative` weights and votes."""
+    return run(_viewed, views, fields, (x, seen), x.shape[1], memory)[0]
+
+
+def unpadded(rows: T, real: Array) -> T:
+    """With weights and votes of 0 in the padding, which repeats a real row."""
+    return rows._replace(weights=real * rows.weights, votes=real * rows.votes)  # type: ignore[attr-defined]
 
 
 @over_fields
-def _revisited(geometry: StylePrior, x: Array, weights: Array, memory: Memory) -> tuple:
-    return (), revisited(geometry, x, weights, memory)
+def _revisited(shared: tuple[StylePrior, Views], rows: tuple, real: Array, memory: Memory) -> tuple:
+    (geometry, views), (x, seen) = shared, rows
+    return (), revisited(geometry, x, views.informative(x, real, seen)[0], memory)
 
 
-def revisit_fields(geometry: StylePrior, x: np.ndarray, fields: Fields, memory: Memory) -> Memory:
-    return run(_revisited, geometry, fields, x, max(geometry.means.shape), memory)[1]
+def revisit_fields(
+    adapter: Adapter, x: np.ndarray, seen: np.ndarray, fields: Fields, memory: Memory
+) -> Memory:
+    shared, width = (adapter.geometry, adapter.views), max(adapter.geometry.means.shape)
+    return run(_revisited, shared, fields, (x, seen), width, memory)[1]
 
 
 @jax.jit
@@ -88,8 +99,8 @@ def pooled_scores(pool: Pool, rows: np.ndarray, view: int, outputs: int) -> np.n
 
 
 @over_fields
-def _explained(adapter: Adapter, rows: Rows, weights: Array, memory: Memory | None) -> tuple:
-    return explain(adapter, rows._replace(votes=weights * rows.votes), weights, memory)
+def _explained(adapter: Adapter, rows: Rows, real: Array, memory: Memory | None) -> tuple:
+    return explain(adapter, unpadded(rows, real), memory)
 
 
 def _picked(pick: Callable[[Answer, Verdict], tuple], *batch: Any) -> tuple:
@@ -112,9 +123,8 @@ def explain_fields(
 
 
 @over_fields
-def _concluded(adapter: Adapter, rows: tuple, weights: Array, memory: Memory | None) -> tuple:
-    given = rows[0]._replace(votes=weights * rows[0].votes)
-    return conclude(adapter, given, weights, rows[1], memory), ()
+def _concluded(adapter: Adapter, rows: tuple, real: Array, memory: Memory | None) -> tuple:
+    return conclude(adapter, unpadded(rows[0], real), rows[1], memory), ()
 
 
 def conclude_fields(
@@ -123,5 +133,5 @@ def conclude_fields(
     known = rows.known if (rows.known >= 0).any() else None
     if known is None and adapter.chain is None and adapter.label_prior is None:
         return answer.log_probabilities
-    given = Rows(rows.x, rows.votes, None, known, answer.links), answer.log_probabilities
+    given = rows._replace(evidence=None, known=known, links=answer.links), answer.log_probabilities
     return run(_concluded, adapter, fields, given, max(adapter.geometry.means.shape), memory)[0]

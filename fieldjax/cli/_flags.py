@@ -20,7 +20,7 @@ _TEXTS = {
     "ignore": "COLUMN,...: columns that are not features.",
     "categorical": "COLUMN,...: columns whose numbers stand for categories.",
     "time": "COLUMN: the time of each row, to use their order.",
-    "class_mix": "MIX: of each field, as auto, as_trained or LABEL=SHARE,...",
+    "class_mix": "MIX: of each field, as auto, as_trained, one_class or LABEL=SHARE,...",
     "cues": "NAME,...: for images, some of dxdy1, dxdy2, dxdy4, colour.",
     "known": "COLUMN: labels or targets for some rows, to learn from.",
     "profiles": "FILE: from the profile command, for fields to start from.",

@@ -98,14 +98,14 @@ def _from_table(table: Table, raw: bool) -> Training:
 def read_class_mix(y: np.ndarray) -> str | dict[Any, float]:
     """--class_mix as `FieldClassifier` takes it. A label may itself hold commas and equal signs."""
     text = "auto" if FLAGS.class_mix is None else FLAGS.class_mix.strip()
-    if text in ("auto", "as_trained"):
+    if text in ("auto", "as_trained", "one_class"):
         return text
     item = re.compile(r"(.+?)=\s*(\d+\.?\d*|\.\d+)\s*(%?)\s*(?:,|$)")
     items = item.findall(text)
     if item.sub("", text) or not any(float(share) for _, share, _ in items):
         raise ValueError(
-            f"--class_mix must be auto, as_trained or LABEL=SHARE,... with some share above 0, "
-            f"not {text!r}."
+            "--class_mix must be auto, as_trained, one_class or LABEL=SHARE,... with some share "
+            f"above 0, not {text!r}."
         )
     classes, mix = {str(label): label for label in pd.unique(y).tolist()}, {}
     for name, share, percent in items:

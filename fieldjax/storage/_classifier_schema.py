@@ -1,13 +1,11 @@
 """The records of `FieldClassifier`, its model and its streams."""
 
-from collections.abc import Callable
 from typing import Any
 
 from fieldjax.adapt.answers.feed import Answers, Feed
 from fieldjax.adapt.answers.profiles import Profile
 from fieldjax.adapt.answers.stream import StreamState
-from fieldjax.adapt.blend import statistics, terms
-from fieldjax.adapt.blend.mixture import Blend
+from fieldjax.adapt.blend import Blend
 from fieldjax.adapt.columns.embedding import Embedding
 from fieldjax.adapt.columns.gaps import Imputer
 from fieldjax.adapt.columns.tails import Tails
@@ -29,7 +27,6 @@ from fieldjax.adapt.style.gaussian import StylePrior
 from fieldjax.adapt.style.levels import Levels
 from fieldjax.adapt.trust import Trust
 from fieldjax.core._archive import Record
-from fieldjax.storage import _retired_parts as retired
 from fieldjax.storage._schema import FIELD_ESTIMATOR, Entry, fields
 
 # The bases that can be kept as arrays, and their modules.
@@ -78,7 +75,6 @@ SCHEMA = {
     "imputer": Entry(Imputer, fields("loadings noise")),
     "views": Entry(Views, fields("maps copy_distance")),
     "standardised_view": Entry(Standardised, fields("variance")),
-    "aligned_view": Entry(retired.Aligned, fields("covariance colour log_det")),
     # Evidence
     "evidence": Entry(Pool, fields("classifiers weights bias")),
     "kernel_machine": Entry(KernelMachine, fields("metric centres coefficients intercepts")),
@@ -102,10 +98,12 @@ SCHEMA = {
     "runs": Entry(Runs, fields("styles views evidence_weights style_weights mixes config")),
     "adapter": Entry(
         Adapter,
-        fields("views runs blend geometry mix usual_size adapts locality chain label_prior"),
+        fields(
+            "views runs blend geometry mix usual_size adapts locality chain label_prior one_class"
+        ),
     ),
     "adaptation": Entry(Adaptation, fields("log_posterior log_likelihood log_mix offsets")),
-    "blend": Entry(Blend, fields("single weights gates biases log_half_size terms statistics")),
+    "blend": Entry(Blend, fields("single weights gates biases log_half_size")),
     "trust": Entry(Trust, fields("adapted single scales unusualness")),
     # Streams and profiles
     "profile": Entry(Profile, fields("memory model")),
@@ -123,39 +121,15 @@ SCHEMA = {
     "feed": Entry(Feed, fields("state times waiting")),
     "answers": Entry(Answers, fields("log_probabilities strangeness")),
     "stream_state": Entry(
-        StreamState, fields("rows weights known links given members memory profile work")
+        StreamState, fields("rows seen weights known links given members memory profile work")
     ),
     "memory": Entry(Memory, fields("counts sums moments signs")),
     "moments": Entry(Moments, fields("mean square median")),
     "signs": Entry(
         Signs,
-        fields(
-            "log_evidence best_log_evidence probabilities entropy raw_log_misfit log_misfit reach"
-        ),
+        fields("log_evidence probabilities log_misfit reach"),
     ),
 }
-
-# The terms and statistics of a blend. A file holds each as the record "function", with its name.
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "evidence": terms.raw_evidence,
-    "raw evidence": terms.raw_evidence,
-    "scaled evidence": terms.standardised_evidence,
-    "rarity": terms.rarity,
-    "mean evidence": terms.mean_evidence,
-    "free likelihood": terms.free_likelihood,
-    "fixed likelihood": terms.fixed_likelihood,
-    "scaled likelihood": terms.standardised_likelihood,
-    "free mix": terms.free_mix,
-    "fixed mix": terms.fixed_mix,
-    "raw posterior": terms.fixed_posterior,
-    "size": statistics.size,
-    "evidence likeness": statistics.raw_likeness,
-    "sharpening": statistics.sharpening,
-    "excess misfit": statistics.excess_misfit,
-    "sharing": statistics.sharing,
-    "regret": statistics.regret,
-    "spread": statistics.spread,
-} | retired.FUNCTIONS
 
 
 def base_record(base: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A version 2 `FieldClassifier`, as the case of today's model that gives its answers."""
+"""A version 2 `FieldClassifier`, as one of version 3, but without its third view."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from fieldjax.core._archive import Record
 
+_VIEWS = 2  # the third aligned a field's whole covariance
 Old = dict[str, Any]  # a record's fields, themselves migrated
 
 
@@ -16,8 +17,7 @@ def _embedding(old: Old) -> Record:
 
 def _views(old: Old) -> Record:
     scaled = Record("standardised_view", {"variance": np.diagonal(old["covariance"]).copy()})
-    aligned = Record("aligned_view", {k: old[k] for k in ("covariance", "colour", "log_det")})
-    maps = (scaled, aligned)[: old["views"] - 1]
+    maps = (scaled,) * (old["views"] > 1)
     return Record("views", {"maps": maps, "copy_distance": old["copy_distance"]})
 
 
@@ -42,7 +42,7 @@ def _blend(old: Old) -> Record:
 
 def _runs(adapter: Old) -> Record:
     """The mix was free in the raw view, and then fixed in each view."""
-    priors = adapter["priors"].fields
+    priors = {name: a[:_VIEWS] for name, a in adapter["priors"].fields.items()}
     views = np.array([0, *range(len(priors["mix"]))], np.int32)
     slack = np.array([np.inf, *[adapter["slack"]] * len(priors["mix"])], np.float32)
     fixed = {"mix": np.tile(adapter["mix"], (len(views), 1)), "slack": slack, "rounds": 12}
@@ -53,10 +53,10 @@ def _runs(adapter: Old) -> Record:
     return Record(
         "runs",
         {
-            "styles": adapter["priors"],
+            "styles": Record("style_prior", priors),
             "views": views,
             "evidence_weights": np.eye(len(views) - 1, dtype=np.float32)[views],
-            "style_weights": adapter["style_weights"],
+            "style_weights": adapter["style_weights"][: len(views)],
             "mixes": Record("any_mix", mixes),
             "config": Record("inference", steps | limits),
         },
@@ -72,7 +72,6 @@ def _model(old: Old) -> Record:
     parts["locality"] = np.float32(0.9)  # known labels were trusted on every table
     same = [
         "embedding",
-        "evidence",
         "calibration",
         "log_class_weights",
         "class_means",
@@ -80,6 +79,7 @@ def _model(old: Old) -> Record:
         "validation",
     ]
     more = {"adapter": Record("adapter", parts), "plan": None, "levels": None, "sources": None}
+    more["evidence"] = old["evidence"][:_VIEWS]
     return Record("field_model", {name: old[name] for name in same} | more)
 
 

@@ -9,7 +9,7 @@ from fieldjax.core._archive import read_archive, write_archive
 from fieldjax.core._limits import check_memory
 from fieldjax.storage._atomic import replacing
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 def write_tree(path: str | os.PathLike[str], model: Any, source: dict[str, Any]) -> None:

@@ -40,5 +40,5 @@ SCHEMA = {
         },
     ),
     "flow": Entry(Flow, fields("window memory times")),
-    "window": Entry(Window, fields("x weights known evidence links")),
+    "window": Entry(Window, fields("x seen weights known evidence links")),
 }

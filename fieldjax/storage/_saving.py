@@ -6,7 +6,6 @@ import inspect
 import os
 import weakref
 from collections.abc import Mapping
-from types import FunctionType
 from typing import Any
 
 import jax
@@ -22,13 +21,13 @@ from fieldjax.storage import (
     _regressor_schema,
     _schema,
     _version_1,
+    _version_4,
 )
 from fieldjax.storage._model_file import damaged, read_tree, write_tree
 
 _SCHEMA = _schema.SCHEMA | _classifier_schema.SCHEMA | _regressor_schema.SCHEMA
 _MIGRATIONS = _version_1.MIGRATIONS | _classifier_version_1.MIGRATIONS
 _NAMES = {entry.cls: name for name, entry in _SCHEMA.items()}
-_FUNCTION_NAMES = {function: name for name, function in _classifier_schema.FUNCTIONS.items()}
 _ESTIMATORS = "fieldjax.sklearn"  # slow to import, so only a file with an estimator does
 _EXTRAS = "extras"  # the field for attributes that a user has put on an estimator
 
@@ -77,6 +76,8 @@ def load_with_source(
             tree = map_records(_classifier_version_2.migrate, tree)
         if version <= 3:
             tree = map_records(_classifier_version_3.migrate, tree)
+        if version <= 4:
+            tree = map_records(_version_4.migrate, tree)
         if version == 1:
             tree = map_records(_with_extras_apart, tree)
         return map_records(functools.partial(_as_object, stand_ins or {}), tree), source
@@ -94,8 +95,6 @@ def _is_ours(value: Any) -> bool:
 def _as_tree(value: Any) -> Any:
     if name := _NAMES.get(type(value).__name__ if _is_ours(value) else type(value)):
         return _as_record(name, value)
-    if isinstance(value, FunctionType | functools.partial) and value in _FUNCTION_NAMES:
-        return Record("function", {"name": _FUNCTION_NAMES[value]})
     if isinstance(value, jax.Array):
         return np.asarray(value)
     if isinstance(value, Mapping):
@@ -133,8 +132,6 @@ def _as_record(name: str, value: Any) -> Record:
 
 def _with_extras_apart(record: Record) -> Record:
     """Version 1 kept a user's attributes among the estimator's own."""
-    if record.name == "function":
-        return record
     fields, known = dict(record.fields), _SCHEMA[record.name].attributes
     extras = {name: fields.pop(name) for name in record.fields if name not in known}
     return Record(record.name, fields | {_EXTRAS: extras}) if extras else record
@@ -150,10 +147,6 @@ def _as_object(stand_ins: Mapping[str, type], record: Record) -> Any:
         kind, settings = record.fields["kind"], record.fields["settings"]
         module = importlib.import_module(_classifier_schema.PLAIN_BASES[kind])
         return _with_settings(getattr(module, kind)(), settings)
-    if record.name == "function":
-        if (name := record.fields["name"]) not in _classifier_schema.FUNCTIONS:
-            raise _NewerError(f"the function {name!r}")
-        return _classifier_schema.FUNCTIONS[name]
     if (entry := _SCHEMA.get(record.name)) is None:
         raise _NewerError(f"a {record.name!r}")
     fields = dict(record.fields)

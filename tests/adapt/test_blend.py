@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 import pytest
+from fieldjax.adapt.blend.mixture import Blend, Reading
 from scipy.special import expit, log_softmax, softmax
 
 from fieldjax.adapt.blend import Hypothesis
 from fieldjax.adapt.blend.fit import BlendConfig, HeldOutRows, fit_blend
-from fieldjax.adapt.blend.mixture import Blend, Reading
 
 ROWS = 600
 # A fit sees only the values of terms and statistics, so names can stand in for their functions.

@@ -22,8 +22,8 @@ def test_each_ablation_lacks_one_part():
         return np.count_nonzero(blend.weights) + np.count_nonzero(blend.gates)
 
     forms = dict(generalise.ablations(PRIOR))
-    assert {"standardised_evidence", "size", "one_class"} <= forms.keys()
-    assert all(0 < numbers(PRIOR) - numbers(form) < 10 for form in forms.values())
+    assert {"standardised_evidence", "shortness", "free_mix"} <= forms.keys()
+    assert all(0 < numbers(PRIOR) - numbers(form) <= 2 for form in forms.values())
 
 
 def test_no_table_is_scored_by_a_prior_that_saw_it(monkeypatch):

@@ -71,23 +71,23 @@ class Classified(NamedTuple):
         return np.exp(self.answer.log_probabilities) * self.rows.votes[:, None]
 
 
-def _pieces(fields: Fields, field: np.ndarray, rounds: int) -> np.ndarray:
+def _pieces(fields: Fields, field: np.ndarray, rounds: int, longest: int) -> np.ndarray:
     """A number for each row, which splits a long field into pieces that each show all of it.
 
     Each round deals a stretch of rows to every piece. It starts at a random one, or a protocol that
     repeats could give a piece only one class.
     """
-    counts = -(-fields.sizes // LONGEST_FIELD)
+    counts = -(-fields.sizes // longest)
     count, rank = counts[field], np.arange(len(field)) - fields.starts[field]
     stretch = rank * (rounds * count) // fields.sizes[field]
     start = scramble(np.arange(rounds, dtype=np.uint64)).astype(np.uint32)[stretch // count]
     return (np.cumsum(counts) - counts)[field] + (start + stretch) % count
 
 
-def in_parts(table: NewRows, ordered: bool, width: int) -> Iterator[Part]:
-    """Without fields, each row is one of its own. A very long field is split into several.
+def in_parts(table: NewRows, ordered: bool, width: int, splits: bool = True) -> Iterator[Part]:
+    """Without fields, each row is one of its own. If it `splits`, a long field is several.
 
-    Each of those borrows known rows from the others.
+    Each piece of that field borrows known rows from the others.
     """
     n = len(table.x)
     fields = table.fields or Fields(np.arange(n), np.arange(n))
@@ -95,7 +95,8 @@ def in_parts(table: NewRows, ordered: bool, width: int) -> Iterator[Part]:
     # Rounding can tip a near tie, so rows without an order take that of their values.
     rows = np.lexsort((time if ordered else row_hashes(table.x), fields.of_row))
     field, time = fields.of_row[rows], np.arange(n) if table.time is None else time[rows]
-    piece = _pieces(fields, field, _STRETCHES if ordered else 1)
+    longest = LONGEST_FIELD if splits else n
+    piece = _pieces(fields, field, _STRETCHES if ordered else 1, longest)
     links = links_of(time, field) if ordered else np.zeros(n, np.float32)
     links[1:] *= piece[1:] == piece[:-1]
     rows, field, piece, links = take((rows, field, piece, links), np.argsort(piece, kind="stable"))
@@ -104,7 +105,7 @@ def in_parts(table: NewRows, ordered: bool, width: int) -> Iterator[Part]:
     is_known = table.is_known[rows]
     for own in progress(np.split(np.arange(n), starts[np.flatnonzero(np.diff(turn)) + 1]), "Parts"):
         index, pieces = [rows[own]], [piece[own]]
-        for k in np.unique(piece[own][fields.sizes[field[own]] > LONGEST_FIELD]):
+        for k in np.unique(piece[own][fields.sizes[field[own]] > longest]):
             known = np.flatnonzero(is_known & (field == field[starts[k]]))
             known = known[:: len(known) // _SHARED_KNOWN + 1]
             index.append(rows[known[piece[known] != k]])
@@ -122,10 +123,11 @@ def _without_terms(answer: Answer, verdict: Verdict) -> tuple:
     return answer, verdict._replace(reading=None, among=None)  # type: ignore[arg-type]
 
 
-def embedded(model: Any, table: NewRows, index: np.ndarray) -> np.ndarray:
-    """These rows in the model's space, less the shifts of their crossed levels."""
-    x = model.embedding(table.x[index])
-    return x if table.level_ids is None else x - model.levels.shift(table.level_ids[index])
+def embedded(model: Any, table: NewRows, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """These rows in the model's space, less their crossed levels' shifts, and how full they are."""
+    given = table.x[index]
+    x, seen = model.embedding(given), model.embedding.seen(given)
+    return x if table.level_ids is None else x - model.levels.shift(table.level_ids[index]), seen
 
 
 def memory_of(table: NewRows, part: Part) -> Any:
@@ -136,22 +138,24 @@ def memory_of(table: NewRows, part: Part) -> Any:
 
 def with_evidence(model: FieldModel, table: NewRows, part: Part) -> tuple[Rows, np.ndarray, Any]:
     """The part's rows, the medians of their fields, and what still holds of their memories."""
-    x, classes = embedded(model, table, part.index), len(model.log_class_weights)
+    (x, seen), classes = embedded(model, table, part.index), len(model.log_class_weights)
     if (memory := memory_of(table, part)) is not None:
-        memory = revisit_fields(model.adapter.geometry, x, part.fields, memory)
-    viewed, votes = views_of(model.adapter.views, x, part.fields, memory)
+        memory = revisit_fields(model.adapter, x, seen, part.fields, memory)
+    viewed, weights, votes = views_of(model.adapter.views, x, seen, part.fields, memory)
     if table.evidence is None and model.evidence:
         pools = enumerate(model.evidence)
         evidence = np.stack([pooled_scores(p, viewed, view, classes) for view, p in pools], 1)
     else:
         evidence = evidence_of(model, viewed, take(table.evidence, part.index))
     evidence = evidence.astype(np.float32, copy=False)
-    return Rows(x, votes, evidence, table.known[part.index], part.links), x - viewed[:, -1], memory
+    rows = Rows(x, weights, votes, evidence, table.known[part.index], part.links)
+    return rows, x - viewed[:, -1], memory
 
 
 def classified(model: FieldModel, table: NewRows) -> Iterator[tuple[Part, Classified]]:
     adapter = model.adapter
-    for part in in_parts(table, adapter.chain is not None, sum(adapter.geometry.means.shape)):
+    ordered, width = adapter.chain is not None, sum(adapter.geometry.means.shape)
+    for part in in_parts(table, ordered, width, splits=not adapter.one_class):
         rows, median, memory = with_evidence(model, table, part)
         answer, verdict = explain_fields(adapter, rows, part.fields, _without_terms, memory)
         log_p = conclude_fields(adapter, rows, part.fields, answer, memory)
@@ -172,9 +176,7 @@ def classify_fields(
     return result, (np.bincount(field, failed) > 0) * Status.NOT_FINITE
 
 
-@jax.jit
-def _single_rows(adapter: Any, rows: tuple) -> jax.Array:
-    return classify_rows(adapter, *rows)
+_single_rows = jax.jit(classify_rows)
 
 
 def classify_single_rows(
@@ -184,13 +186,13 @@ def classify_single_rows(
     n, (classes, features), result = len(table.x), model.adapter.geometry.means.shape, None
     classify = functools.partial(_single_rows, jax.device_put(model.adapter))
     for index in np.array_split(np.arange(n), n * (classes + features) // _NUMBERS_AT_ONCE + 1):
-        x = embedded(model, table, index)
+        x, _ = embedded(model, table, index)
         if table.evidence is None:
             evidence = pooled_scores(model.evidence[0], x[:, None], 0, classes)
         else:
             evidence = evidence_of(model, x, table.evidence[index])[:, 0]
         found = map_rows(
-            classify, (x, evidence.astype(np.float32)), 4 * max(classes, features), then, 1024
+            classify, evidence.astype(np.float32), 4 * max(classes, features), then, 1024
         )
         result = place(result, n, index, found)
     return result

@@ -59,7 +59,8 @@ def feed(
 ) -> tuple[Feed, Answers]:
     """Takes in the rows, and answers for those that `lag` others have followed."""
     links, times = arrival_links(fed.times, new)
-    by_row = models.model.embedding(new.x), new.known, links, new.evidence
+    embedding = models.model.embedding
+    by_row = embedding(new.x), embedding.seen(new.x), new.known, links, new.evidence
     state, waiting, due = with_work(models.model, fed.state), fed.waiting, []
     window = len(state.rows)
     for start in range(0, len(links), window - lag):

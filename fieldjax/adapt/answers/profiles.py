@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from fieldjax.adapt.answers.batches import NewRows, classified
-from fieldjax.adapt.blend.statistics import signs_by_row
+from fieldjax.adapt.blend.inputs import signs_by_row
 from fieldjax.adapt.drift import DRIFT, faded
 from fieldjax.adapt.memory import Memory
 from fieldjax.adapt.model import FieldModel, as_log_probabilities
@@ -59,8 +59,8 @@ def from_profile(model: FieldModel, memory: Memory) -> Memory:
 
 @over_fields
 def _remembered(geometry: StylePrior, rows: tuple, weights: Array) -> tuple:
-    x, votes, evidence, log_p, misfit, median = rows
-    signs = signs_by_row(geometry, x, as_log_probabilities(evidence), misfit.T)
+    x, votes, evidence, known, log_p, misfit, median = rows
+    signs = signs_by_row(geometry, x, as_log_probabilities(evidence)[0], known, misfit.T)
     return (), Memory.of(x, weights * votes, jnp.exp(log_p), median, signs)
 
 
@@ -73,6 +73,7 @@ def remember(model: FieldModel, table: NewRows, fields: Fields) -> Memory:
             rows.x,
             rows.votes * answer.belongs,
             rows.evidence,
+            rows.known,
             answer.log_probabilities,
             answer.misfit,
             found.median,
@@ -102,6 +103,8 @@ def with_siblings(model: FieldModel, table: NewRows) -> NewRows:
     """
     fields, levels = table.fields, model.levels
     if fields is None or levels is None or len(fields.levels) != len(levels.nested):
+        return table
+    if model.adapter.one_class:  # its siblings may have other labels
         return table
     ids = np.stack([level.of_row[fields.first] for level in fields.levels], 1)
     nests = [

@@ -18,7 +18,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fieldjax.adapt import inference
-from fieldjax.adapt.blend.statistics import signs_by_row
+from fieldjax.adapt.blend.inputs import signs_by_row
 from fieldjax.adapt.columns.views import Shown, show
 from fieldjax.adapt.drift import revisited
 from fieldjax.adapt.field import Field
@@ -50,6 +50,7 @@ class StreamState:
     """A field so far. Arrays by row cover the window, with the oldest first."""
 
     rows: Leaf  # embedded
+    seen: Leaf  # the share of each row's cells that are not missing
     weights: Leaf
     known: Leaf
     links: Leaf  # 1 where a row follows the one before in time
@@ -73,6 +74,7 @@ class Arrivals(NamedTuple):
     """The first `size` of these rows are new."""
 
     rows: Array  # embedded
+    seen: Array
     known: Array
     links: Array
     given: Array | None
@@ -90,7 +92,7 @@ def open_stream(model: FieldModel, profile: Memory | None = None) -> StreamState
     unknown, given = jnp.full(window, -1, jnp.int32), None if model.evidence else members
     nothing = Memory.none(classes, means)
     memories = nothing, None if profile is None else nothing + profile
-    state = StreamState(rows, weights, unknown, weights, given, members, *memories, ())
+    state = StreamState(rows, weights, weights, unknown, weights, given, members, *memories, ())
     return with_work(model, state)
 
 
@@ -103,7 +105,7 @@ def with_work(model: FieldModel, state: StreamState) -> StreamState:
 
 def _blank_work(adapter: Adapter, state: StreamState) -> _Work:
     evidence = jnp.repeat(state.members[:, None], len(adapter.views), 1)
-    rows = Rows(state.rows, state.weights, evidence, state.known, state.links)
+    rows = Rows(state.rows, state.weights, state.weights, evidence, state.known, state.links)
     field = observe(
         adapter, rows, show(state.rows, state.weights, state.weights, None), state.memory
     )
@@ -134,14 +136,16 @@ def remembered(adapter: Adapter, state: StreamState) -> Memory:
 def _with_profile(adapter: Adapter, memory: Memory, state: StreamState) -> Memory:
     if state.profile is None:
         return memory
-    return memory + revisited(adapter.geometry, state.rows, state.weights, state.profile)
+    weights, _ = adapter.views.informative(state.rows, state.weights, state.seen)
+    return memory + revisited(adapter.geometry, state.rows, weights, state.profile)
 
 
 def _with_window(adapter: Adapter, state: StreamState, leaving: Any) -> Memory:
     """The memory, with the rows of the window that are `leaving` it."""
     work, votes = _work_of(adapter, state), state.weights * leaving * state.members.sum(1)
     misfit = jnp.where(work.turn < 0, 1, work.states.misfit[: len(adapter.runs)])
-    signs = signs_by_row(adapter.geometry, state.rows, as_log_probabilities(work.evidence), misfit)
+    evidence = as_log_probabilities(work.evidence)[0]
+    signs = signs_by_row(adapter.geometry, state.rows, evidence, state.known, misfit)
     median = jnp.broadcast_to(work.median, state.rows.shape)
     return state.memory + Memory.of(state.rows, votes, shares_of(state.members), median, signs)
 
@@ -171,21 +175,21 @@ def advance(
     weights = push(decay * state.weights, (1 - forget) ** ages)
     links = push(state.links, new.links) * jnp.append(False, weights[:-1] > 0)
     given = None if state.given is None or new.given is None else push(state.given, new.given)
-    state = StreamState(x, weights, known, links, given, state.members, older, profile, ())
+    seen = push(state.seen, new.seen)
+    state = StreamState(x, seen, weights, known, links, given, state.members, older, profile, ())
     memory = _with_profile(adapter, older, state)
-    shown = show(x, weights, adapter.views.votes(x, weights), memory)
+    informative, votes = adapter.views.informative(x, weights, seen)
+    shown = show(x, informative, votes, memory)
 
     anew = (count >= _LARGE_PIECE) | (work.turn < 0)
     evidence = _renewed(model, shown, given, push(work.evidence), count, work.turn, anew)
-    rows = Rows(x, shown.votes, evidence, known, links)
+    rows = Rows(x, informative, votes, evidence, known, links)
     field = observe(adapter, rows, shown, memory)
     states = _inferred(adapter, field, moved_up(work.states), count, work.turn, anew)
     settled = jax.tree.map(lambda a: a[: len(adapter.runs)], states)
     found = _each_run(adapter, field, found_by, settled)
     answer, _ = weigh(adapter, field, shown, memory, found, is_informed=profile is not None)
-    log_p = conclude(
-        adapter, rows._replace(links=answer.links), weights, answer.log_probabilities, memory
-    )
+    log_p = conclude(adapter, rows._replace(links=answer.links), answer.log_probabilities, memory)
 
     members = jnp.exp(log_p) * (answer.belongs * shown.votes / jnp.maximum(weights, 1e-30))[:, None]
     work = _Work(evidence, shown.moments.median, states, (work.turn + count) % 2**20)
@@ -259,13 +263,14 @@ def stream_step(
       forget: each new row multiplies the weight of all before it by 1 - `forget`.
       evidence: [rows, classes] log probabilities, for a model that was fitted to yours.
     """
-    x = as_float(model.embedding(rows if isinstance(rows, Array) else np.asarray(rows)))
+    table = rows if isinstance(rows, Array) else np.asarray(rows)
+    x, seen = as_float(model.embedding(table)), jnp.asarray(model.embedding.seen(table))
     chex.assert_axis_dimension_lteq(x, 0, len(state.rows))
     if evidence is not None and state.given is None:
         raise ValueError("A stream takes `evidence` only if its model was fitted to your evidence.")
     known = jnp.full(len(x), -1) if known is None else jnp.asarray(known)
     new = Arrivals(
-        x, known, jnp.ones(len(x)), None if evidence is None else as_float(evidence), len(x)
+        x, seen, known, jnp.ones(len(x)), None if evidence is None else as_float(evidence), len(x)
     )
     state, answer = compiled_advance(model, with_work(model, state), new, jnp.asarray(forget))
     return state, argmax(answer.log_probabilities[-len(x) :] + model.log_class_weights)

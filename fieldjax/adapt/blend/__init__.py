@@ -1,51 +1,113 @@
-"""How the runs of inference are weighed: a mixture of experts, each a log-linear pool.
+"""The blend: one log-linear pool of a row's evidence and of what the runs of inference found.
 
-    p(class | row) = Σ_h π_h softmax(Σ_t w_ht term_t(row)),    π = gates(statistics(field))
+    log p(class | row) = Σ_t w_t(field) term_t(row, class) + constant
 
-`terms.py` and `statistics.py` have the inputs, `prior.py` the weights that were learned across
-tables, and `fit.py` moves those as far as one table's held-out fields bear out.
+Two gates set the weights for each field. The first asks whether the field has the training mix of
+classes, and moves between two sets of weights. The second asks whether its rows share one style,
+and scales the terms that rest on that.
+
+`inputs.py` computes the terms and the gates' statistics. `prior.py` has the numbers that were
+learned across tables, and `fit.py` moves them as far as one table's held-out fields support.
 """
 
-import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from fieldjax.adapt.candidates import Candidates
-from fieldjax.adapt.style.gaussian import StylePrior
+from fieldjax.core._pytree import Leaf, pytree
+
+HELD_OPEN = 50.0  # a bias that no statistic can overcome
 
 
-class Explanation(NamedTuple):
-    """All that is known of one field. For rows without a field, only the first four."""
+class Terms(NamedTuple):
+    """Logits [rows, candidates], or a weight for each."""
 
-    x: Array  # [rows, features], embedded
-    evidence: Array  # [views, rows, candidates] log probabilities
-    among: Candidates
-    geometry: StylePrior  # of the classes, in the raw view
-    shown: Any = None  # `Shown`
-    signs: Any = None  # `Signs`, as means over the source's rows
-    found: Any = None  # `Found`
-    runs: Any = None  # `Runs`
-    views: Any = None  # `Views`
-    mix: Any = None  # [classes]: the training or the declared one
-    usual_size: Any = None  # independent rows in a smallish training field
-    earlier_counts: Any = None
-
-
-Term = Callable[[Explanation], Array]  # logits [rows, candidates]
-Statistic = Callable[[Explanation], Array]  # one number
+    evidence: Leaf = 0.0
+    standardised_evidence: Leaf = 0.0
+    rarity: Leaf = 0.0  # takes the training mix out of the evidence
+    free_mix: Leaf = 0.0  # the field's own mix, which moves a row's odds by a bounded factor
+    # The second gate scales the rest.
+    free_likelihood: Leaf = 0.0  # under the style that each of the three runs found
+    fixed_likelihood: Leaf = 0.0
+    standardised_likelihood: Leaf = 0.0
+    fixed_mix: Leaf = 0.0  # what holds the second and the third run to the training mix
+    standardised_mix: Leaf = 0.0
+    field_evidence: Leaf = 0.0  # the mean over the field, for fields that have one label
 
 
-@dataclasses.dataclass(frozen=True)
-class Hypothesis:
-    """One kind of field. Its gate opens with the sigmoid of `bias` plus the weighted statistics."""
-
-    terms: Mapping[Term, float]
-    gate: Mapping[Statistic, float] = dataclasses.field(default_factory=dict)
-    bias: float = 0.0
+_RESTS_ON_STYLE = np.arange(len(Terms._fields)) >= Terms._fields.index("free_likelihood")
 
 
-def last(stacked: Any, index: int) -> Any:
-    """That run or view or, where a model has fewer, its last."""
-    return stacked[min(index, len(stacked) - 1)]
+class Statistics(NamedTuple):
+    """Numbers that describe a field, or a weight for each."""
+
+    shortness: Leaf = 0.0  # above 0 if it is smaller than a training field, and may be part of one
+    log_rows_per_class: Leaf = 0.0
+    mix_distance: Leaf = 0.0  # of its mean evidence from the training mix
+    spread: Leaf = 0.0  # of its rows along the axes that separate the classes
+    fixed_mix_gain: Leaf = 0.0  # how much better the fixed mix explains its rows than a free one
+    fixed_mix_entropy: Leaf = 0.0  # of the labels, under the fixed mix
+    style_gain: Leaf = 0.0  # how much better one style explains its rows than a style for each
+    log_misfit: Leaf = 0.0  # of the rows to their moved classes
+
+
+class Reading(NamedTuple):
+    """What the blend weighs. The last three are for one field, or have a last axis of rows."""
+
+    terms: Leaf  # [terms, candidates, rows] log probabilities: the layout that a CPU vectorises
+    statistics: Leaf  # [statistics]
+    size: Leaf  # independent rows
+    fullness: Leaf  # 0 where the rows are too few to have the fixed mix, up to 1
+
+
+@pytree
+class Blend:
+    single: Leaf  # the weight of the evidence, for a row without a field
+    weights: Leaf  # [2, terms]: for a field with the fixed mix, and for any other
+    gates: Leaf  # [2, statistics]: of the fixed mix, and of a shared style
+    biases: Leaf  # [2]
+    log_half_size: Leaf  # of how many other rows earn a free mix half its weight
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        single: float,
+        fixed: Terms,
+        free: Terms,
+        mix_gate: Statistics,
+        style_gate: Statistics,
+        biases: tuple[float, float],
+        log_half_size: float,
+    ) -> "Blend":
+        return cls(
+            single=np.array(single, np.float32),
+            weights=np.array([fixed, free], np.float32),
+            gates=np.array([mix_gate, style_gate], np.float32),
+            biases=np.array(biases, np.float32),
+            log_half_size=np.array(log_half_size, np.float32),
+        )
+
+    def opened(self, reading: Reading) -> tuple[Array, Array]:
+        """How far the field has the fixed mix, and how far its rows share a style."""
+        fixed_mix, shared_style = jax.nn.sigmoid(
+            (self.gates @ reading.statistics).T + self.biases
+        ).T
+        return fixed_mix * reading.fullness, shared_style
+
+    def logits(self, reading: Reading) -> Array:
+        """[candidates, rows]. In a field of few rows, they fade into those of single rows."""
+        fixed_mix, shared_style = self.opened(reading)
+        without_style = jnp.tensordot(self.weights * ~_RESTS_ON_STYLE, reading.terms, 1)
+        with_style = jnp.tensordot(self.weights * _RESTS_ON_STYLE, reading.terms, 1)
+        fixed, free = without_style + shared_style * with_style
+
+        single, others = self.single_row_logits(reading), jnp.maximum(reading.size - 1, 0)
+        free = single + others / (others + jnp.exp(self.log_half_size)) * (free - single)
+        return fixed_mix * fixed + (1 - fixed_mix) * free
+
+    def single_row_logits(self, reading: Reading) -> Array:
+        return self.single * reading.terms[0]

@@ -6,13 +6,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from fieldjax.adapt.blend.mixture import Blend, Reading
+from fieldjax.adapt.blend import Blend, Reading, Terms
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._pytree import Leaf, pytree
 
 T = TypeVar("T")
+# The bound on the free mix's term holds only while its weight is at most 1.
+MOST_WEIGHTS = np.where(np.array(Terms._fields) == "free_mix", 1, np.inf).astype(np.float32)
 
 
 @pytree
@@ -21,9 +24,9 @@ class BlendConfig:
 
     weight_caution: float = 0.1
     gate_caution: float = 0.03  # statistics vary by less than terms do
-    bias_caution: float = 0.015  # every cut of a field informs a bias
+    bias_caution: float = 0.03
     log_loss: float = 0.35  # beside the error, which alone would not calibrate
-    harm: float = 3.0  # the surcharge on doing worse than single rows in any regime
+    harm: float = 4.0  # the surcharge on doing worse than single rows in any regime
     least_loss: float = 0.03  # losses are compared as ratios, which chance rules below this
     steps: int = 30
 
@@ -40,8 +43,8 @@ class HeldOutRows(NamedTuple):
 
 def answers(blend: Blend, rows: HeldOutRows) -> tuple[Array, Array]:
     """Probabilities [candidates, rows] with adaptation, and without."""
-    single = jax.nn.softmax(blend.single_row_logits(rows.reading.terms) - rows.excluded, 0)
-    return blend.probabilities(rows.reading, rows.excluded), single
+    adapted, single = blend.logits(rows.reading), blend.single_row_logits(rows.reading)
+    return jax.nn.softmax(adapted - rows.excluded, 0), jax.nn.softmax(single - rows.excluded, 0)
 
 
 def loss(blend: Blend, rows: HeldOutRows, config: BlendConfig) -> Array:
@@ -72,7 +75,7 @@ def moved(start: Blend, move: Blend, rows: HeldOutRows) -> Blend:
     return dataclasses.replace(
         start,
         single=same_sign(start.single, move.single),
-        weights=same_sign(start.weights, move.weights),
+        weights=jnp.minimum(same_sign(start.weights, move.weights), MOST_WEIGHTS),
         gates=start.gates + turn,
         biases=start.biases
         + move.biases
@@ -82,7 +85,7 @@ def moved(start: Blend, move: Blend, rows: HeldOutRows) -> Blend:
 
 
 def caution(move: Blend, config: BlendConfig) -> Array:
-    weights = (move.single**2).sum() + (move.weights**2).sum() + move.log_half_size**2 / 3
+    weights = move.single**2 + (move.weights**2).sum() + move.log_half_size**2 / 3
     gates = (
         config.gate_caution * (move.gates**2).sum() + config.bias_caution * (move.biases**2).sum()
     )

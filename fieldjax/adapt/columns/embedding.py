@@ -41,6 +41,11 @@ class Embedding:
             return np.concatenate([embed(part) for part in in_parts(x)])
         return embed(jnp.asarray(x))
 
+    def seen(self, x: Leaf) -> Leaf:
+        """The share of each row's cells that are not missing, among the columns that are used."""
+        x = x if isinstance(x, np.ndarray) and isinstance(self.mean, np.ndarray) else jnp.asarray(x)
+        return (x == x)[:, self.columns[self.kept]].mean(1, dtype="float32")
+
     def scores(self, x: Leaf) -> Leaf:
         """The standard scores of all `columns`, with their gaps."""
         scores = (x.take(self.columns, 1) - self.mean) / self.scale

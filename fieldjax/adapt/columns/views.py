@@ -18,6 +18,9 @@ from fieldjax.core._numerics import full_precision
 from fieldjax.core._pytree import Leaf, pytree
 
 _IMAGINED_ROWS = 2  # with the usual variances, in every field
+_SEEN = 0.5, 0.85  # of the cells of a field's fullest row: a row counts for nothing, and in full
+_LEAST_FULLEST = 0.4  # of all cells, so that a field of nearly blank rows shows nothing either
+_BLANK_WEIGHT = 1e-4  # since 0 marks padding
 _MEDIAN_STEPS, _MEDIAN_SOFTNESS = 8, 0.02  # the latter in standard scores
 
 
@@ -40,40 +43,45 @@ class Earlier(Protocol):
     def joined(self, moments: Moments, weights: Array, votes: Array) -> Moments: ...
 
 
-class View(Protocol):
-    def __call__(self, field: Shown, rows: Array) -> tuple[Array, Array]:
-        """`rows` under this field's map, and the map's log determinant."""
-
-
 @pytree
 class Standardised:
     """Each feature with mean 0, and with the `variance` that it has within a training field."""
 
     variance: Leaf
 
-    def __call__(self, field: Shown, rows: Array) -> tuple[Array, Array]:
+    def gains(self, field: Shown) -> Array:
         usual = self.variance + 1e-3 * self.variance.mean() + 1e-12
         own = field.size * field.moments.variance + _IMAGINED_ROWS * usual
-        gains = jnp.sqrt(usual * (field.size + _IMAGINED_ROWS) / own)
-        return (rows - field.moments.mean) * gains, jnp.log(gains).sum()
+        return jnp.sqrt(usual * (field.size + _IMAGINED_ROWS) / own)
+
+    def __call__(self, field: Shown, rows: Array) -> Array:
+        return (rows - field.moments.mean) * self.gains(field)
 
 
 @pytree
 class Views:
-    maps: tuple[View, ...]  # beside the raw view
+    maps: tuple[Standardised, ...]  # beside the raw view: one, or none
     copy_distance: Leaf  # squared, under which two rows count as copies
 
     def __len__(self) -> int:
         return 1 + len(self.maps)
 
     @full_precision
-    def votes(self, x: Array, weights: Array) -> Array:
-        return weights * independence(x, weights, self.copy_distance)
+    def informative(self, x: Array, weights: Array, seen: Array) -> tuple[Array, Array]:
+        """The `weights` without repeats and nearly blank rows, and those shared among near copies.
+
+        `seen` is the share of each row's cells that are not missing. A row's gaps were filled from
+        the training rows, so they show nothing of this field.
+        """
+        fullest = jnp.maximum((seen * (weights > 0)).max(), _LEAST_FULLEST)
+        weights *= jnp.interp(seen / fullest, jnp.array(_SEEN), jnp.array([_BLANK_WEIGHT, 1]))
+        unique, independent = independence(x, weights, self.copy_distance)
+        return weights * unique, weights * unique * independent
 
     @full_precision
     def rows(self, field: Shown, rows: Array) -> Array:
         """[rows, views + 1, features]. The last are less the field's medians, for `context`."""
-        mapped = (view(field, rows)[0] for view in self.maps)
+        mapped = (view(field, rows) for view in self.maps)
         return jnp.stack([rows, *mapped, rows - field.moments.median], 1)
 
 

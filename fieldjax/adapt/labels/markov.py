@@ -28,7 +28,8 @@ class Markov:
     def step(self, edges: Array, field: Field, logits: Array, labels: Array) -> tuple[Array, Array]:
         log_p = jax.nn.log_softmax(logits)
         mix = shares_of(field.weights @ jnp.exp(log_p) + field.earlier_counts + 1)
-        emissions = jax.nn.softmax((log_p - jnp.log(mix)) / self.temperature) + 1e-9
+        power = jnp.minimum(field.weights[:, None], 1) / self.temperature  # a blank row emits none
+        emissions = jax.nn.softmax(power * (log_p - jnp.log(mix))) + 1e-9
         transitions = shares_of(self.affinity * mix)
         ratios, edges = forward_backward(transitions, mix, emissions, field.links, edges)
         return edges, self.weight * jnp.log(ratios + 1e-20)

@@ -9,12 +9,12 @@ from jax import Array
 
 from fieldjax.adapt.answers.batches import NewRows, Part, embedded, in_parts, memory_of
 from fieldjax.adapt.hashes import row_hashes
-from fieldjax.adapt.moments import group_means
+from fieldjax.adapt.moments import group_sums
 from fieldjax.adapt.regression.adaptation import Adaptation
 from fieldjax.adapt.regression.effects import Effects
 from fieldjax.adapt.regression.memory import RegressionMemory
 from fieldjax.adapt.regression.model import Answer, Found, RegressionModel, Rows, explain
-from fieldjax.adapt.stages import over_fields, pooled_scores, run, views_of
+from fieldjax.adapt.stages import over_fields, pooled_scores, run, unpadded, views_of
 from fieldjax.core._batches import Fields, place, take
 
 _CANDIDATES = 512  # rows of a field, among which some are suggested
@@ -34,8 +34,7 @@ class Prepared(NamedTuple):
 def _explained(
     parts: tuple[Adaptation, Effects], given: tuple[Rows, Array], weights: Array, memory: Any
 ) -> Found:
-    rows = given[0]._replace(votes=weights * given[0].votes)
-    return explain(*parts, rows, weights, memory, given[1])
+    return explain(*parts, unpadded(given[0], weights), weights, memory, given[1])
 
 
 def _picked(pick: Pick, *batch: Any) -> tuple[Any, Any]:
@@ -84,15 +83,15 @@ def prepared(model: RegressionModel, table: NewRows, learns: bool = False) -> It
     """The table in parts. A model that `learns` takes lessons even if no target is known."""
     learns = learns or (table.fields is not None and bool(table.is_known.any()))
     for part in in_parts(table, model.ordered, basis_size(model.effects)):
-        x, memory = embedded(model, table, part.index), memory_of(table, part)
-        viewed, votes = views_of(model.views, x, part.fields, memory)
+        (x, seen), memory = embedded(model, table, part.index), memory_of(table, part)
+        viewed, weights, votes = views_of(model.views, x, seen, part.fields, memory)
         if table.evidence is None:
             by_view = enumerate(model.evidence)
             pooled = sum(pooled_scores(pool, viewed, view, 1) for view, pool in by_view)
         else:
             pooled = model.target.scores(table.evidence[part.index, None]).repeat(3, 1)
         known = model.target.scores(table.known[part.index]).astype("f4") if learns else None
-        rows = Rows(x, votes, np.asarray(pooled, np.float32), known, part.links)
+        rows = Rows(x, weights, votes, np.asarray(pooled, np.float32), known, part.links)
         yield Prepared(part, rows, viewed, memory)
 
 
@@ -143,7 +142,8 @@ def diagnostics(model: RegressionModel, table: NewRows) -> dict[str, np.ndarray]
         rows, fields, target = ready.rows, ready.part.fields, model.target
         steps = np.cumsum([rows.pooled[:, 0], *changes], 0).clip(*target.span)
         change, offset = np.diff(target.values(steps), axis=0)
-        styles = group_means(rows.x, fields.of_row, len(fields.ids))
+        styles = group_sums(rows.weights[:, None] * rows.x, fields.of_row, len(fields.ids))
+        styles /= np.bincount(fields.of_row, rows.weights)[:, None]
         size = np.sqrt((styles**2).mean(1))[fields.of_row] / model.usual_style
         return {"style_size": size, "narrow": narrow, "change": abs(change), "offset": offset}
 

@@ -55,6 +55,7 @@ class Rows(NamedTuple):
     """One field's rows, with what the learners make of each."""
 
     x: Leaf  # embedded
+    weights: Leaf  # 0 for padding, and small for repeats and nearly blank rows
     votes: Leaf  # the weights, shared out among near copies
     pooled: Leaf  # [rows, 3], for `Opinions.of`
     known: Leaf | None  # standard scores, or NaN
@@ -86,7 +87,9 @@ def read(
     mean = mean_of(shown.weights, opinions)
     if memory:
         mean = pooled(mean, shown.weights.sum(), memory.opinions, memory.count)
-    return adaptation.read(shown, opinions, mean, rows.links * (shown.weights > 0))
+    # A blank row is no neighbour.
+    weights = jnp.minimum(shown.weights, 1)
+    return adaptation.read(shown, opinions, mean, rows.links * weights * jnp.roll(weights, 1))
 
 
 @full_precision
@@ -98,8 +101,11 @@ def explain(
     memory: RegressionMemory | None,
     remembered: ArrayLike = 1.0,
 ) -> Found:
-    """The three parts in turn. `remembered` [rows] weighs the rows in the memory of them."""
-    shown, plain = show(rows.x, weights, rows.votes, memory), rows.pooled[:, 0]
+    """The three parts in turn. `remembered` [rows] weighs the rows in the memory of them.
+
+    Known targets count by `weights`, since repeats of a row can each have their own measurement.
+    """
+    shown, plain = show(rows.x, rows.weights, rows.votes, memory), rows.pooled[:, 0]
     reading = read(adaptation, rows, shown, memory)
     adapted = adaptation(reading)
     mean, basis = plain + adapted.change, effects.basis(rows.x, plain)
@@ -117,7 +123,8 @@ def explain(
         effect, doubts = basis @ coefficients, basis @ root
     answer = Answer(mean + effect, (doubts**2).sum(1) + effects.noise**2)
 
-    kept, median = weights * remembered, jnp.broadcast_to(shown.moments.median, rows.x.shape)
+    kept = rows.weights * remembered
+    median = jnp.broadcast_to(shown.moments.median, rows.x.shape)
     sums = weighted_sum(kept, (Moments(rows.x, rows.x**2, median), Opinions.of(rows.pooled)))
     own = RegressionMemory((rows.votes * remembered).sum(), kept.sum(), *sums, own_lessons)
     return Found(answer, adapted, reading, effect, doubts, own)
@@ -139,6 +146,7 @@ def pooled_evidence(model: RegressionModel, viewed: Array, given: Array | None) 
 def explain_embedded(
     model: RegressionModel,
     x: Array,
+    seen: Array,
     weights: Array,
     known: Array | None,
     given: Array | None,
@@ -147,9 +155,10 @@ def explain_embedded(
     remembered: ArrayLike = 1.0,
 ) -> Found:
     """`explain`, from embedded rows and from standard scores of the target."""
-    votes = model.views.votes(x, weights)
-    viewed = model.views.rows(show(x, weights, votes, memory), x)
-    rows = Rows(x, votes, pooled_evidence(model, viewed, given).astype(x.dtype), known, links)
+    informative, votes = model.views.informative(x, weights, seen)
+    viewed = model.views.rows(show(x, informative, votes, memory), x)
+    pooled = pooled_evidence(model, viewed, given).astype(x.dtype)
+    rows = Rows(x, informative, votes, pooled, known, links)
     return explain(model.adaptation, model.effects, rows, weights, memory, remembered)
 
 
@@ -157,6 +166,7 @@ def explain_embedded(
 def _regress(
     model: RegressionModel,
     x: Array,
+    seen: Array,
     weights: Array | None,
     known: Array | None,
     given: Array | None,
@@ -166,7 +176,7 @@ def _regress(
     x, given = jax.tree.map(lambda a: jnp.where(real, a.T, 0).T, (x, given))
     known = None if known is None else jnp.where(real, known, jnp.nan)
     links = (real & jnp.roll(real, 1)).at[0].set(False).astype(x.dtype)
-    scores, variance = explain_embedded(model, x, weights, known, given, links).answer
+    scores, variance = explain_embedded(model, x, seen, weights, known, given, links).answer
     scores, deviation, misfit = jnp.clip(scores, *target.span), jnp.sqrt(variance), 0 * scores
     spread = (target.values(scores + deviation) - target.values(scores - deviation)) / 2
     if known is not None:
@@ -214,5 +224,5 @@ def regress_field(
         return as_float(model.target.scores(values))
 
     weights = None if weights is None else jnp.asarray(weights)
-    x = as_float(model.embedding(table))
-    return _regress(model, x, weights, scores(known), scores(evidence))
+    x, seen = as_float(model.embedding(table)), model.embedding.seen(table)
+    return _regress(model, x, seen, weights, scores(known), scores(evidence))

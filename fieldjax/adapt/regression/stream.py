@@ -20,6 +20,7 @@ class Window:
     """Rows, with the oldest first."""
 
     x: Leaf  # embedded
+    seen: Leaf  # the share of each row's cells that are not missing
     weights: Leaf
     known: Leaf  # in the target's units, like the next
     evidence: Leaf | None
@@ -56,7 +57,7 @@ def answered(
         a if a is None else model.target.scores(a).astype("f4") for a in (rows.known, rows.evidence)
     )
     weights, is_leaving = rows.weights * (places < count), (places < leaving).astype(np.float32)
-    field = rows.x, weights, *scores, rows.links, flow.memory, is_leaving
+    field = rows.x, rows.seen, weights, *scores, rows.links, flow.memory, is_leaving
     answer, memory = jax.device_get(_explained(resident, *field))
     return take(answer, places[:count]), flow.memory + memory if flow.memory else memory
 
@@ -67,7 +68,8 @@ def advance(
     """Takes in the rows. The answer and the known targets are for the old window and then them."""
     links, times = arrival_links(flow.times, new)
     kept = ((1 - forget) ** np.arange(len(links), -1, -1)).astype(np.float32)
-    window = Window(model.embedding(new.x), kept[1:], new.known, new.evidence, links)
+    x, seen = model.embedding(new.x), model.embedding.seen(new.x)
+    window = Window(x, seen, kept[1:], new.known, new.evidence, links)
     if old := flow.window:
         old = dataclasses.replace(old, weights=kept[0] * old.weights)
         window = jax.tree.map(lambda *both: np.concatenate(both), old, window)

@@ -27,7 +27,7 @@ from fieldjax.adapt.regression.model import RegressionModel, Rows, read
 from fieldjax.adapt.regression.pooling import LEAST_ERROR, fit_pools
 from fieldjax.adapt.regression.sources_fit import kinship_of, remember_sources
 from fieldjax.adapt.regression.target import Target, bins_of, fit_target
-from fieldjax.adapt.stages import over_fields, run, views_of
+from fieldjax.adapt.stages import over_fields, run, unpadded, views_of
 from fieldjax.adapt.training.arguments import checked, with_targets
 from fieldjax.adapt.training.episodes import Episodes
 from fieldjax.adapt.training.evidence import fit_classifiers, held_out_scores
@@ -118,7 +118,9 @@ def _hold_out(
     table, episodes = samples.table, draw_episodes(samples.table)
     assert samples.target is not None
     x, y = table.x[episodes.rows], samples.target[episodes.rows].astype(float)
-    viewed, votes = views_of(samples.views, x, episodes.fields)
+    viewed, informative, votes = views_of(
+        samples.views, x, table.seen[episodes.rows], episodes.fields
+    )
     if table.given.evidence is None:
         learners = [learner for learner, _ in config.learners]
         by_view = held_out_scores(samples, learners, episodes.rows, viewed, 1)
@@ -137,7 +139,9 @@ def _hold_out(
     sources = len(np.unique(table.source[episodes.rows])) if table.has_fields else whole.sum()
     by_row = (a[whole] for a in (scores, y, weights, episodes.episode))
     pools = fit_pools(*by_row, first / first.sum(), sources, config.pools)  # type: ignore[call-arg]
-    rows = Rows(x, votes, (scores @ pools).astype(np.float32), None, episodes.links(table))
+    rows = Rows(
+        x, informative, votes, (scores @ pools).astype(np.float32), None, episodes.links(table)
+    )
     return HeldOut(episodes, rows, y, weights, whole, sources), learned, pools
 
 
@@ -157,8 +161,8 @@ def _final_pools(
 
 @over_fields
 def _read(adaptation: Adaptation, rows: Rows, weights: Array) -> tuple:
-    rows = rows._replace(votes=weights * rows.votes)
-    reading = read(adaptation, rows, show(rows.x, weights, rows.votes, None), None)
+    rows = unpadded(rows, weights)
+    reading = read(adaptation, rows, show(rows.x, rows.weights, rows.votes, None), None)
     return reading.terms, reading[1:]
 
 

@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from fieldjax.adapt.blend import Hypothesis, statistics, terms
-from fieldjax.adapt.blend.mixture import Blend
+from fieldjax.adapt.blend import HELD_OPEN, Blend, Statistics, Terms
 from fieldjax.adapt.known import KNOWN
 from fieldjax.adapt.labels import DEFAULTS
 from fieldjax.adapt.labels.mix import AnyMix, FixedMix, FreeMix
@@ -23,10 +22,10 @@ from fieldjax.core._devices import summed
 # A fixed mix keeps the raw view's style from running away, so it can be trusted more. Little style
 # is left once a field is standardised.
 _STYLE_WEIGHTS = 1.0, 1.5, 0.6
-_JAMMED = 50.0  # a bias that holds a gate open
+_FIXED_RUN = Terms(evidence=1, fixed_likelihood=1, fixed_mix=1)  # that run's own answer
 
 
-def fit_adapter(samples: Samples, config: FieldConfig, blend: Blend, fold: int | None) -> Adapter:
+def fit_adapter(samples: Samples, config: FieldConfig, fold: int | None) -> Adapter:
     """Without the rows of `fold`, with a style weight of 1, and with no chain."""
     table, views = samples.table, len(samples.views)
     styles = [config.style(samples(view, fold)) for view in range(views)]
@@ -37,19 +36,33 @@ def fit_adapter(samples: Samples, config: FieldConfig, blend: Blend, fold: int |
     slack = DEFAULTS.slack * table.dispersion
     slacks = np.array([np.inf, min(slack, DEFAULTS.slack), min(slack, 1)], "f4")
     free = FreeMix(geometry.mix, geometry.concentration)
-    mixes = _stacked([AnyMix(free, FixedMix(table.mix, s)) for s in slacks[: 1 + views]])
+    one_class = config.named_mix == "one_class"
+    count = 1 if one_class else 1 + views  # one label needs no fixed mix
+    mixes = _stacked([AnyMix(free, FixedMix(table.mix, s)) for s in slacks[:count]])
     pure = np.eye(views, dtype="f4")
-    evidence_weights = np.vstack([pure[0], pure.mean(0), pure[1:]])
-    by_run = (
-        np.array([0, *range(views)], np.int32),
-        evidence_weights,
-        np.array(_STYLE_WEIGHTS[: 1 + views], "f4"),
+    runs = Runs(
+        styles=_stacked(styles),
+        views=np.array([0, *range(views)][:count], np.int32),
+        evidence_weights=np.vstack([pure[0], pure.mean(0), pure[1:]])[:count],
+        style_weights=np.array(_STYLE_WEIGHTS[:count], "f4"),
+        mixes=mixes,
+        config=config.inference,
     )
-    runs = Runs(_stacked(styles), *by_run, mixes, config.inference)
-    sizes = summed(np.bincount(table.own.field, samples.own.independence, table.fields))
+    sizes = summed(np.bincount(table.own.field, samples.own.votes, table.fields))
     usual = np.float32(min(np.quantile(sizes, 0.25), max(BATCH_ROWS, table.classes)))
-    parts = samples.views, runs, blend, geometry, table.mix, usual, np.True_
-    return Adapter(*parts, np.float32(KNOWN.untried_locality), None, config.label_prior)
+    return Adapter(
+        views=samples.views,
+        runs=runs,
+        blend=starting_blend(config),
+        geometry=geometry,
+        mix=table.mix,
+        usual_size=usual,
+        adapts=np.True_,
+        locality=np.float32(KNOWN.untried_locality),
+        chain=None,
+        label_prior=config.label_prior,
+        one_class=one_class,
+    )
 
 
 def _stacked(trees: list[Any]) -> Any:
@@ -62,21 +75,35 @@ def with_style_weight(adapter: Adapter, weight: float) -> Adapter:
 
 
 def with_mix(adapter: Adapter, mix: np.ndarray) -> Adapter:
+    """Only the fixed run's own answer has that mix, so its terms get one weight again."""
     mix, mixes = np.maximum(mix, 1e-9).astype(np.float32), adapter.runs.mixes
     fixed = replace(mixes.fixed, mix=np.tile(mix, (len(adapter.runs), 1)))
-    return replace(adapter, mix=mix, runs=replace(adapter.runs, mixes=replace(mixes, fixed=fixed)))
+    runs = replace(adapter.runs, mixes=replace(mixes, fixed=fixed))
+    weights, used = adapter.blend.weights.copy(), np.array(_FIXED_RUN) > 0
+    weights[0] = used * weights[0, used].mean()
+    return replace(adapter, mix=mix, runs=runs, blend=replace(adapter.blend, weights=weights))
 
 
-def starting_blend(config: FieldConfig, classes: int) -> Blend:
-    """A declared mix holds the first gate open. A field too small to show it goes row by row."""
-    blend = config.blend
-    if isinstance(config.class_mix, str) and config.class_mix == "auto":
-        return blend
-    single, fixed = (
-        dict(zip(blend.terms, blend.single, strict=False)),
-        dict(zip(blend.terms, blend.weights[0], strict=True)),
+def starting_blend(config: FieldConfig) -> Blend:
+    """A declared mix holds the gates open. A field too small to show it goes row by row."""
+    prior = config.blend
+    if config.named_mix == "auto":
+        return prior
+    fixed, style_gate, style_bias = _FIXED_RUN, Statistics(), HELD_OPEN
+    if config.named_mix == "as_trained":
+        fixed = Terms._make(prior.weights[0])
+    if config.named_mix == "one_class":  # the second gate learns how sure more rows make a field
+        fixed, style_gate, style_bias = (
+            Terms(field_evidence=2),
+            Statistics(log_rows_per_class=0.3),
+            0,
+        )
+    return Blend.of(
+        single=prior.single,
+        fixed=fixed,
+        free=Terms(),
+        mix_gate=Statistics(),
+        style_gate=style_gate,
+        biases=(HELD_OPEN, style_bias),
+        log_half_size=HELD_OPEN,
     )
-    if config.declared_mix(classes) is not None:  # only the run's own answer has that mix
-        fixed = {terms.fixed_posterior: 1.0}
-    hypotheses = Hypothesis(fixed, {statistics.size: 0}, _JAMMED), Hypothesis(single)
-    return Blend.of(single, hypotheses, _JAMMED)

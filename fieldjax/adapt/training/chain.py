@@ -34,7 +34,7 @@ def fit_chain(
 ) -> tuple[Chain, np.ndarray, np.ndarray]:
     """The chain, and under it the episodes' probabilities [rows, classes] and strangeness."""
     p, y = softmax(rows.evidence[:, 0], 1), table.y[episodes.rows]
-    shown = [autocorrelation(p[r], np.ones(len(r)), rows.links[r]) for r in episodes.fields.rows()]
+    shown = [autocorrelation(p[r], rows.weights[r], rows.links[r]) for r in episodes.fields.rows()]
     usual = np.float32(max(_ORDER_SHOWN * np.quantile(shown, 0.25), _LEAST_AUTOCORRELATION))
 
     def chain(fold: int | None, inner: float, temperature: float, weight: float) -> Chain:

@@ -15,7 +15,6 @@ from fieldjax.adapt.stages import scores_of, views_of
 from fieldjax.adapt.training import validation
 from fieldjax.adapt.training.adapters import (
     fit_adapter,
-    starting_blend,
     with_mix,
     with_style_weight,
 )
@@ -23,7 +22,6 @@ from fieldjax.adapt.training.arguments import checked, with_classes
 from fieldjax.adapt.training.chain import fit_chain, untried_chain
 from fieldjax.adapt.training.config import FieldConfig
 from fieldjax.adapt.training.episodes import (
-    REGIMES,
     SKEWED,
     WHOLE,
     Episodes,
@@ -43,7 +41,7 @@ from fieldjax.adapt.training.hosts import shared_sample, with_own_rows
 from fieldjax.adapt.training.quantiles import fit_trust
 from fieldjax.adapt.training.samples import Samples
 from fieldjax.adapt.training.sources import remember_sources
-from fieldjax.adapt.training.table import training_table
+from fieldjax.adapt.training.table import training_table, with_stratified_folds
 from fieldjax.adapt.trust import Trust
 from fieldjax.core._batches import take
 from fieldjax.core._devices import from_each_host
@@ -119,20 +117,24 @@ def train(
             f"Time order takes up to {MANY_CLASSES - 1} classes, and there are {classes}."
         )
     embedding, table = training_table(data, data.y, ordered, config.columns, seed)
+    if config.named_mix == "auto" and table.has_one_label_per_field:
+        config = replace(config, class_mix="one_class")
+    one_class = config.named_mix == "one_class"
+    table = with_stratified_folds(table) if one_class and table.has_fields else table
     table = with_own_rows(table, embedding, own)
     means = table.class_means(embedding.filled_scores(table.own.given.x))
     table = replace(table, given=table.given._replace(x=np.empty(0)))  # frees a copy of the rows
-    samples = Samples.of(table, table.plan.views if mix is None else 1, config.columns)
-    is_open = table.has_fields and mix is None and config.class_mix == "auto"
-    episodes = draw_episodes(table, REGIMES if is_open else [WHOLE])
+    views = table.plan.views if mix is None and not one_class else 1
+    samples = Samples.of(table, views, config.columns)
+    episodes = draw_episodes(table, config.named_mix)
 
-    adapter, pooling = fit_adapter(samples, config, starting_blend(config, classes), None), None
+    adapter, pooling = fit_adapter(samples, config, None), None
     if episodes:
         pooling, found = _validate(adapter, samples, episodes, config)
     else:
         adapter = with_style_weight(adapter, float(np.mean(config.style_weights_for(False))))
-        chain = untried_chain(table) if ordered else None
-        found = Validated(replace(adapter, adapts=np.False_, chain=chain))
+        chain = untried_chain(table) if ordered and not one_class else None
+        found = Validated(replace(adapter, adapts=np.bool_(one_class), chain=chain))
     adapter = found.adapter
     if mix is not None:  # only now, as the episodes have the training mix, which cannot confirm it
         adapter = replace(with_mix(adapter, mix), adapts=np.True_)
@@ -171,9 +173,9 @@ def _validate(
 ) -> tuple[list[Pooling], Validated]:
     """The pools, then the blend, and then the chain: so order changes neither of the others."""
     table = samples.table
-    recordings = None if table.links is None else ordered_episodes(table)
+    recordings = None if table.links is None or adapter.one_class else ordered_episodes(table)
     folds = np.unique(table.fold[table.held_out])
-    adapters = {fold: fit_adapter(samples, config, adapter.blend, fold) for fold in folds}
+    adapters = {fold: fit_adapter(samples, config, fold) for fold in folds}
     pooling, rows, recorded = _with_evidence(samples, config, episodes, recordings)
     kept, weights = validation.sample_of(episodes, table)
     sample, fields = episodes.take(kept), len(np.unique(table.source[episodes.rows]))
@@ -191,6 +193,7 @@ def _validate(
     _, style_weight, adapters, read, held_out, blend, (adapted, single) = best
     errors, helps = validation.judge(adapted, single, held_out.regimes, table.dispersion)
     errors, helps = (errors, helps) if table.has_fields else ({}, False)
+    helps |= adapter.one_class
     answers = [p[:, : len(kept)] * read.listed for p in (adapted if helps else single, single)]
     trust = fit_trust(
         answers, read.strangeness, [sample.of(WHOLE), sample.of(SKEWED)], sample, table
@@ -216,7 +219,8 @@ def _with_evidence(
 ) -> tuple[list[Pooling], Rows, Rows]:
     """The pools' weights, and the rows of both sets of episodes with their held-out evidence."""
     table, both = samples.table, episodes.followed_by(recordings)
-    viewed, votes = views_of(samples.views, table.x[both.rows], both.fields)
+    x, seen = table.x[both.rows], table.seen[both.rows]
+    viewed, weights, votes = views_of(samples.views, x, seen, both.fields)
     if table.given.evidence is None:
         scores = held_out_scores(samples, config.learners, both.rows, viewed, table.classes)
     else:
@@ -232,8 +236,6 @@ def _with_evidence(
         pairs = zip(pooling, scores, strict=True)
         pooled = [p.pool.logits([a[some] for a in s.values()]) for p, s in pairs]
         evidence[some] = np.stack(pooled, 1)
-    found = Rows(
-        table.x[both.rows], votes, evidence, np.full(len(votes), -1, np.int32), both.links(table)
-    )
+    found = Rows(x, weights, votes, evidence, np.full(len(x), -1, np.int32), both.links(table))
     count = len(episodes.rows)
     return pooling, Rows(*(a[:count] for a in found)), Rows(*(a[count:] for a in found))

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from fieldjax.adapt.blend import Blend
 from fieldjax.adapt.blend.fit import BlendConfig
-from fieldjax.adapt.blend.mixture import Blend
 from fieldjax.adapt.blend.prior import PRIOR
 from fieldjax.adapt.columns import ColumnConfig
 from fieldjax.adapt.evidence import Learner
@@ -19,6 +19,8 @@ from fieldjax.adapt.labels import LabelPrior
 from fieldjax.adapt.style import StyleLearner
 from fieldjax.adapt.style.gaussian_fit import GaussianStyleLearner
 
+NAMED_MIXES = "auto", "as_trained", "one_class"
+
 
 @dataclasses.dataclass(frozen=True)
 class FieldConfig:
@@ -27,6 +29,8 @@ class FieldConfig:
     Attributes:
       class_mix: "auto" lets each field decide between the training mix of classes and a free one.
         "as_trained" declares that every field has the training mix, and proportions another.
+        "one_class" declares that all rows of a field have one label. "auto" concludes that where
+        every training field has a single class.
       class_weights: a factor for each class's probability.
       ordered: whether each field's rows come in time order.
       learners: the kinds of evidence. Each maps a `Sample` to a classifier, or to None.
@@ -37,7 +41,7 @@ class FieldConfig:
       columns, inference, blend, blend_fit: the numbers of those parts.
     """
 
-    class_mix: Literal["auto", "as_trained"] | Sequence[float] = "auto"
+    class_mix: Literal["auto", "as_trained", "one_class"] | Sequence[float] = "auto"
     class_weights: Sequence[float] | None = None
     ordered: bool = False
     learners: tuple[Learner, ...] = (KernelLearner(), TreeLearner(), QuadraticLearner())
@@ -53,11 +57,16 @@ class FieldConfig:
         """The weaker the evidence, the more weight the style deserves."""
         return self.style_weights or ((0.4, 1.0, 2.0) if own_evidence else (0.4,))
 
+    @property
+    def named_mix(self) -> str | None:
+        """`class_mix`, unless it is given as numbers."""
+        return self.class_mix if isinstance(self.class_mix, str) else None
+
     def declared_mix(self, classes: int) -> np.ndarray | None:
         """`class_mix` as shares, if it is given as numbers."""
-        if isinstance(self.class_mix, str) and self.class_mix in ("auto", "as_trained"):
+        if self.named_mix in NAMED_MIXES:
             return None
-        expected = 'class_mix must be "auto", "as_trained", or a proportion'
+        expected = 'class_mix must be "auto", "as_trained", "one_class", or a proportion'
         shares = _for_each_class(self.class_mix, classes, expected)
         return shares / shares.sum()
 

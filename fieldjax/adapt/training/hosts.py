@@ -88,6 +88,7 @@ def with_own_rows(table: TrainingTable, embedding: Embedding, own: Labelled) -> 
     x = embedding(own.x)
     x -= table.levels.shift(own.field) if table.levels else 0
     weights = (own.weights * table.plan.rows / summed(own.weights.sum())).astype(np.float32)
-    by_row = x, own.y.astype(np.int32), field, source, fold[source], weights, row_hashes(own.x)
+    seen, y = embedding.seen(own.x), own.y.astype(np.int32)
+    by_row = x, seen, y, field, source, fold[source], weights, row_hashes(own.x)
     on_host = TrainingTable(*by_row, None, own, table.levels, table.plan, table.seed)
     return dataclasses.replace(table, on_host=on_host)

@@ -19,8 +19,8 @@ class Samples:
     views: Views
     mapped: np.ndarray  # [rows, views - 1, features]: in each view but the raw one
     medians: np.ndarray  # [fields, features]
-    independence: np.ndarray
-    order: np.ndarray  # drawn by independence, after one row of each class
+    votes: np.ndarray  # 1 / k for each of k near copies of a row
+    order: np.ndarray  # drawn by votes, after one row of each class
     target: np.ndarray | None
     on_host: "Samples | None" = None  # of `table.on_host`
 
@@ -37,14 +37,14 @@ class Samples:
     @classmethod
     def _under(cls, views: Views, table: TrainingTable, target: Any) -> "Samples":
         fields = Fields.numbered(table.field)
-        rows, independence = views_of(views, table.x, fields)
+        rows, _, votes = views_of(views, table.x, table.seen, fields)
         medians = table.x[fields.first] - rows[fields.first, -1]
-        keys = -np.log(table.uniform(slice(None), 0)) / independence
+        keys = -np.log(table.uniform(slice(None), 0)) / votes
         order = np.argsort(keys)
         is_later = np.ones(len(keys), bool)
         is_later[np.unique(table.y[order], return_index=True)[1]] = False
         order = order[np.argsort(is_later, kind="stable")]
-        return cls(table, views, rows[:, 1:-1].copy(), medians, independence, order, target)
+        return cls(table, views, rows[:, 1:-1].copy(), medians, votes, order, target)
 
     @property
     def own(self) -> "Samples":
@@ -56,7 +56,7 @@ class Samples:
         some = self.order[table.fold[self.order] != fold]
         raw, target = table.x[some], None if self.target is None else self.target[some]
         x = self.mapped[some, view - 1] if view else raw
-        by_row = table.y[some], table.field[some], table.weights[some], self.independence[some]
+        by_row = table.y[some], table.field[some], table.weights[some], self.votes[some]
         sizes = table.classes, table.fields, view, len(table.y)
         budget = plan.final if fold is None else plan.for_fold
         own = self.on_host._every_row(view, fold) if self.on_host else None
@@ -65,7 +65,7 @@ class Samples:
     def _every_row(self, view: int, fold: int | None) -> OwnRows:
         table = self.table
         x, weights = self.mapped[:, view - 1] if view else table.x, table.weights
-        return OwnRows(x, table.y, table.field, weights * (table.fold != fold), self.independence)
+        return OwnRows(x, table.y, table.field, weights * (table.fold != fold), self.votes)
 
     def viewed(self, some: slice) -> np.ndarray:
         """These rows of the table, as `views_of` gives them."""

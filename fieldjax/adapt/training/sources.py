@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fieldjax.adapt.blend.statistics import LEAST_MISFIT, reach
+from fieldjax.adapt.blend.inputs import LEAST_MISFIT, reach
 from fieldjax.adapt.memory import Memory, Moments, Signs
 from fieldjax.adapt.moments import group_sums, residuals
 from fieldjax.adapt.style.gaussian import StylePrior
@@ -24,7 +24,7 @@ def remember_sources(samples: Samples, geometry: StylePrior) -> Memory:
 
     The model's evidence has seen these rows, so the signs are those of sure labels.
     """
-    table, votes = samples.table, samples.independence[:, None]
+    table, votes = samples.table, samples.votes[:, None]
     x: Leaf = table.x
     source, count = (sources := sources_of(table.given)).of_row, len(sources.ids)
 
@@ -36,11 +36,11 @@ def remember_sources(samples: Samples, geometry: StylePrior) -> Memory:
     sums, size = total(x, cells, counts.size).reshape(shape), counts.sum(1, keepdims=True)
     medians = samples.medians[Fields.numbered(table.field).of_row]
     moments = Moments(sums.sum(1), total(x**2), total(medians))
-    zero, far = np.zeros(count, np.float32), total(reach(geometry, x)[:, None])[:, 0]
-    log_shares, both = size * np.log(counts / size + np.float32(1e-3)), np.stack([counts] * 2, 1)
+    far = total(reach(geometry, x)[:, None])[:, 0]
+    log_shares = size * np.log(counts / size + np.float32(1e-3))
     others = np.bincount(cells)[cells] - 1  # a row that is alone in its cell shows no misfit
     squares = ((residuals(x, cells) @ geometry.basis) ** 2).mean(1)
     misfit = np.where(others, squares * (1 + 1 / others.clip(1)), 1).astype(np.float32)
     log_misfit = total(np.log(misfit + LEAST_MISFIT)[:, None])[:, 0]  # JAX would compile for it
-    signs = Signs(log_shares, zero, both, np.c_[zero, zero], log_misfit, zero, far)
+    signs = Signs(log_evidence=log_shares, probabilities=counts, log_misfit=log_misfit, reach=far)
     return Memory(counts, sums, moments, signs)

@@ -22,6 +22,7 @@ from fieldjax.adapt.training.folds import folds_of
 from fieldjax.core._devices import summed
 
 _MOST_COUNTED = 512  # fields whose mixes are compared
+_LEAST_CHANCE = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,7 @@ class TrainingTable:
     """Rows are by field. Where there is only one, parts of it stand in for fields."""
 
     x: np.ndarray  # embedded, and less the shifts of crossed levels
+    seen: np.ndarray  # the share of each row's cells that are not missing
     y: np.ndarray  # class numbers, or a regression's bins
     field: np.ndarray  # numbered in a random order
     source: np.ndarray  # the outermost group
@@ -82,6 +84,13 @@ class TrainingTable:
         some, counts = own.field < fields, np.zeros((fields, self.classes))
         np.add.at(counts, (own.field[some], own.y[some]), own.weights[some])
         return float(dispersion(summed(counts), self.mix))
+
+    @functools.cached_property
+    def has_one_label_per_field(self) -> bool:
+        """Whether every field has a single class, where chance would have mixed some."""
+        fields, cells = self.plan.fields, numbered(np.c_[self.field, self.y]).max() + 1
+        by_chance = (np.bincount(self.y).max() / len(self.y)) ** (len(self.y) - fields)
+        return bool(self.has_fields and cells == fields and by_chance < _LEAST_CHANCE)
 
     @functools.cached_property
     def held_out(self) -> np.ndarray:
@@ -147,8 +156,25 @@ def training_table(
     else:
         fold = field = source = np.arange(len(y)) * plan.folds // len(y)
     weights = (data.weights / data.weights.mean()).astype(np.float32)
-    by_row = x, y, field.astype(np.int32), source, fold, weights, hashes, links
+    by_row = (
+        x,
+        embedding.seen(data.x),
+        y,
+        field.astype(np.int32),
+        source,
+        fold,
+        weights,
+        hashes,
+        links,
+    )
     return embedding, TrainingTable(*by_row, data, levels, plan, seed)
+
+
+def with_stratified_folds(table: TrainingTable) -> TrainingTable:
+    """For fields of one label. Alike fields share a label, so clusters would hold a class out."""
+    labels = table.y[np.unique(table.source, return_index=True)[1]]
+    turn = np.argsort(np.argsort(table.class_draws(0)[labels], kind="stable"))
+    return dataclasses.replace(table, fold=turn[table.source] % table.plan.folds)
 
 
 def without_copies(data: Labelled, y: np.ndarray) -> tuple[Labelled, np.ndarray]:

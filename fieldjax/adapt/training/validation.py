@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fieldjax.adapt.blend import Reading
 from fieldjax.adapt.blend.fit import HeldOutRows
-from fieldjax.adapt.blend.mixture import Reading
 from fieldjax.adapt.known import KNOWN, fit_locality
 from fieldjax.adapt.model import Adapter, Answer, Rows, Verdict
 from fieldjax.adapt.stages import explain_fields
@@ -67,7 +67,7 @@ def by_fold(
     table: TrainingTable,
 ) -> Any:
     """`stage(adapter, rows, fields, y)` for each episode, under the adapter of its own fold."""
-    first = np.unique(episodes.episode, return_index=True)[1]  # a pooled one spans several folds
+    first = episodes.fields.first  # a pooled one spans several folds
     whole, folds = None, table.fold[episodes.rows[first]][episodes.episode]
     for fold in progress(np.unique(folds), "Validation"):
         own = np.flatnonzero(folds == fold)
