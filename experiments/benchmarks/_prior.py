@@ -35,6 +35,7 @@ def lessons(folds: list[FoldReadings]) -> HeldOutRows:
             else _validation_rows(f.validation, k)
             for f in folds
         ]
+        reads = [r._replace(episode=r.episode * len(reads) + f) for f, r in enumerate(reads)]
         read = jax.tree.map(lambda *a: np.concatenate(a), *reads)
         count = int(validation.ROWS * regime.stake / sum(r.stake for r in REGIMES))
         if len(read.size):  # the rows of one field err together, so a long one's count for less
@@ -48,7 +49,7 @@ def lessons(folds: list[FoldReadings]) -> HeldOutRows:
 
 def _validation_rows(rows: HeldOutRows, regime: int) -> validation.Read:
     terms, statistics, size, fullness = rows.reading
-    others = np.zeros((len(size), 0), "f4"), np.ones(len(size), bool)
+    others = np.zeros((len(size), 0), "f4"), np.ones(len(size), bool), rows.episode.astype(int)
     read = validation.Read(terms.transpose(2, 0, 1), statistics.T, size, fullness, *others)
     return take(read, np.flatnonzero(rows.regimes[regime]))
 

@@ -59,4 +59,4 @@ def _read(
         given = with_evidence(model, new, part)[0], part.fields, y[rows][part.index]
         whole = place(whole, len(rows), part.index, validation.read(model.adapter, *given))
     assert whole is not None
-    return whole._replace(terms=whole.terms.astype(np.float16))
+    return whole._replace(terms=whole.terms.astype(np.float16), episode=ids.astype(int))

@@ -21,6 +21,7 @@ from fieldjax.core._status import Info, Status
 
 CERTAIN = 1e4  # the margin of a known label, in nats
 SURE = 40.0  # log odds that leave no doubt
+_GROSS_MISFIT = 12.0  # times the usual one. The rows of a broad class reach half of that.
 _NEGLIGIBLE = -40.0  # a log probability. Products of smaller ones would be subnormal, and slow.
 
 
@@ -80,7 +81,7 @@ def step(problem: Problem, state: State) -> State:
     progress = state.steps / (config.ramp * config.pace(field.rows))
     ramp, typical = _trust(field, progress, state.misfit)
     belongs = belonging(state.new_odds, field.known)
-    members = (ramp * typical * belongs)[:, None] * labels
+    members = (ramp * typical * belongs * inlying(field, state.misfit))[:, None] * labels
     fit = problem.style.fit(field._replace(strays=ramp * (1 - belongs)), members)
     logits = field.evidence + problem.style_weight * fit.log_likelihood
 
@@ -103,6 +104,12 @@ def step(problem: Problem, state: State) -> State:
 def belonging(new_odds: Array, known: Array) -> Array:
     """The probability that each row is of a class that training had."""
     return jnp.where(known < 0, jax.nn.sigmoid(-new_odds), 1)
+
+
+def inlying(field: Field, misfit: Array) -> Array:
+    """1, or 0 for a gross outlier. Under a very large style all rows fit badly, and none is one."""
+    usual = jnp.exp(jnp.maximum(shares_of(field.weights) @ jnp.log(misfit + 1e-3), 0))
+    return jnp.where(field.known < 0, jax.nn.sigmoid(_GROSS_MISFIT - misfit / usual), 1)
 
 
 def _trust(field: Field, progress: Array, misfit: Array) -> tuple[Array, Array]:

@@ -26,6 +26,21 @@ class Moments:
 
 
 @pytree
+class Comparison:
+    """Of a row under the runs of inference. Each is times `weight`, so that they can be summed."""
+
+    weight: Leaf  # 0 for an outlier, and for a row that no run has seen
+    fixed_mix_gain: Leaf  # in log density, over a free mix
+    fixed_mix_entropy: Leaf
+    style_gain: Leaf  # in log density, over a style of the row's own
+    log_misfit: Leaf
+
+    @classmethod
+    def none(cls, zeros: Leaf) -> Self:
+        return cls(zeros, zeros, zeros, zeros, zeros)
+
+
+@pytree
 class Signs:
     """What shows a field's class mix: by row, or as means over its rows."""
 
@@ -33,6 +48,7 @@ class Signs:
     probabilities: Leaf  # [classes], likewise
     log_misfit: Leaf
     reach: Leaf  # the squared length of a row along the axes that separate the classes
+    comparison: Comparison
 
 
 @pytree
@@ -61,7 +77,7 @@ class Memory:
             return jnp.zeros(shape, like.dtype)
 
         columns = zeros(like.shape[-1])
-        signs = Signs(zeros(classes), zeros(classes), log_misfit=zeros(), reach=zeros())
+        signs = Signs(zeros(classes), zeros(classes), zeros(), zeros(), Comparison.none(zeros()))
         return cls(zeros(classes), zeros(classes, len(columns)), Moments(*[columns] * 3), signs)
 
     @classmethod

@@ -25,7 +25,7 @@ from fieldjax.adapt.known import corrected
 from fieldjax.adapt.labels import LabelPrior, first_opinions, next_opinions
 from fieldjax.adapt.labels.markov import Chain
 from fieldjax.adapt.labels.mix import classes_in
-from fieldjax.adapt.memory import Memory, mean_of, pooled
+from fieldjax.adapt.memory import Comparison, Memory, mean_of, pooled
 from fieldjax.adapt.plan import MANY_CLASSES, Plan
 from fieldjax.adapt.runs import Found, Runs, run_all
 from fieldjax.adapt.style import StyleModel
@@ -52,6 +52,7 @@ class Adapter:
     geometry: StylePrior  # the built-in style model in the raw view, whatever the runs use
     mix: Leaf  # [classes]: the training or the declared one
     usual_size: Leaf  # independent rows in a smallish training field
+    usual_spread: Leaf  # `inputs.spread` of a typical one
     adapts: Leaf  # if not, only a field with known labels or a profile is adapted to
     locality: Leaf  # how far a field's errors come in clumps, which known labels then mend
     chain: Chain | None  # None where rows have no order
@@ -104,6 +105,7 @@ class Answer(NamedTuple):
     single_label: Leaf  # of the row alone
     strangeness: Leaf  # [rows, 3]: signs that it is of no known class
     misfit: Leaf  # [rows, runs]
+    comparison: Comparison
     links: Leaf  # as far as this field's order is trusted
     belongs: Leaf  # the probability that it is of a class that training had
 
@@ -157,32 +159,35 @@ def inner_priors(adapter: Adapter) -> tuple[LabelPrior, ...]:
     return tuple(prior for prior in priors if prior is not None)
 
 
-def read(adapter: Adapter, field: Field, shown: Shown, memory: Memory, found: Found) -> Reading:
-    """What the blend weighs."""
+def read(
+    adapter: Adapter, field: Field, shown: Shown, memory: Memory, found: Found
+) -> tuple[Reading, Comparison]:
+    """What the blend weighs, and what the runs showed of each row."""
     geometry, runs = adapter.geometry, adapter.runs
-    by_row = inputs.signs_by_row(geometry, shown.x, field.evidence[0], field.known, found.misfit)
-    signs = pooled(mean_of(shown.weights, by_row), field.votes.sum(), memory.signs, memory.size)
     log_jacobian = jnp.zeros_like(shown.size)
     if len(found.misfit) > 2:  # the third run is in the standardised view
         log_jacobian = jnp.log(adapter.views.maps[0].gains(shown)).sum()
         log_jacobian += _log_volume(runs.styles, 1) - _log_volume(runs.styles, 0)
-    statistics = inputs.statistics(
-        field,
-        shown,
-        signs,
-        found,
-        geometry=geometry,
-        mix=adapter.mix,
-        usual_size=adapter.usual_size,
-        log_jacobian=log_jacobian,
+    comparison = inputs.compare(field, found, geometry, adapter.mix, log_jacobian)
+    by_row = inputs.signs_by_row(
+        geometry, shown.x, field.evidence[0], field.known, found.misfit, comparison
     )
+    signs = pooled(mean_of(shown.weights, by_row), field.votes.sum(), memory.signs, memory.size)
     fullness = jnp.interp(shown.size / classes_in(adapter.mix), jnp.array(_FULL), jnp.arange(2.0))
-    return Reading(
+    reading = Reading(
         terms=inputs.terms(field, signs, found, runs, geometry),
-        statistics=statistics,
+        statistics=inputs.statistics(
+            shown,
+            signs,
+            geometry=geometry,
+            mix=adapter.mix,
+            usual_size=adapter.usual_size,
+            usual_spread=adapter.usual_spread,
+        ),
         size=shown.size,
         fullness=jnp.ones_like(fullness) if adapter.one_class else fullness,
     )
+    return reading, comparison
 
 
 def _log_volume(styles: StyleModel, view: int) -> Array:
@@ -200,7 +205,7 @@ def weigh(
 ) -> tuple[Answer, Verdict]:
     """Blends what the runs have `found`. A field that `is_informed` by a profile always adapts."""
     blend, among = adapter.blend, field.among
-    reading = read(adapter, field, shown, memory, found)
+    reading, comparison = read(adapter, field, shown, memory, found)
     single = blend.single_row_logits(reading)
     adapts = adapter.adapts | is_informed | (field.known >= 0).any()
     logits = jnp.where(adapts, blend.logits(reading), single)
@@ -212,12 +217,11 @@ def weigh(
     doubt = jnp.log(jnp.maximum(1 - support.sum(2).max(0), 0) + 1e-3)
     new_odds = found.new_odds[-len(adapter.views) :].mean(0)  # a fixed mix tells new from moved
     strangeness = jnp.stack([new_odds, found.misfit.min(0), doubt], 1)
-    by_row = strangeness, found.misfit.T, field.links, belonging(new_odds, field.known)
+    by_row = strangeness, found.misfit.T, comparison, field.links, belonging(new_odds, field.known)
     answer = Answer(log_p, among.classes(argmax(single.T)), *by_row)
     info = Info(found.info.steps.max(), found.info.objective[0], found.info.status.max())
-    return answer, Verdict(
-        reading, among, adapts * blend.opened(reading)[0] * (not adapter.one_class), info
-    )
+    fixed_mix = (adapts & (not adapter.one_class)) * blend.opened(reading)[0] * reading.fullness
+    return answer, Verdict(reading, among, fixed_mix, info)
 
 
 @full_precision

@@ -1,5 +1,7 @@
 """Mistakes in how a table was put together, which no repair can be sure to undo."""
 
+import math
+
 import numpy as np
 
 from fieldjax.checks._moments import FEW_ROWS, Moments
@@ -7,6 +9,7 @@ from fieldjax.checks._range import FAR, Comparison, TrainingRange
 
 _MOST_ODD = 4  # among more odd columns, two may fit each other's places by chance
 _FITS = 2  # the root mean square of a column's standard scores, in a place where it fits
+_FALSE_ALARMS = 1e-4  # for each field, over all of its pairs of columns together
 
 # The mean and deviation of a column of z-scores, and of one that was scaled to lie from 0 to 1.
 _SCALINGS = (0.0, 1.0), (0.5, 0.22)
@@ -15,7 +18,11 @@ _ALREADY = 0.05  # a training table this near to a scaling has it too
 
 
 def swapped(usual: TrainingRange, seen: Comparison) -> np.ndarray:
-    """[groups, columns]: two that are out of range, and would be usual in each other's places."""
+    """[groups, columns]: two that are out of range, and would be usual in each other's places.
+
+    A field's rows share a style, so they count as one draw. The swap must make that draw likelier
+    by a factor that grows with the number of pairs (Bonferroni), or some pair would fit by chance.
+    """
     moments, distance, flat = seen
     odd = (distance > np.where(moments.count < FEW_ROWS, FAR, 1)) | flat
     found, count = np.zeros_like(odd), odd.sum(1)
@@ -23,15 +30,22 @@ def swapped(usual: TrainingRange, seen: Comparison) -> np.ndarray:
     if not len(some):
         return found
     ranked = np.argsort(-np.where(odd, distance, -1)[some], 1)
-    each = np.arange(len(some))[:, None]
+    each, squares = np.arange(len(some))[:, None], _mean_squares(usual, moments[some])
+    least_gain = np.log(math.comb(odd.shape[1], 2) / _FALSE_ALARMS)
     for other in range(1, count[some].max()):
         pair, order = ranked[:, [0, other]], np.tile(np.arange(odd.shape[1]), (len(some), 1))
         order[each, pair] = pair[:, ::-1]
         back = moments[some[:, None], order]
-        near = (back.mean - usual.mean) ** 2 + back.variance < (_FITS * usual.scale) ** 2
-        fits = (odd[some] & near & ~usual.compare(back).flat)[each, pair].all(1, keepdims=True)
-        found[some[:, None], pair] |= fits
+        squares_back = _mean_squares(usual, back)
+        fits = odd[some] & (squares_back < _FITS**2) & ~usual.compare(back).flat
+        gain = (squares - squares_back)[each, pair].sum(1) / 2
+        found[some[:, None], pair] |= (fits[each, pair].all(1) & (gain > least_gain))[:, None]
     return found
+
+
+def _mean_squares(usual: TrainingRange, moments: Moments) -> np.ndarray:
+    """Of each column's standard scores."""
+    return ((moments.mean - usual.mean) ** 2 + moments.variance) / usual.scale**2
 
 
 def standardised(usual: TrainingRange, moments: Moments) -> np.ndarray:

@@ -18,7 +18,7 @@ from fieldjax.adapt.evidence.trees import Forest
 from fieldjax.adapt.inference import InferenceConfig
 from fieldjax.adapt.labels.markov import Chain, Markov
 from fieldjax.adapt.labels.mix import AnyMix, FixedMix, FreeMix
-from fieldjax.adapt.memory import Memory, Moments, Signs
+from fieldjax.adapt.memory import Comparison, Memory, Moments, Signs
 from fieldjax.adapt.model import Adapter, FieldModel
 from fieldjax.adapt.one_run import Adaptation
 from fieldjax.adapt.plan import Budget, Plan
@@ -99,7 +99,8 @@ SCHEMA = {
     "adapter": Entry(
         Adapter,
         fields(
-            "views runs blend geometry mix usual_size adapts locality chain label_prior one_class"
+            "views runs blend geometry mix usual_size usual_spread adapts locality chain "
+            "label_prior one_class"
         ),
     ),
     "adaptation": Entry(Adaptation, fields("log_posterior log_likelihood log_mix offsets")),
@@ -125,9 +126,12 @@ SCHEMA = {
     ),
     "memory": Entry(Memory, fields("counts sums moments signs")),
     "moments": Entry(Moments, fields("mean square median")),
+    "comparison": Entry(
+        Comparison, fields("weight fixed_mix_gain fixed_mix_entropy style_gain log_misfit")
+    ),
     "signs": Entry(
         Signs,
-        fields("log_evidence probabilities log_misfit reach"),
+        fields("log_evidence probabilities log_misfit reach comparison"),
     ),
 }
 

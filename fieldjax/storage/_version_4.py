@@ -12,11 +12,13 @@ import numpy as np
 
 from fieldjax.adapt.blend import HELD_OPEN, Terms
 from fieldjax.adapt.blend.prior import PRIOR
+from fieldjax.adapt.memory import Comparison
 from fieldjax.core._archive import Record
 
 # The old statistics of a typical whole field, and the old prior's first gate for that field.
 _TYPICAL = {"evidence likeness": -0.25, "free likeness": -0.25, "sharpening": 0.04, "sharing": 0.9}
 _TYPICAL_GATE = 0.66
+_USUAL_SPREAD = 0.8
 
 
 def _by_name(functions: tuple[Record, ...], values: np.ndarray) -> dict[str, float]:
@@ -59,14 +61,22 @@ def migrate(record: Record) -> Record:
     match record.name:
         case "blend":
             return Record("blend", _blend(old))
+        case "adapter":
+            return Record("adapter", old | {"usual_spread": np.float32(_USUAL_SPREAD)})
         case "signs":
             signs = {
                 "log_evidence": old["log_evidence"],
                 "probabilities": old["probabilities"][..., 0, :],
                 "log_misfit": old["raw_log_misfit"],
                 "reach": old["reach"],
+                "comparison": Record("comparison", vars(Comparison.none(0 * old["reach"]))),
             }
             return Record("signs", signs)
+        case "stream_state" if old["work"]:
+            *work, turn = old["work"]
+            unseen = vars(Comparison.none(0 * old["weights"])).values()
+            more = {"work": (*work, *unseen, turn), "seen": np.ones_like(old["weights"])}
+            return Record(record.name, old | more)
         case "stream_state" | "window":
             return Record(record.name, old | {"seen": np.ones_like(old["weights"])})
     return record

@@ -15,7 +15,6 @@ from fieldjax.sklearn import FieldClassifier
 from tests import oracle
 
 FAULTS = pytest.mark.filterwarnings("ignore:.*unlike the training fields")
-HARMS = pytest.mark.xfail(strict=True, reason="With this seed, it errs 5 to 8 points more")
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +43,8 @@ def test_the_vowel_error_is_at_most_8_percent(model, vowel):
     "cut",
     [
         pytest.param(lambda y, g: 11 * g + y, id="one class"),
-        pytest.param(lambda y, g: 4 * g + y // 3, id="three classes", marks=HARMS),
-        pytest.param(lambda y, g: 0, id="all speakers", marks=HARMS),
+        pytest.param(lambda y, g: 4 * g + y // 3, id="three classes"),
+        pytest.param(lambda y, g: 0, id="all speakers"),
         pytest.param(lambda y, g: y, id="one class of all speakers"),
     ],
 )
@@ -117,7 +116,6 @@ def without_styles():
     return 1.5 * np.eye(3)[y] + random.normal(size=(1200, 3)), y, np.arange(1200) % 8
 
 
-@pytest.mark.xfail(strict=True, reason="Validation sees a gain where the fields have no style")
 @pytest.mark.slow
 def test_without_styles_it_falls_back_and_says_so():
     x, y, g = without_styles()

@@ -48,7 +48,6 @@ def test_rows_of_a_new_class_are_novel(vowel_classifier, vowel, with_new_class):
     assert roc_auc_score(new, novelty) > 0.95 and 0 <= novelty.min() <= novelty.max() <= 1
 
 
-@pytest.mark.xfail(strict=True, reason="They cost the other rows 4 points")
 @pytest.mark.filterwarnings("ignore:.*unlike the training fields")
 def test_they_do_the_others_little_harm(vowel_classifier, vowel, with_new_class):
     (x, new), y, g = with_new_class, vowel.test.y, vowel.test.g

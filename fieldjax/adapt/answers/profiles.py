@@ -59,8 +59,10 @@ def from_profile(model: FieldModel, memory: Memory) -> Memory:
 
 @over_fields
 def _remembered(geometry: StylePrior, rows: tuple, weights: Array) -> tuple:
-    x, votes, evidence, known, log_p, misfit, median = rows
-    signs = signs_by_row(geometry, x, as_log_probabilities(evidence)[0], known, misfit.T)
+    x, votes, evidence, known, log_p, misfit, comparison, median = rows
+    signs = signs_by_row(
+        geometry, x, as_log_probabilities(evidence)[0], known, misfit.T, comparison
+    )
     return (), Memory.of(x, weights * votes, jnp.exp(log_p), median, signs)
 
 
@@ -76,6 +78,7 @@ def remember(model: FieldModel, table: NewRows, fields: Fields) -> Memory:
             rows.known,
             answer.log_probabilities,
             answer.misfit,
+            answer.comparison,
             found.median,
         )
         own = Fields.numbered(fields.of_row[part.index[: part.own]])

@@ -23,7 +23,7 @@ from fieldjax.adapt.columns.views import Shown, show
 from fieldjax.adapt.drift import revisited
 from fieldjax.adapt.field import Field
 from fieldjax.adapt.inference import SURE, State
-from fieldjax.adapt.memory import Memory
+from fieldjax.adapt.memory import Comparison, Memory
 from fieldjax.adapt.model import (
     Adapter,
     Answer,
@@ -67,6 +67,7 @@ class _Work(NamedTuple):
     evidence: Array  # [window, views, classes] logits
     median: Array
     states: State  # stacked: the runs that answer, and then the fresh ones
+    comparison: Comparison
     turn: Array  # counts the old rows that were renewed. It is -1 before the first call.
 
 
@@ -111,7 +112,7 @@ def _blank_work(adapter: Adapter, state: StreamState) -> _Work:
     )
     start = _each_run(adapter, field, inference.init)
     states = jax.tree.map(lambda a: jnp.concatenate([a, a]), start)
-    return _Work(evidence, state.rows[0], states, jnp.int32(0))
+    return _Work(evidence, state.rows[0], states, Comparison.none(state.weights), jnp.int32(0))
 
 
 def _each_run(adapter: Adapter, field: Field, function: Any, *states: State) -> Any:
@@ -145,7 +146,9 @@ def _with_window(adapter: Adapter, state: StreamState, leaving: Any) -> Memory:
     work, votes = _work_of(adapter, state), state.weights * leaving * state.members.sum(1)
     misfit = jnp.where(work.turn < 0, 1, work.states.misfit[: len(adapter.runs)])
     evidence = as_log_probabilities(work.evidence)[0]
-    signs = signs_by_row(adapter.geometry, state.rows, evidence, state.known, misfit)
+    signs = signs_by_row(
+        adapter.geometry, state.rows, evidence, state.known, misfit, work.comparison
+    )
     median = jnp.broadcast_to(work.median, state.rows.shape)
     return state.memory + Memory.of(state.rows, votes, shares_of(state.members), median, signs)
 
@@ -192,7 +195,9 @@ def advance(
     log_p = conclude(adapter, rows._replace(links=answer.links), answer.log_probabilities, memory)
 
     members = jnp.exp(log_p) * (answer.belongs * shown.votes / jnp.maximum(weights, 1e-30))[:, None]
-    work = _Work(evidence, shown.moments.median, states, (work.turn + count) % 2**20)
+    work = _Work(
+        evidence, shown.moments.median, states, answer.comparison, (work.turn + count) % 2**20
+    )
     state = replace(state, members=members, work=tuple(jax.tree.leaves(work)))
     return state, answer._replace(log_probabilities=log_p)
 

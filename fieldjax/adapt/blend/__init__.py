@@ -39,6 +39,8 @@ class Terms(NamedTuple):
 
 
 _RESTS_ON_STYLE = np.arange(len(Terms._fields)) >= Terms._fields.index("free_likelihood")
+_STANDARDISED = np.array(Terms._fields) == "standardised_evidence"
+_ALWAYS = ~(_RESTS_ON_STYLE | _STANDARDISED)
 
 
 class Statistics(NamedTuple):
@@ -47,7 +49,7 @@ class Statistics(NamedTuple):
     shortness: Leaf = 0.0  # above 0 if it is smaller than a training field, and may be part of one
     log_rows_per_class: Leaf = 0.0
     mix_distance: Leaf = 0.0  # of its mean evidence from the training mix
-    spread: Leaf = 0.0  # of its rows along the axes that separate the classes
+    narrowness: Leaf = 0.0  # above 0 if it varies less than a training field, from class to class
     fixed_mix_gain: Leaf = 0.0  # how much better the fixed mix explains its rows than a free one
     fixed_mix_entropy: Leaf = 0.0  # of the labels, under the fixed mix
     style_gain: Leaf = 0.0  # how much better one style explains its rows than a style for each
@@ -91,23 +93,26 @@ class Blend:
             log_half_size=np.array(log_half_size, np.float32),
         )
 
-    def opened(self, reading: Reading) -> tuple[Array, Array]:
-        """How far the field has the fixed mix, and how far its rows share a style."""
-        fixed_mix, shared_style = jax.nn.sigmoid(
-            (self.gates @ reading.statistics).T + self.biases
-        ).T
-        return fixed_mix * reading.fullness, shared_style
+    def opened(self, reading: Reading) -> Array:
+        """[2]: how far the field has the fixed mix, and how far its rows share a style."""
+        return jax.nn.sigmoid((self.gates @ reading.statistics).T + self.biases).T
 
     def logits(self, reading: Reading) -> Array:
-        """[candidates, rows]. In a field of few rows, they fade into those of single rows."""
-        fixed_mix, shared_style = self.opened(reading)
-        without_style = jnp.tensordot(self.weights * ~_RESTS_ON_STYLE, reading.terms, 1)
-        with_style = jnp.tensordot(self.weights * _RESTS_ON_STYLE, reading.terms, 1)
-        fixed, free = without_style + shared_style * with_style
+        """[candidates, rows]."""
+        has_mix, has_style = self.opened(reading)
+
+        def pools(terms: np.ndarray) -> Array:
+            return jnp.tensordot(self.weights * terms, reading.terms, 1)
+
+        fixed, free = pools(_ALWAYS) + has_style * pools(_RESTS_ON_STYLE)
+        # A few rows cannot be held to the mix, but they can be standardised if they are like it.
+        standardised = pools(_STANDARDISED)
+        fixed, free = fixed + standardised[0], free + has_mix * standardised[1]
 
         single, others = self.single_row_logits(reading), jnp.maximum(reading.size - 1, 0)
         free = single + others / (others + jnp.exp(self.log_half_size)) * (free - single)
-        return fixed_mix * fixed + (1 - fixed_mix) * free
+        share = has_mix * reading.fullness
+        return share * fixed + (1 - share) * free
 
     def single_row_logits(self, reading: Reading) -> Array:
         return self.single * reading.terms[0]

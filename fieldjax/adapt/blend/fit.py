@@ -22,11 +22,12 @@ MOST_WEIGHTS = np.where(np.array(Terms._fields) == "free_mix", 1, np.inf).astype
 class BlendConfig:
     """Each caution is the cost of a squared move from the prior, times the number of fields."""
 
-    weight_caution: float = 0.1
-    gate_caution: float = 0.03  # statistics vary by less than terms do
+    weight_caution: float = 0.2
+    gate_caution: float = 0.01  # statistics vary by less than terms do
     bias_caution: float = 0.03
-    log_loss: float = 0.35  # beside the error, which alone would not calibrate
-    harm: float = 4.0  # the surcharge on doing worse than single rows in any regime
+    log_loss: float = 0.25  # beside the error, which alone would not calibrate
+    regime_harm: float = 3.0  # the surcharge on doing worse than single rows in any regime
+    episode_harm: float = 4.0  # and in any one episode, so that the mean cannot hide a few losses
     least_loss: float = 0.03  # losses are compared as ratios, which chance rules below this
     steps: int = 30
 
@@ -38,6 +39,7 @@ class HeldOutRows(NamedTuple):
     excluded: Leaf  # [candidates, 1]: large where a table has too few classes to fill the list
     regimes: Leaf  # [regimes, rows] weights. Each regime's add up to 1, or to 0 if it is absent.
     stakes: Leaf  # [regimes]
+    episode: Leaf  # [rows], numbered from 0
     fields: Leaf  # how many the rows came from
 
 
@@ -48,30 +50,47 @@ def answers(blend: Blend, rows: HeldOutRows) -> tuple[Array, Array]:
 
 
 def loss(blend: Blend, rows: HeldOutRows, config: BlendConfig) -> Array:
-    """The log of each regime's smooth error, with a surcharge on any excess over single rows'."""
+    """The log of each regime's smooth error, with surcharges on any excess over single rows'."""
+
+    def error(p: Array) -> Array:
+        return 1 - p[0] ** 2 / (p**2).sum(0)
 
     def by_regime(p: Array) -> Array:
-        error = 1 - p[0] ** 2 / (p**2).sum(0)
-        by_row = error - config.log_loss * jnp.log((p[0] + 0.003) / 1.003)
+        by_row = error(p) - config.log_loss * jnp.log((p[0] + 0.003) / 1.003)
         return jnp.log(rows.regimes @ by_row + config.least_loss)
 
-    adapted, single = map(by_regime, answers(blend, rows))
-    harm = jax.nn.softplus(50 * (adapted - lax.stop_gradient(single))) / 50
+    def by_episode(by_row: Array) -> Array:
+        return jax.ops.segment_sum(by_row, rows.episode.astype(int), len(rows.episode))
+
+    def excess(difference: Array) -> Array:
+        return jax.nn.softplus(50 * difference) / 50
+
+    adapted, single = answers(blend, rows)
+    stakes, fixed_single = rows.stakes / rows.stakes.sum(), lax.stop_gradient(single)
+    regime_harm = stakes @ excess(by_regime(adapted) - by_regime(fixed_single))
+    weights = stakes @ rows.regimes
+    added = by_episode(weights * (error(adapted) - error(fixed_single)))
+    episode_harm = by_episode(weights) @ excess(added / (by_episode(weights) + 1e-12))
     return (
-        rows.stakes @ (adapted + config.harm * harm) + rows.stakes[0] * single[0]
-    ) / rows.stakes.sum()
+        stakes @ by_regime(adapted)
+        + stakes[0] * by_regime(single)[0]
+        + config.regime_harm * regime_harm
+        + config.episode_harm * episode_harm
+    )
 
 
 def moved(start: Blend, move: Blend, rows: HeldOutRows) -> Blend:
     """A number that starts at 0 stays there, and no weight changes its sign.
 
-    A gate turns about the mean of its statistics, so that only its bias opens or shuts it.
+    A gate can get steeper, but not flatter: a few held-out fields cannot show that a statistic
+    guards against nothing. It turns about the statistics' mean, so only its bias opens or shuts it.
     """
 
     def same_sign(a: Array, change: Array) -> Array:
         return jnp.sign(a) * jnp.maximum(jnp.sign(a) * (a + change), 0)
 
-    weights, turn = rows.regimes.sum(0), move.gates * (start.gates != 0)
+    signs, weights = jnp.sign(start.gates), rows.regimes.sum(0)
+    turn = signs * jnp.maximum(signs * move.gates, 0)
     return dataclasses.replace(
         start,
         single=same_sign(start.single, move.single),

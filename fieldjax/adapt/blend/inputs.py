@@ -12,11 +12,12 @@ from jax.nn import logsumexp
 from fieldjax.adapt.blend import Statistics, Terms
 from fieldjax.adapt.columns.views import Shown
 from fieldjax.adapt.field import Field
-from fieldjax.adapt.inference import CERTAIN, with_known
-from fieldjax.adapt.memory import Signs
+from fieldjax.adapt.inference import CERTAIN, inlying, with_known
+from fieldjax.adapt.memory import Comparison, Signs
 from fieldjax.adapt.neighbours import shares_of
 from fieldjax.adapt.runs import Found, Runs
 from fieldjax.adapt.style.gaussian import StylePrior
+from fieldjax.core._pytree import Leaf
 
 LEAST_LOG_PROBABILITY = -25.0  # so that one term's certainty cannot outvote all the others
 LEAST_MISFIT = 0.05
@@ -26,7 +27,12 @@ _LEAST_PRIOR = 0.2
 
 
 def signs_by_row(
-    geometry: StylePrior, x: Array, evidence: Array, known: Array, misfit: Array
+    geometry: StylePrior,
+    x: Array,
+    evidence: Array,
+    known: Array,
+    misfit: Array,
+    comparison: Comparison,
 ) -> Signs:
     """From the raw view's log probabilities [rows, classes], and the misfit [runs, rows]."""
     # One known label must outweigh the evidence of any number of other rows.
@@ -36,6 +42,7 @@ def signs_by_row(
         probabilities=jnp.exp(evidence),
         log_misfit=log_misfit(misfit[:2].min(0)),  # the first two runs are in the raw view
         reach=reach(geometry, x),
+        comparison=comparison,
     )
 
 
@@ -43,7 +50,7 @@ def log_misfit(misfit: Array) -> Array:
     return jnp.log(misfit + LEAST_MISFIT)
 
 
-def reach(geometry: StylePrior, x: Array) -> Array:
+def reach(geometry: StylePrior, x: Leaf) -> Leaf:
     """The squared length of each row along the axes that separate the classes."""
     z = geometry.embed(x)
     return (z @ _between_classes(geometry) * z).sum(1)
@@ -77,52 +84,60 @@ def terms(field: Field, signs: Signs, found: Found, runs: Runs, geometry: StyleP
     return jnp.maximum(jax.nn.log_softmax(stacked, 1), LEAST_LOG_PROBABILITY)
 
 
+def compare(
+    field: Field, found: Found, geometry: StylePrior, mix: Array, log_jacobian: Array
+) -> Comparison:
+    """For each row. `log_jacobian` is that of the last run's view over the first run's.
+
+    Each row is left out of the style that scores it, so the gains compare predictive densities.
+    """
+    among, evidence = field.among, field.among.narrow(field.evidence[0])
+    counts = among.counts(field.votes, jnp.exp(found.log_posterior[0])) + field.earlier_counts
+    free = logsumexp(found.log_likelihood[0] + among.lookup(jnp.log(shares_of(counts + 0.5))), 1)
+    fixed = logsumexp(found.log_likelihood[-1] + among.lookup(jnp.log(mix)), 1) + log_jacobian
+    together = logsumexp(found.log_likelihood[0] + evidence, 1)
+    apart = logsumexp(among.narrow(geometry.marginal(geometry.embed(field.z[0]))) + evidence, 1)
+    entropy = -(jnp.exp(found.log_posterior[-1]) * found.log_posterior[-1]).sum(1)
+    weight = inlying(field, found.misfit.min(0))
+    return Comparison(
+        weight=weight,
+        fixed_mix_gain=weight * (fixed - free),
+        fixed_mix_entropy=weight * entropy,
+        style_gain=weight * (together - apart),
+        log_misfit=weight * log_misfit(found.misfit[0]),
+    )
+
+
 def statistics(
-    field: Field,
     shown: Shown,
     signs: Signs,
-    found: Found,
     *,
     geometry: StylePrior,
     mix: Array,
     usual_size: Array,
-    log_jacobian: Array,
+    usual_spread: Array,
 ) -> Array:
-    """`Statistics` as an array. `log_jacobian` is that of the last run's view over the first's."""
-    among, shares = field.among, shares_of(shown.weights)
+    """`Statistics` as an array, from the means of the `signs` over all of a source's rows."""
     classes, features = geometry.means.shape
-
-    def mean_log_density(log_likelihood: Array, log_prior: Array) -> Array:
-        return shares @ logsumexp(log_likelihood + log_prior, 1)
-
-    # Each row is left out of the style that scores it, so these compare predictive densities.
-    counts = among.counts(field.votes, jnp.exp(found.log_posterior[0])) + field.earlier_counts
-    own_mix = shares_of(counts + 0.5)
-    free = mean_log_density(found.log_likelihood[0], among.lookup(jnp.log(own_mix)))
-    fixed = mean_log_density(found.log_likelihood[-1], among.lookup(jnp.log(mix))) + log_jacobian
-    evidence = among.narrow(field.evidence[0])
-    together = mean_log_density(found.log_likelihood[0], evidence)
-    apart = mean_log_density(among.narrow(geometry.marginal(geometry.embed(shown.x))), evidence)
-
-    entropy = -(jnp.exp(found.log_posterior[-1]) * found.log_posterior[-1]).sum(1)
+    mean = jax.tree.map(lambda a: a / (signs.comparison.weight + 1e-12), signs.comparison)
+    own_spread = spread(geometry, signs.reach - reach(geometry, shown.moments.mean[None])[0])
     divergence = signs.probabilities @ jnp.log(signs.probabilities / mix + 1e-9)
     return jnp.stack(
         Statistics(
             shortness=jnp.maximum(jnp.log(usual_size / (shown.size + 1e-6)), 0),
             log_rows_per_class=jnp.log(shown.size / classes + 0.1),
             mix_distance=jnp.sqrt(jnp.maximum(divergence, 0) + 1e-6),
-            spread=_spread(geometry, shown, signs),
-            fixed_mix_gain=jnp.arcsinh(4 * (fixed - free) / features**0.5),
-            fixed_mix_entropy=shares @ entropy / jnp.log(classes),
-            style_gain=jnp.arcsinh(4 * (together - apart) / features),
-            log_misfit=shares @ log_misfit(found.misfit[0]),
+            narrowness=jnp.maximum(jnp.log(usual_spread / own_spread), 0),
+            fixed_mix_gain=jnp.arcsinh(4 * mean.fixed_mix_gain / features**0.5),
+            fixed_mix_entropy=mean.fixed_mix_entropy / jnp.log(classes),
+            style_gain=jnp.arcsinh(4 * mean.style_gain / features),
+            log_misfit=mean.log_misfit,
         )
     )
 
 
-def _spread(geometry: StylePrior, shown: Shown, signs: Signs) -> Array:
-    """The log of the variance along the axes that separate classes, over the training mix's."""
+def spread(geometry: StylePrior, variance: Leaf) -> Leaf:
+    """A field's `variance` along the axes that separate the classes, over the training mix's."""
     between = _between_classes(geometry)
     signal = (between**2).sum()
-    own = signs.reach - reach(geometry, shown.moments.mean[None])[0]
-    return jnp.log((jnp.maximum(own, 0) + 0.02 * signal + 1e-9) / (signal + between.trace() + 1e-9))
+    return (variance.clip(0) + 0.02 * signal + 1e-9) / (signal + between.trace() + 1e-9)

@@ -6,22 +6,25 @@ from typing import Any
 import jax
 import numpy as np
 
-from fieldjax.adapt.blend import HELD_OPEN, Blend, Statistics, Terms
+from fieldjax.adapt.blend import HELD_OPEN, Blend, Statistics, Terms, inputs
 from fieldjax.adapt.known import KNOWN
 from fieldjax.adapt.labels import DEFAULTS
 from fieldjax.adapt.labels.mix import AnyMix, FixedMix, FreeMix
 from fieldjax.adapt.model import Adapter
+from fieldjax.adapt.moments import residuals
 from fieldjax.adapt.plan import BATCH_ROWS
 from fieldjax.adapt.runs import Runs
 from fieldjax.adapt.style.gaussian import StylePrior
 from fieldjax.adapt.style.gaussian_fit import GaussianStyleLearner
 from fieldjax.adapt.training.config import FieldConfig
 from fieldjax.adapt.training.samples import Samples
+from fieldjax.adapt.training.table import TrainingTable
 from fieldjax.core._devices import summed
 
 # A fixed mix keeps the raw view's style from running away, so it can be trusted more. Little style
 # is left once a field is standardised.
 _STYLE_WEIGHTS = 1.0, 1.5, 0.6
+_SPREAD_ROWS = 2**15  # of the first fields, which come in a random order
 _FIXED_RUN = Terms(evidence=1, fixed_likelihood=1, fixed_mix=1)  # that run's own answer
 
 
@@ -57,12 +60,20 @@ def fit_adapter(samples: Samples, config: FieldConfig, fold: int | None) -> Adap
         geometry=geometry,
         mix=table.mix,
         usual_size=usual,
+        usual_spread=_usual_spread(table, geometry),
         adapts=np.True_,
         locality=np.float32(KNOWN.untried_locality),
         chain=None,
         label_prior=config.label_prior,
         one_class=one_class,
     )
+
+
+def _usual_spread(table: TrainingTable, geometry: StylePrior) -> np.float32:
+    """Where one class fills most of every field, a whole field is narrow too."""
+    x, field = table.x[:_SPREAD_ROWS], table.field[:_SPREAD_ROWS]
+    variances = np.bincount(field, inputs.reach(geometry, residuals(x, field))) / np.bincount(field)
+    return np.float32(np.median(inputs.spread(geometry, variances)))
 
 
 def _stacked(trees: list[Any]) -> Any:

@@ -103,8 +103,9 @@ TINY = Regime("tiny", tiny, 24, 1.0)
 REGIMES = (
     WHOLE,
     SKEWED,
-    Regime("steep", steep, 24, 1.0),
+    Regime("steep", steep, 40, 1.5),
     TINY,
+    Regime("half", thinned, 12, 1.0),
     Regime("few classes", few_classes, 10, 0.7),
     Regime("similar classes", similar_classes, 10, 0.7),
     Regime("pooled", pooled, 18, 2.5),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fieldjax.adapt.blend.inputs import LEAST_MISFIT, reach
-from fieldjax.adapt.memory import Memory, Moments, Signs
+from fieldjax.adapt.memory import Comparison, Memory, Moments, Signs
 from fieldjax.adapt.moments import group_sums, residuals
 from fieldjax.adapt.style.gaussian import StylePrior
 from fieldjax.adapt.training.arguments import Labelled
@@ -42,5 +42,11 @@ def remember_sources(samples: Samples, geometry: StylePrior) -> Memory:
     squares = ((residuals(x, cells) @ geometry.basis) ** 2).mean(1)
     misfit = np.where(others, squares * (1 + 1 / others.clip(1)), 1).astype(np.float32)
     log_misfit = total(np.log(misfit + LEAST_MISFIT)[:, None])[:, 0]  # JAX would compile for it
-    signs = Signs(log_evidence=log_shares, probabilities=counts, log_misfit=log_misfit, reach=far)
+    signs = Signs(
+        log_evidence=log_shares,
+        probabilities=counts,
+        log_misfit=log_misfit,
+        reach=far,
+        comparison=Comparison.none(0 * far),
+    )
     return Memory(counts, sums, moments, signs)

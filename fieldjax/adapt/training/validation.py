@@ -10,6 +10,7 @@ from fieldjax.adapt.blend import Reading
 from fieldjax.adapt.blend.fit import HeldOutRows
 from fieldjax.adapt.known import KNOWN, fit_locality
 from fieldjax.adapt.model import Adapter, Answer, Rows, Verdict
+from fieldjax.adapt.moments import numbered
 from fieldjax.adapt.stages import explain_fields
 from fieldjax.adapt.training.episodes import REGIMES, WHOLE, Episodes
 from fieldjax.adapt.training.evidence import excluded, truth_first
@@ -17,9 +18,10 @@ from fieldjax.adapt.training.table import TrainingTable
 from fieldjax.core._batches import Fields, place, take
 from fieldjax.core._progress import progress
 
-ROWS, RIVALS = 4096, 7  # that the blend is fitted to. One size means one program for all tables.
+ROWS, RIVALS = 8192, 5  # that the blend is fitted to. One size means one program for all tables.
 _LOCAL_FIELDS = 12  # that show how far errors come in clumps
 _LEAST_GAIN = 0.02  # of the log loss of single rows
+_LEAST_LOSS = 0.03  # below which held-out fields are too easy to show a gain
 _UNEVEN = 3.0  # dispersion, from which the training fields plainly have mixes of their own
 
 
@@ -32,6 +34,7 @@ class Read(NamedTuple):
     fullness: np.ndarray
     strangeness: np.ndarray
     listed: np.ndarray  # whether the true class is on the row's shortlist
+    episode: np.ndarray  # the id of the row's field
 
 
 def _readings(answer: Answer, verdict: Verdict) -> tuple:
@@ -45,10 +48,12 @@ def read(adapter: Adapter, rows: Rows, fields: Fields, y: np.ndarray) -> Read:
         raise ValueError("Training overflowed float32. Look for extreme values in x.")
     is_true = getattr(among, "lists", np.arange(terms.shape[2])) == y[:, None]
     truth = np.where(is_true.any(1), is_true.argmax(1), terms.shape[2] - 1)
-    strength = np.einsum("ht,ntc->hnc", adapter.blend.weights, terms)[[0, -1]].max(0)
+    strength = np.einsum("ht,ntc->hnc", adapter.blend.weights, terms).max(0)
     terms = np.take_along_axis(terms, truth_first(strength, truth, RIVALS)[:, None], 2)
     statistics, size, fullness = take(by_field[1:], fields.of_row)
-    return Read(terms, statistics, size, fullness, strangeness, is_true.any(1))
+    return Read(
+        terms, statistics, size, fullness, strangeness, is_true.any(1), fields.ids[fields.of_row]
+    )
 
 
 def _answer(answer: Answer, verdict: Verdict) -> tuple:
@@ -124,7 +129,8 @@ def held_out_rows(
     regimes = np.pad(regimes / (regimes.sum(1, keepdims=True) + 1e-12), [(0, 0), (0, padding)])
     stakes = np.array([r.stake for r in REGIMES]) * regimes.any(1)
     reading = Reading(some.terms.transpose(1, 2, 0), some.statistics.T, some.size, some.fullness)
-    rows = HeldOutRows(reading, excluded(classes, RIVALS), regimes, stakes, fields)
+    episode = numbered(np.c_[some.episode, np.pad(regime, (0, padding))])
+    rows = HeldOutRows(reading, excluded(classes, RIVALS), regimes, stakes, episode, fields)
     return jax.tree.map(lambda a: np.asarray(a, np.float32, order="C"), rows)
 
 
@@ -144,7 +150,8 @@ def judge(
         if weights.any()
     }
     # Where fields have mixes of their own, new ones may well be skewed.
-    weights = regimes.sum(0) if dispersion > _UNEVEN else regimes[0]
+    stakes = np.array([regime.stake for regime in REGIMES]) * regimes.any(1)
+    weights = stakes @ regimes / stakes.sum() if dispersion > _UNEVEN else regimes[0]
     fewer = weights @ wrong["adapted"] <= weights @ wrong["single rows"]
     after, before = (weights @ -np.log(p[0] + 0.003) for p in (adapted, single))
-    return errors, bool(fewer and before - after > _LEAST_GAIN * abs(before))
+    return errors, bool(fewer and (after < (1 - _LEAST_GAIN) * before or before < _LEAST_LOSS))
