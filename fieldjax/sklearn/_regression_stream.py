@@ -9,7 +9,7 @@ import numpy as np
 from fieldjax.adapt.answers.profiles import Profile, digest, memory_in
 from fieldjax.adapt.regression import answers
 from fieldjax.adapt.regression.model import Answer
-from fieldjax.adapt.regression.stream import Flow, advance, answered
+from fieldjax.adapt.regression.stream import Flow, advance, answered, with_profile
 from fieldjax.sklearn._stream import check_stream_settings
 from fieldjax.sklearn._validation import check_coverage
 
@@ -27,7 +27,7 @@ class RegressionStream:
         self._forget, self._lag = check_stream_settings(forget, lag)
         self._estimator, self.rows_seen = copy.copy(estimator), 0  # safe from a later fit
         memory = None if profile is None else estimator._faded(memory_in(profile, estimator.model_))
-        self._flow = Flow(None, memory, None)
+        self._flow = Flow(window=None, memory=None, times=None, profile=memory)
         # Each is [3, rows]: the means and the variances in standard scores, and the known targets.
         self._latest = self._waiting = np.zeros((3, 0))
 
@@ -56,7 +56,8 @@ class RegressionStream:
         if (window := self._flow.window) is None:
             raise ValueError("This stream has had no rows yet, so it has no profile of its own.")
         model = self._estimator.model_
-        return Profile(answered(model, self._flow, len(window.x), model)[1], digest(model))
+        memory = answered(model, self._flow, len(window.x), model)[1]
+        return Profile(with_profile(model, self._flow, memory), digest(model))
 
     def _answers(self, X: Any, known: Any) -> tuple[Answer, np.ndarray]:
         if X is not None:

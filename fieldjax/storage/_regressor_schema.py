@@ -26,7 +26,9 @@ SCHEMA = {
         ),
     ),
     "target": Entry(Target, fields("centre scale tails span")),
-    "regression_adaptation": Entry(Adaptation, fields("usual_spread usual_variances gate weights")),
+    "regression_adaptation": Entry(
+        Adaptation, fields("usual_spread usual_variances target_direction gate weights")
+    ),
     "effects": Entry(Effects, fields("offset slope slopes local frequencies noise")),
     # Profiles and streams
     "regression_memory": Entry(RegressionMemory, fields("size count moments opinions lessons")),
@@ -39,6 +41,6 @@ SCHEMA = {
             name: f"_{name}" for name in ("estimator", "forget", "lag", "flow", "latest", "waiting")
         },
     ),
-    "flow": Entry(Flow, fields("window memory times")),
+    "flow": Entry(Flow, fields("window memory times profile")),
     "window": Entry(Window, fields("x seen weights known evidence links")),
 }

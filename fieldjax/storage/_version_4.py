@@ -63,6 +63,8 @@ def migrate(record: Record) -> Record:
             return Record("blend", _blend(old))
         case "adapter":
             return Record("adapter", old | {"usual_spread": np.float32(_USUAL_SPREAD)})
+        case "regression_adaptation":  # without a direction, every move of a source counts as drift
+            return Record(record.name, old | {"target_direction": 0 * old["usual_variances"]})
         case "signs":
             signs = {
                 "log_evidence": old["log_evidence"],

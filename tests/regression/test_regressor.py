@@ -86,7 +86,6 @@ def test_a_narrow_field_is_recognised_and_not_harmed(model):
     )
 
 
-@pytest.mark.xfail(strict=True, reason="The gate is soft: it gives 0.54, and they move by 0.11")
 def test_a_narrow_field_is_recognised_with_confidence(model):
     low = NEW.y < np.quantile(NEW.y, 1 / 3)
     assert model.diagnose(NEW.x[low], NEW.g[low]).narrow.mean() > 0.7
@@ -146,6 +145,33 @@ def test_a_profile_brings_earlier_rows_and_targets(model):
     )
     assert abs(informed - NEW.y[later]).mean() < 0.5 * abs(alone - NEW.y[later]).mean()
     assert list(model.profiles_) == list(range(12))
+
+
+def test_a_profile_of_another_source_does_little_harm(model):
+    own = model._profile_each(NEW.x, NEW.g, NEW.y)
+    wrong = {field: own[(field + 1) % 12] for field in own}
+    streamed = [model.stream(profile=wrong[k]).predict(NEW.x[NEW.g == k]) for k in range(12)]
+    alone = abs(model.predict(NEW.x, NEW.g) - NEW.y).mean()
+    for found in model.predict(NEW.x, NEW.g, profiles=wrong), np.concatenate(streamed):
+        assert abs(found - NEW.y).mean() < 1.1 * alone
+
+
+@pytest.mark.parametrize("junk", [np.full(4, np.nan), NEW.x[0]], ids=["blank", "stuck"])
+def test_rows_without_information_change_nothing(model, junk):
+    x = NEW.x[:ROWS]
+    padded, clean = np.vstack([x, np.tile(junk, (ROWS, 1))]), model.predict(x, 0)
+    for found in model.predict(padded, 0), model.stream().predict(padded):
+        assert abs(found[:ROWS] - clean).mean() < 0.01 * NEW.y.std()
+
+
+def test_few_sources_that_differ_in_level_do_no_harm():
+    """A held-out source's level is opposite to the others' mean, which must teach nothing."""
+    old, new = mixed(2, fields=4), mixed(3)
+    model = linear().fit(old.x, old.y + 3 * (old.g == 0), old.g)
+    narrow = new.y > pd.Series(new.y).groupby(new.g).transform("median")
+    for rows in narrow, ~narrow:
+        adapted, plain = (model.predict(new.x[rows], g) for g in (new.g[rows], None))
+        assert abs(adapted - new.y[rows]).mean() < 1.1 * abs(plain - new.y[rows]).mean()
 
 
 def test_a_stream_answers_as_a_batch_and_resumes_from_a_file(model, tmp_path):

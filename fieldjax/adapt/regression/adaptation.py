@@ -51,6 +51,7 @@ class Adapted(NamedTuple):
 class Adaptation:
     usual_spread: Leaf  # the variance of the plain scores in a whole field
     usual_variances: Leaf  # [features]: likewise
+    target_direction: Leaf  # [features]: their covariance with the target, within fields
     gate: Leaf  # [SIGNS]
     weights: Leaf  # [2, TERMS]: for a whole field, and for a narrow one
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from fieldjax.adapt.regression.adaptation import TERMS, Reading
-from fieldjax.adapt.regression.episodes import NARROW, REGIMES, TINY
+from fieldjax.adapt.regression.episodes import REGIMES, TINY
 from fieldjax.adapt.regression.pooling import LEAST_ERROR, robustly
 from fieldjax.adapt.training.episodes import Episodes
 
@@ -23,13 +23,12 @@ class AdaptationConfig:
     least_gain: float = 0.01  # of the plain regressor's error on held-out folds
 
 
-def fit_gate(signs: np.ndarray, regime: np.ndarray, config: AdaptationConfig) -> np.ndarray:
-    """Logistic regression of being narrow on the `signs` of each episode.
-
-    Those narrow in a column count against, which keeps the gate soft, and both experts careful.
-    """
+def fit_gate(
+    signs: np.ndarray, is_narrow: np.ndarray, regime: np.ndarray, config: AdaptationConfig
+) -> np.ndarray:
+    """Logistic regression of being narrow on the `signs` of each episode."""
     weights = (_STAKES[regime] / np.bincount(regime)[regime]) * (regime != REGIMES.index(TINY))
-    weights, is_narrow = weights / weights.mean(), regime == REGIMES.index(NARROW)
+    weights /= weights.mean()
     gate, prior = np.zeros(signs.shape[1]), config.gate_caution * np.eye(signs.shape[1])
     for _ in range(_NEWTON_STEPS):
         p = special.expit(signs @ gate)

@@ -11,6 +11,7 @@ from fieldjax.adapt.answers.batches import NewRows, Part, embedded, in_parts, me
 from fieldjax.adapt.hashes import row_hashes
 from fieldjax.adapt.moments import group_sums
 from fieldjax.adapt.regression.adaptation import Adaptation
+from fieldjax.adapt.regression.drift import revisited
 from fieldjax.adapt.regression.effects import Effects
 from fieldjax.adapt.regression.memory import RegressionMemory
 from fieldjax.adapt.regression.model import Answer, Found, RegressionModel, Rows, explain
@@ -84,6 +85,7 @@ def prepared(model: RegressionModel, table: NewRows, learns: bool = False) -> It
     learns = learns or (table.fields is not None and bool(table.is_known.any()))
     for part in in_parts(table, model.ordered, basis_size(model.effects)):
         (x, seen), memory = embedded(model, table, part.index), memory_of(table, part)
+        memory = memory and revisited(model, x, seen, part.fields, memory)
         viewed, weights, votes = views_of(model.views, x, seen, part.fields, memory)
         if table.evidence is None:
             by_view = enumerate(model.evidence)
@@ -155,7 +157,7 @@ def cleaned(model: RegressionModel, table: NewRows) -> np.ndarray:
 
     def then(ready: Prepared, _: tuple, whole: np.ndarray) -> np.ndarray:
         move = ready.viewed[:, len(model.views) - 1] - ready.rows.x
-        return model.standardising * whole[:, None] * move
+        return np.minimum(model.standardising * whole, 1)[:, None] * move
 
     embedding, moves = model.embedding, for_each_row(model, table, _wholeness, then)
     scores = embedding.filled_scores(table.x)

@@ -9,6 +9,7 @@ a few sums, so a profile or a stream can keep any number of them.
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from fieldjax.core._linalg import inverse_root
 from fieldjax.core._pytree import Leaf, pytree
@@ -32,13 +33,14 @@ class Lessons:
         root = inverse_root(self.basis + prior * jnp.eye(len(self.basis), dtype=self.basis.dtype))
         return root @ (root.T @ (self.misses + self.levels - level * self.ones)), root
 
-    def passed_on(self, correlation: float) -> "Lessons":
+    def passed_on(self, correlation: ArrayLike) -> "Lessons":
         """On the host: what they teach of other effects, with this `correlation` to their own."""
+        rho = np.asarray(correlation)[..., None, None]
         sums = np.stack([self.misses, self.levels, self.ones], -1)
-        doubt = np.eye(self.ones.shape[-1]) + (1 - correlation**2) * self.basis.astype(float)
-        found = correlation * np.linalg.solve(doubt, np.concatenate([self.basis, sums], -1))
-        found = found.astype(np.float32)
-        return Lessons(correlation * found[..., :-3], *np.moveaxis(found[..., -3:], -1, 0))
+        doubt = np.eye(self.ones.shape[-1]) + (1 - rho**2) * self.basis.astype(float)
+        found = rho * np.linalg.solve(doubt, np.concatenate([self.basis, sums], -1))
+        misses, levels, ones = np.moveaxis(found[..., -3:], -1, 0).astype(np.float32)
+        return Lessons((rho * found[..., :-3]).astype(np.float32), misses, levels, ones)
 
 
 @pytree

@@ -8,13 +8,15 @@ from fieldjax.adapt.training.episodes import Cut, Episodes, Regime, at_most, joi
 from fieldjax.adapt.training.table import TrainingTable
 from fieldjax.core._batches import Fields
 
-_SHARES = 0.15, 0.6  # of a field's rows, in a narrow episode
+NARROW_SHARES = 0.15, 0.6  # of a field's rows, in a narrow episode
 _ROWS, _STRETCH = 8192, 32  # in all whole episodes, and in one unbroken piece of a long field
 
 
 def _stretch(cut: Cut, values: np.ndarray) -> np.ndarray:
     """Rows that are next to each other in `values`."""
-    share, start = np.random.default_rng(cut.salt).uniform([_SHARES[0], 0], [_SHARES[1], 1])
+    share, start = np.random.default_rng(cut.salt).uniform(
+        [NARROW_SHARES[0], 0], [NARROW_SHARES[1], 1]
+    )
     count = int(np.ceil(share * len(values)))
     first = int(start * (len(values) - count + 1))
     return cut.rows[np.lexsort((cut.table.hashes[cut.rows], values))[first : first + count]]
@@ -26,7 +28,7 @@ def narrow(cut: Cut) -> np.ndarray:
 
 
 def narrow_column(cut: Cut) -> np.ndarray:
-    """As one season. Here the columns still say what they did about the target."""
+    """As one season, which may or may not narrow the target."""
     return _stretch(cut, cut.table.x[cut.rows, int(cut.between(0, 1e6)) % cut.table.x.shape[1]])
 
 

@@ -36,7 +36,7 @@ class RegressionModel:
     adaptation: Adaptation
     effects: Effects
     surprises: Leaf  # in standard deviations: what each of `LEVELS` of held-out rows missed by more
-    standardising: Leaf  # how far a whole field's answer rests on the standardised view, up to 1
+    standardising: Leaf  # how far a whole field's answer rests on the standardised view
     usual_style: Leaf  # the root mean square of the training fields' embedded means
     kinship: Leaf  # the correlation between the effects of two fields of one source
     validation: dict[str, dict[str, float]]  # mean absolute errors by regime

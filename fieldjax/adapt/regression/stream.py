@@ -8,9 +8,10 @@ import numpy as np
 from fieldjax.adapt.answers.batches import NewRows
 from fieldjax.adapt.answers.feed import MOST_LAG, arrival_links
 from fieldjax.adapt.plan import BATCH_ROWS
+from fieldjax.adapt.regression.drift import revisited
 from fieldjax.adapt.regression.memory import RegressionMemory
 from fieldjax.adapt.regression.model import Answer, RegressionModel, explain_embedded
-from fieldjax.core._batches import take
+from fieldjax.core._batches import Fields, take
 from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._sizes import power_of_two
 
@@ -34,12 +35,27 @@ class Flow:
     window: Window | None
     memory: RegressionMemory | None  # of the rows before the window
     times: Leaf | None  # of the latest rows, which show the usual step
+    profile: RegressionMemory | None = (
+        None  # kept apart, as it counts only while the window fits it
+    )
 
 
 @jax.jit
 def _explained(model: RegressionModel, *field: Leaf) -> tuple[Answer, RegressionMemory]:
     found = explain_embedded(model, *field)
     return found.answer, found.memory
+
+
+def with_profile(
+    model: RegressionModel, flow: Flow, memory: RegressionMemory | None
+) -> RegressionMemory | None:
+    """`memory`, and as much of the profile as still holds."""
+    if flow.profile is None or flow.window is None:
+        return memory or flow.profile
+    one = Fields.numbered(np.zeros(len(flow.window.x), int))
+    stacked = jax.tree.map(lambda sums: sums[None], flow.profile)
+    profile = take(revisited(model, flow.window.x, flow.window.seen, one, stacked), np.array(0))
+    return memory + profile if memory else profile
 
 
 def answered(
@@ -57,7 +73,8 @@ def answered(
         a if a is None else model.target.scores(a).astype("f4") for a in (rows.known, rows.evidence)
     )
     weights, is_leaving = rows.weights * (places < count), (places < leaving).astype(np.float32)
-    field = rows.x, rows.seen, weights, *scores, rows.links, flow.memory, is_leaving
+    earlier = with_profile(model, flow, flow.memory)
+    field = rows.x, rows.seen, weights, *scores, rows.links, earlier, is_leaving
     answer, memory = jax.device_get(_explained(resident, *field))
     return take(answer, places[:count]), flow.memory + memory if flow.memory else memory
 
@@ -74,7 +91,9 @@ def advance(
         old = dataclasses.replace(old, weights=kept[0] * old.weights)
         window = jax.tree.map(lambda *both: np.concatenate(both), old, window)
     window.links[0] = 0
-    count, memory = len(window.x), jax.tree.map(lambda sums: kept[0] * sums, flow.memory)
+    memory, profile = jax.tree.map(lambda sums: kept[0] * sums, (flow.memory, flow.profile))
+    count = len(window.x)
     leaving = max(count - MOST_LAG, 0)
-    answer, memory = answered(model, Flow(window, memory, times), leaving, resident)
-    return Flow(take(window, np.arange(leaving, count)), memory, times), answer, window.known
+    answer, memory = answered(model, Flow(window, memory, times, profile), leaving, resident)
+    staying = take(window, np.arange(leaving, count))
+    return Flow(staying, memory, times, profile), answer, window.known

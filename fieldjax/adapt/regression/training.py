@@ -18,6 +18,7 @@ from fieldjax.adapt.regression.effects import Effects
 from fieldjax.adapt.regression.effects_fit import fit_effects
 from fieldjax.adapt.regression.episodes import (
     NARROW,
+    NARROW_SHARES,
     REGIMES,
     WHOLE,
     draw_episodes,
@@ -99,7 +100,7 @@ def fit_field_regression(
         adaptation,
         effects,
         surprises=_surprises(held_out, misses, adaptation, effects, table),
-        standardising=np.float32((standardised * adaptation.weights[0, [0, 2]]).max().clip(0, 1)),
+        standardising=np.float32((standardised * adaptation.weights[0, [0, 2]]).max().clip(0)),
         usual_style=np.sqrt(np.mean(styles**2) + LEAST_ERROR, dtype="f4"),
         kinship=kinship_of(misses[whole], held_out.episodes.rows[whole], table),
         validation=_errors(held_out, misses, target) if table.has_fields else {},
@@ -172,19 +173,48 @@ def _fit_adaptation(
     """And what it misses in each held-out row."""
     episodes, rows, whole = held_out.episodes, held_out.rows, held_out.is_whole
     field, misses = episodes.episode[whole], held_out.y - rows.pooled[:, 0]
-    squares = residuals(np.c_[rows.pooled[whole, 0], rows.x[whole]], field) ** 2
-    usual = np.median(group_means(squares, field, field.max() + 1), 0) + np.float32(1e-5)
-    nothing = np.zeros(SIGNS, "f4"), np.zeros((2, TERMS), "f4")
-    adaptation = Adaptation(usual[0], usual[1:], *nothing)
+    within = residuals(np.c_[rows.pooled[whole, 0], rows.x[whole]], field)
+    usual = np.median(group_means(within**2, field, field.max() + 1), 0) + np.float32(1e-5)
+    adaptation = Adaptation(
+        usual_spread=usual[0],
+        usual_variances=usual[1:],
+        target_direction=(held_out.y[whole] @ within[:, 1:] / len(within)).astype(np.float32),
+        gate=np.zeros(SIGNS, np.float32),
+        weights=np.zeros((2, TERMS), np.float32),
+    )
     if not table.has_fields:
         return adaptation, misses
     terms, by_episode = run(_read, adaptation, episodes.fields, rows, rows.x.shape[1])
+    terms[:, 1] -= _training_means(held_out, table)
     reading, first = Reading(terms, *by_episode), np.unique(episodes.episode, return_index=True)[1]
-    gate = fit_gate(reading.signs, episodes.regime[first], config.adaptation)
+    is_narrow = _are_narrow(held_out, table.field[episodes.rows[first]])
+    gate = fit_gate(reading.signs, is_narrow, episodes.regime[first], config.adaptation)
     by_row = misses, episodes, held_out.weights, table.fold[episodes.rows]
     caution = config.adaptation.caution / held_out.sources
     weights, misses = fit_weights(reading, gate, *by_row, caution, config.adaptation)
     return replace(adaptation, gate=gate, weights=weights), misses
+
+
+def _are_narrow(held_out: HeldOut, field: np.ndarray) -> np.ndarray:
+    """Whether each episode's targets spread over as little of its `field`'s as a narrow cut."""
+    episode = held_out.episodes.episode
+    squares = residuals(held_out.y[:, None], episode)[:, 0] ** 2
+    variance = np.bincount(episode, squares) / np.bincount(episode)
+    wholes = np.unique(episode[held_out.is_whole])
+    of_field = np.bincount(field[wholes], variance[wholes], field.max() + 1)
+    return variance < NARROW_SHARES[1] ** 2 * of_field[field]
+
+
+def _training_means(held_out: HeldOut, table: TrainingTable) -> np.ndarray:
+    """For each held-out row, the mean target of the other folds.
+
+    A level is shrunk toward that. The mean of all folds would leak the held-out field's own level.
+    """
+    fold, whole = table.fold[held_out.episodes.rows], held_out.is_whole
+    weights = table.weights[held_out.episodes.rows] * whole
+    totals, counts = np.bincount(fold, weights * held_out.y), np.bincount(fold, weights)
+    others = (totals.sum() - totals) / (counts.sum() - counts + LEAST_ERROR)
+    return (others - totals.sum() / counts.sum())[fold]
 
 
 def _fit_effects(

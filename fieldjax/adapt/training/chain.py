@@ -32,7 +32,10 @@ def untried_chain(table: TrainingTable, fold: int | None = None) -> Chain:
 def fit_chain(
     adapters: Mapping[int, Adapter], rows: Rows, episodes: Episodes, table: TrainingTable
 ) -> tuple[Chain, np.ndarray, np.ndarray]:
-    """The chain, and under it the episodes' probabilities [rows, classes] and strangeness."""
+    """The chain, and under it the episodes' probabilities [rows, classes] and strangeness.
+
+    A chain that mends too few of the episodes' labels gets no weight.
+    """
     p, y = softmax(rows.evidence[:, 0], 1), table.y[episodes.rows]
     shown = [autocorrelation(p[r], rows.weights[r], rows.links[r]) for r in episodes.fields.rows()]
     usual = np.float32(max(_ORDER_SHOWN * np.quantile(shown, 0.25), _LEAST_AUTOCORRELATION))
@@ -71,6 +74,10 @@ def fit_chain(
     inner, weight = shares[1].sum(), shares.sum((0, 1)) @ _WEIGHTS
     answer = answers[round(inner)]
     p = softmax(answer.log_probabilities + weight * messages(answer, temperature), 1)
+    # The smooth error also rewards a chain that only makes answers surer, so labels decide.
+    unordered, weights = softmax(answers[0].log_probabilities, 1), table.weights[episodes.rows]
+    if weights @ (p.argmax(1) != y) >= (1 - _INDIFFERENCE) * weights @ (unordered.argmax(1) != y):
+        return chain(None, 0, temperature, 0), unordered, answers[0].strangeness
     return chain(None, inner, temperature, weight), p, answer.strangeness
 
 
