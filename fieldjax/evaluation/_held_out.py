@@ -41,6 +41,7 @@ class _Answers:
     rows: np.ndarray
     labels: dict[str, np.ndarray]
     fell_back: bool = False
+    one_class: bool = False  # whether the model gives all rows of a field one label
     unfamiliar: list[Any] = dataclasses.field(default_factory=list)  # the ids of such fields
     sets: pd.DataFrame | None = None  # whether each is `covered`, and its `size`
     cleaned: pd.DataFrame | None = None
@@ -235,6 +236,7 @@ def _answer(
         (low, high), true = sets.T, rows.targets[test]
         answers.sets = pd.DataFrame({"covered": (low <= true) & (true <= high), "size": high - low})
         return answers
+    answers.one_class = isinstance(model, FieldClassifier) and model.model_.adapter.one_class
     if sets is not None:
         true = pd.Index(model.classes_, object).get_indexer(rows.labels[test].astype(object))
         covered = sets[np.arange(len(test)), true] & (true >= 0)
@@ -303,7 +305,7 @@ def _study(
         if method in parts[0].labels
     }
     sets = joined([part.sets for part in parts])
-    return Study(
+    study = Study(
         model=type(model).__name__,
         folds=folds,
         x=rows.features,
@@ -321,3 +323,7 @@ def _study(
             model, rows, {field for part in parts for field in part.unfamiliar}
         ),
     )
+    has_one_label = (pd.Series(study.y).groupby(study.field).nunique() == 1).all()
+    if has_one_label and all(part.one_class for part in parts):
+        return study.with_one_label_per_field()
+    return study

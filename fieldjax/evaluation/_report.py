@@ -176,12 +176,12 @@ def _projected(versions: list[pd.DataFrame], y: np.ndarray) -> list[np.ndarray]:
 
 
 def _classes(study: Study, figures: dict[str, Any]) -> list[str]:
-    labels = study.predictions[study.method]
-    sizes = np.bincount(study.y, minlength=len(study.classes))
-    wrong = labels != study.y
-    involved = np.bincount(np.r_[study.y[wrong], labels[wrong]], minlength=len(sizes))
+    y, labels = study.y[study.counted], study.predictions[study.method][study.counted]
+    sizes = np.bincount(y, minlength=len(study.classes))
+    wrong = labels != y
+    involved = np.bincount(np.r_[y[wrong], labels[wrong]], minlength=len(sizes))
     shown = np.sort(np.argsort(-involved, kind="stable")[:MOST_CLASSES])
-    counts = ((study.y == shown[:, None]) * 1.0 @ (labels[:, None] == shown)).astype(int)
+    counts = ((y == shown[:, None]) * 1.0 @ (labels[:, None] == shown)).astype(int)
     chart = _charts.confusion(counts, sizes[shown], [study.classes[k] for k in shown])
     lines = figures["classes"]
     recall = pd.DataFrame([line["recall"] for line in lines], [line["class"] for line in lines])

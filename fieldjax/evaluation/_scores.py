@@ -29,10 +29,11 @@ def intervals(values: pd.DataFrame, units: np.ndarray) -> dict[str, list[float]]
 def common_figures(study: Study, wrong: pd.DataFrame) -> dict[str, Any]:
     """Those of classes and of numbers alike, from how `wrong` each method is in each row."""
     by_field, field_rows = wrong.groupby(study.field).mean(), np.bincount(study.field).tolist()
-    units = study.units.of_row
+    wrong, units = wrong.iloc[study.counted], study.units.of_row[study.counted]
     return {
         "model": study.model,
-        "rows": len(wrong),
+        "rows": len(study.y),
+        "counted": "fields" if study.counts_fields else "rows",
         "folds": study.folds,
         "columns": list(map(str, study.x)),
         "resampled": study.units.kind,
@@ -52,7 +53,8 @@ def common_figures(study: Study, wrong: pd.DataFrame) -> dict[str, Any]:
 def summarise(study: Study) -> dict[str, Any]:
     """The figures as JSON's types. Errors, accuracies and recalls are shares, from 0 to 1."""
     wrong = pd.DataFrame({name: labels != study.y for name, labels in study.predictions.items()})
-    recall, by_field = (~wrong).groupby(study.y).mean(), wrong.groupby(study.field).mean()
+    recall = (~wrong.iloc[study.counted]).groupby(study.y[study.counted]).mean()
+    by_field = wrong.groupby(study.field).mean()
     class_rows = np.bincount(study.y).tolist()
     figures = common_figures(study, wrong) | {
         "balanced_accuracy": recall.mean().to_dict(),

@@ -61,8 +61,23 @@ class Study:
     sets: Sets | None = None
     time: np.ndarray | None = None  # sorts each field's rows, for a model that uses their order
     unfamiliar: list[str] = dataclasses.field(default_factory=list)  # that `predict` would refuse
+    counts_fields: bool = False  # whether each field has one label, and so counts once
 
     @property
     def method(self) -> str:
         """The model as it would be used."""
         return next(iter(self.predictions))
+
+    @property
+    def counted(self) -> np.ndarray | slice:
+        """The rows that errors count: all, or one of each field."""
+        return np.unique(self.field, return_index=True)[1] if self.counts_fields else slice(None)
+
+    def with_one_label_per_field(self) -> "Study":
+        """Where a method labels single rows, they vote."""
+
+        def elected(labels: np.ndarray) -> np.ndarray:
+            return pd.crosstab(self.field, labels).idxmax(axis=1).to_numpy()[self.field]
+
+        predictions = {method: elected(labels) for method, labels in self.predictions.items()}
+        return dataclasses.replace(self, predictions=predictions, counts_fields=True)

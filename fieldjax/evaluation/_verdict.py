@@ -17,7 +17,7 @@ _RIVALS = {
 
 def verdict(figures: dict[str, Any]) -> list[str]:
     """Paragraphs: the answer, and then what an average would hide."""
-    parts = answer, shared, unfamiliar, _balance, _sets
+    parts = answer, _counted, shared, unfamiliar, _balance, _sets
     return [text for part in parts if (text := part(figures))]
 
 
@@ -53,6 +53,15 @@ def rivals(figures: dict[str, Any], form: str) -> list[str]:
         for rival, text in _RIVALS.items()
         if rival in gains
     ]
+
+
+def _counted(figures: dict[str, Any]) -> str:
+    if figures["counted"] == "rows":
+        return ""
+    return (
+        "Each field has one label, so errors and recalls count fields. Where a method labels "
+        "single rows, the field gets the commonest of their labels."
+    )
 
 
 def shared(figures: dict[str, Any]) -> str:

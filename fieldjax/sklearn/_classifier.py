@@ -30,7 +30,9 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
     Args:
       class_mix: "auto" lets each field's evidence decide between the training mix of classes and
         a free one. "as_trained" declares that every field has the training mix. Proportions, as a
-        dict by class or in the order of `classes_`, declare another.
+        dict by class or in the order of `classes_`, declare another. "one_class" declares that
+        all rows of a field have one label, as a patient has one diagnosis. "auto" concludes that
+        where every training field has a single class.
       class_weight: None, "balanced", or a dict by class. It scales the probabilities.
       field_column: the name or position of a column of X that holds the field ids.
       base: a scikit-learn classifier or pipeline to adapt, in place of the built-in evidence.

@@ -17,7 +17,7 @@ from fieldjax.adapt.plan import MANY_CLASSES, MOST_FEATURES, SHORTLIST
 from fieldjax.adapt.trust import Trust
 from fieldjax.core._progress import verbosely
 from fieldjax.core._status import Status
-from fieldjax.sklearn._labels import encode_known
+from fieldjax.sklearn._labels import check_one_label, encode_known
 from fieldjax.sklearn._predicting import FieldPredictor, Output, report_statuses
 from fieldjax.sklearn._reading import Inputs
 from fieldjax.sklearn._sources import Profiles, SourceKeeper
@@ -159,6 +159,11 @@ class FittedClassifier(SourceKeeper, FieldPredictor):
 
     def _known(self, known: Any, rows: int) -> np.ndarray:
         return encode_known(known, rows, self.classes_)
+
+    def _as_new(self, rows: Inputs, known: np.ndarray) -> NewRows:
+        if self.model_.adapter.one_class and rows.fields:
+            check_one_label(known, rows.fields, self.classes_)
+        return super()._as_new(rows, known)
 
     def _evidence(self, rows: Inputs) -> np.ndarray | None:
         if self._fitted_base is None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fieldjax.core._batches import Fields
 from fieldjax.core._devices import spans_hosts
 from fieldjax.core._limits import MOST_CLASSES, check_count
 from fieldjax.sklearn._hosts import shared_numbers
@@ -88,6 +89,17 @@ def encode_known(known: Any, rows: int, classes: np.ndarray) -> np.ndarray:
                 f"is not a class of this model. Its classes start {classes[:5].tolist()}."
             )
     return np.append(places, -1).astype(np.int32)[codes]
+
+
+def check_one_label(known: np.ndarray, fields: Fields, classes: np.ndarray) -> None:
+    """For a model that gives all rows of a field one label."""
+    field, label = np.unique(np.c_[fields.of_row, known][known >= 0], axis=0).T
+    if len(twice := np.flatnonzero(field[1:] == field[:-1])):
+        first, second = classes[label[twice[0] :][:2]].tolist()
+        raise ValueError(
+            f"known has both {first!r} and {second!r} in field "
+            f"{fields.ids.tolist()[field[twice[0]]]!r}, but this model gives each field one label."
+        )
 
 
 def as_classes(y: Any, rows: int, classes: np.ndarray) -> np.ndarray:

@@ -1,52 +1,67 @@
-"""The mixture of hypotheses, and the code that chooses how far to believe each."""
+"""The pool of terms, and the code that chooses how far to believe each."""
 
 import dataclasses
 
 import numpy as np
 import pytest
-from fieldjax.adapt.blend.mixture import Blend, Reading
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import expit, log_softmax
 
-from fieldjax.adapt.blend import Hypothesis
+from fieldjax.adapt.blend import Blend, Reading, Statistics, Terms
 from fieldjax.adapt.blend.fit import BlendConfig, HeldOutRows, fit_blend
 
 ROWS = 600
-# A fit sees only the values of terms and statistics, so names can stand in for their functions.
-FIXED = Hypothesis({"evidence": 0.5, "fixed": 0.5}, {"likeness": 1.0})
-START = Blend.of({"evidence": 1.0}, [FIXED, Hypothesis({"evidence": 0.7, "free": 0.3})], 0.0)
+START = Blend.of(
+    single=1.0,
+    fixed=Terms(evidence=0.5, fixed_likelihood=0.5),
+    free=Terms(evidence=0.7, standardised_evidence=0.2, free_mix=0.3),
+    mix_gate=Statistics(fixed_mix_gain=1.0),
+    style_gate=Statistics(style_gain=2.0),
+    biases=(0.0, 1.0),
+    log_half_size=0.0,
+)
 
 
 def held_out(fixed_mix_is_right, fields=30):
     """The fixed mix's term knows the truth in the rows given, and misleads in the others."""
     random = np.random.default_rng(0)
-    logits = random.normal(size=(3, 4, ROWS)) + 0.7 * np.eye(4)[:, :1]
-    logits[START.terms.index("fixed"), 0] += 10 * fixed_mix_is_right - 6
-    likeness = 0.05 * random.normal(size=(1, ROWS)) + fixed_mix_is_right
-    by_row = log_softmax(logits, 1), likeness, random.uniform(2, 80, ROWS), np.ones(ROWS)
-    regimes = (np.arange(ROWS) % 2 == np.arange(2)[:, None]) * 2 / ROWS
-    others = np.zeros((4, 1)), regimes, [3, 1], fields
-    return HeldOutRows(Reading(*map(np.float32, by_row)), *map(np.float32, others))
+    logits = random.normal(size=(len(Terms._fields), 4, ROWS)) + 0.7 * np.eye(4)[:, :1]
+    Terms(*logits).fixed_likelihood[0] += 10 * fixed_mix_is_right - 6
+    statistics = 0.05 * random.normal(size=(len(Statistics._fields), ROWS))
+    Statistics(*statistics).fixed_mix_gain[:] += fixed_mix_is_right
+    by_row = log_softmax(logits, 1), statistics, random.uniform(2, 80, ROWS), np.ones(ROWS)
+    return HeldOutRows(
+        reading=Reading(*map(np.float32, by_row)),
+        excluded=np.zeros((4, 1), "f4"),
+        regimes=np.float32(np.arange(ROWS) // 2 % 2 == np.arange(2)[:, None]) * 2 / ROWS,
+        stakes=np.float32([3, 1]),
+        episode=np.arange(ROWS) % 20,
+        fields=np.float32(fields),
+    )
 
 
-def test_the_answer_is_a_mixture_of_pools_that_fade_in_small_fields():
+def test_the_answer_is_one_pool_whose_free_part_fades_in_small_fields():
     reading = held_out(np.arange(ROWS) % 2).reading._replace(fullness=np.linspace(0, 1, ROWS))
-    (evidence, fixed, free), others = reading.terms.astype(float), reading.size - 1
-    gate = reading.fullness * expit(reading.statistics[0])
-    faded = evidence + others / (others + 1) * 0.3 * (free - evidence)
-    expected = gate * softmax((evidence + fixed) / 2, 0) + (1 - gate) * softmax(faded, 0)
-    np.testing.assert_allclose(START.probabilities(reading), expected, atol=1e-5)
+    term, statistic = Terms(*reading.terms.astype(float)), Statistics(*reading.statistics)
+    has_mix, has_style = expit(statistic.fixed_mix_gain), expit(2 * statistic.style_gain + 1)
+    fixed = 0.5 * term.evidence + 0.5 * has_style * term.fixed_likelihood
+    free = 0.7 * term.evidence + 0.2 * has_mix * term.standardised_evidence + 0.3 * term.free_mix
+    faded = term.evidence + (1 - 1 / reading.size) * (free - term.evidence)
+    share = reading.fullness * has_mix
+    expected = share * fixed + (1 - share) * faded
+    np.testing.assert_allclose(START.logits(reading), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("right", [np.ones(ROWS), np.zeros(ROWS), np.arange(ROWS) % 2])
 def test_the_gate_opens_where_the_fixed_mix_was_right(right):
     rows = held_out(right)
     blend, (adapted, single) = fit_blend(START, rows, BlendConfig())
-    opened = np.asarray(blend.shares(rows.reading)[0])
+    opened = np.asarray(blend.opened(rows.reading)[0])
     assert not right.any() or np.quantile(opened[right > 0], 0.2) > 0.5
     bar = np.median(opened[right > 0]) if right.any() else 0.5
     assert right.all() or np.median(opened[right == 0]) < bar
     assert np.mean(adapted.argmax(0) > 0) < np.mean(single.argmax(0) > 0)
     assert (blend.weights >= 0).all() and not blend.weights[START.weights == 0].any()
+    assert (blend.gates >= START.gates).all() and Terms(*blend.weights[1]).free_mix <= 1
 
 
 def test_few_fields_move_the_weights_less():
@@ -55,7 +70,7 @@ def test_few_fields_move_the_weights_less():
     assert few < many
 
 
-def test_a_field_too_small_for_its_mix_gets_none_of_that_hypothesis():
+def test_a_field_too_small_for_its_mix_gets_none_of_the_fixed_pool():
     reading = held_out(np.ones(ROWS)).reading._replace(fullness=np.zeros(ROWS))
-    taken = dataclasses.replace(START, biases=START.biases + 9).shares(reading)
-    np.testing.assert_allclose([taken[0], taken.sum(0) - 1], 0, atol=1e-6)
+    other = dataclasses.replace(START, weights=START.weights * np.float32([[9], [1]]))
+    np.testing.assert_array_equal(other.logits(reading), START.logits(reading))
