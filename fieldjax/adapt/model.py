@@ -220,7 +220,7 @@ def weigh(
     by_row = strangeness, found.misfit.T, comparison, field.links, belonging(new_odds, field.known)
     answer = Answer(log_p, among.classes(argmax(single.T)), *by_row)
     info = Info(found.info.steps.max(), found.info.objective[0], found.info.status.max())
-    fixed_mix = (adapts & (not adapter.one_class)) * blend.opened(reading)[0] * reading.fullness
+    fixed_mix = (adapts & (not adapter.one_class)) * blend.fixed_share(reading)
     return answer, Verdict(reading, among, fixed_mix, info)
 
 

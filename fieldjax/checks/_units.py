@@ -8,6 +8,8 @@ from fieldjax.checks._moments import Moments
 
 # In variances of the training columns. A whole field spreads about 1, and its means miss by little.
 _LEAST_SPREAD, _MOST_MISS = 0.3, 0.75
+# In nats for a cell. One column far from 0 can be moved by a factor that hardly moves the others.
+_LEAST_GAIN = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +50,7 @@ def fit_units(moments: Moments, mean: np.ndarray, scale: np.ndarray) -> Units:
     misses, spreads = (s * apart - trained_apart) ** 2, s**2 * v
     gains = np.log(s) + ((m - mean) ** 2 + v - misses - spreads) / (2 * scale**2)
     factor, offset = 1 / s[:, 0], (centre - trained_centre / s)[:, 0]
-    helps = 2 * (used & (gains > 0)).sum(1) > len(mean)
+    helps = 2 * (used & (gains > _LEAST_GAIN)).sum(1) > len(mean)
     size = change_size(factor, offset, mean, scale, used)
     spread = moments.spread(scale) / factor**2
     return Units(used, factor, offset, size, helps, total(misses)[:, 0], spread)

@@ -182,7 +182,7 @@ def _estimator(data: Training) -> tuple[Any, np.ndarray]:
         return getattr(estimators, _MODELS[name])(**settings), data.y
     order = {"ordered": FLAGS.ordered, "time_column": data.time}
     if FLAGS.target:
-        return estimators.FieldRegressor(**order), data.y
+        return estimators.FieldRegressor(**order, on_unfamiliar=FLAGS.on_unfamiliar), data.y
     # Its random draws follow the order of the classes, and 10 sorts before 2 only as text. With
     # text for labels, a Parquet file gives the very model that the same table does as CSV.
     y = pd.Series(data.y).astype(str).to_numpy(object)

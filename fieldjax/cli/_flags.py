@@ -27,7 +27,7 @@ _TEXTS = {
     "keep": "COLUMN,...: columns to write beside the results, such as ids.",
     "report": "FILE: also write a page of HTML.",
     "out": "FILE: where to write.",
-    "missing": "TEXT,...: what marks a gap, besides an empty cell.",
+    "missing": "TEXT,...: what marks a gap, besides an empty cell. chol:0 is for one column.",
     "encoding": "NAME: of a text file that is not Unicode, such as cp1251.",
     "sheet": "NAME: of a workbook.",
 }
@@ -36,6 +36,7 @@ _SWITCHES = {
     "proba": "Also write each class's probability.",
     "novelty": "Also write how unlike every class each row is.",
     "keep_all": "Use even what looks like totals, a row counter or a misspelling.",
+    "drop_unlabelled": "Leave out the rows without a label or a target.",
     "json": "Print the figures as JSON.",
 }
 for _name, _help in _TEXTS.items():
@@ -53,7 +54,7 @@ flags.DEFINE_enum(
     "on_unfamiliar",
     "raise",
     ["raise", "predict"],
-    "WHAT: to do with a field far outside all of training (raise).",
+    "WHAT: to do with a field or a target far outside the rest (raise).",
     flag_values=FLAGS,
 )
 flags.DEFINE_integer("folds", 5, "N: how many ways to hold out (5).", 2, flag_values=FLAGS)
@@ -88,6 +89,8 @@ _TRAINING = (
     "model",
     "class_mix",
     "cues",
+    "drop_unlabelled",
+    "on_unfamiliar",
 )
 _SCORING = "coverage", "json", "report"
 _PROFILING = "field", "known", "on_unfamiliar", "out", *_TABLE
@@ -108,7 +111,7 @@ COMMANDS = {
     "score": Command(
         ("MODEL", "DATA"),
         "Measure a saved model on labelled rows.",
-        ("label", "target", "field", "on_unfamiliar", *_SCORING, *_TABLE),
+        ("label", "target", "field", "drop_unlabelled", "on_unfamiliar", *_SCORING, *_TABLE),
     ),
     "transform": Command(("MODEL", "INPUT"), "Remove each field's style from the rows.", _APPLYING),
     "diagnose": Command(("MODEL", "INPUT"), "Say how each field differs, as CSV.", _APPLYING),

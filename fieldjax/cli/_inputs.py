@@ -13,6 +13,7 @@ from fieldjax.tables._features import Kind, read_features
 from fieldjax.tables._records import notice
 from fieldjax.tables._strays import totals
 from fieldjax.tables._table import Table, read_table
+from fieldjax.tables._text import as_text
 from fieldjax.tables._times import as_times
 
 Groups: TypeAlias = (
@@ -35,7 +36,30 @@ def gap_marks(remembered: Iterable[str] = ()) -> list[str]:
 
 
 def read(path: str | Path, expected: list[str], missing: list[str]) -> Table:
-    return read_table(path, expected, encoding=FLAGS.encoding, sheet=FLAGS.sheet, missing=missing)
+    table = read_table(path, expected, encoding=FLAGS.encoding, sheet=FLAGS.sheet, missing=missing)
+    check_gap_marks(table)
+    return table
+
+
+def check_gap_marks(table: Table) -> None:
+    """A slip in the column of COLUMN:MARK must not pass for a mark that no cell has."""
+    for mark in split(FLAGS.missing):
+        name = mark.rpartition(":")[0]
+        if any(map(str.isalpha, name)) and not table.cells.isin([mark]).any(axis=None):
+            table.find([name], " It is named in --missing.")
+
+
+def without_unlabelled(table: Table, outcome: list[str]) -> Table:
+    """With --drop_unlabelled, less the rows that have a gap in the column of labels or targets."""
+    for name in outcome if FLAGS.drop_unlabelled else ():
+        text = as_text(table.column(name))
+        is_coded = pd.to_numeric(text, errors="coerce").isin(table.gap_numbers(name))
+        rows = text.index[text.isna() | text.isin(["NaN", "nan"]) | is_coded]
+        if len(rows) == len(text):
+            raise ValueError(f"{table.path} has nothing in column {name!r}, so no row is left.")
+        notice(f"Left out {len(rows):,} of {len(text):,} rows, which have no {name!r}.")
+        table = table.without(rows)
+    return table
 
 
 def columns_of(table: Table, flag: str | None, several: bool = True) -> list[str]:

@@ -15,6 +15,8 @@ from fieldjax.cli._cache import drop_damaged_entry
 _AS_FLAGS = {
     r"""on_unfamiliar=["']predict["']""": "--on_unfamiliar=predict",
     r"^y(?= is -1 | holds one )": "--label",
+    r"^y(?= has -?\d)": "--target",
+    r"(?<=eave those rows )out": "out with --missing=COLUMN:VALUE and --drop_unlabelled",
     r"hold_out=": "--hold_out",
     r"ordered=True": "--ordered",
     r"time_column=?": "--time",

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,8 @@ from fieldjax.tables._features import Kind
 from fieldjax.tables._formats import refuse_sheet
 from fieldjax.tables._images import find_images, find_labelled_images, printable
 from fieldjax.tables._parquet import Parquet, as_cells, is_parquet, is_text
-from fieldjax.tables._table import Table
+from fieldjax.tables._records import name_key
+from fieldjax.tables._table import NO_LABEL, Table
 from fieldjax.tables._text import listed
 
 _NUMBERS_IN_A_BATCH = 2**22  # of its cells and its probabilities
@@ -59,9 +60,10 @@ def read_new(
         what = "targets with --target" if wanted.regresses else "classes with --label"
         raise ValueError(f"Name the column of {what}: {listed(table.names)}.")
     if labelled or not table.read.is_typed:  # `predict` may see Parquet only a batch at a time
-        label = columns_of(table, wanted.label, several=False) if labelled else []
-        label = [] if wanted.regresses else label  # totals have a target too
+        outcome = columns_of(table, wanted.label, several=False) if labelled else []
+        label = [] if wanted.regresses else outcome  # totals have a target too
         table = _inputs.without_totals(table, label + wanted.fields(table))
+        table = _inputs.without_unlabelled(table, outcome)
     rows = wanted.rows(table, labelled)
     if needs_fields and rows.options.get("groups") is None:
         raise ValueError("Name the fields with --field=COLUMN, or give --field= for one source.")
@@ -79,6 +81,7 @@ def read_new_in_batches(
     if not parquet.rows:
         raise ValueError(f"{path} has no rows of data.")
     header = Table(parquet.path, as_cells(parquet.schema.empty_table(), 1))
+    _inputs.check_gap_marks(header)
     size = _NUMBERS_IN_A_BATCH // (len(header.names) + len(getattr(model, "classes_", ())))
     if (wanted.adapts and FLAGS.field == "") or wanted.needs_whole_columns(header, parquet.schema):
         size = parquet.rows
@@ -132,6 +135,8 @@ class _Wanted:
         if FLAGS.field == "":
             groups = pd.Series("all", table.cells.index)
         raw = isinstance(model, SourceKeeper)
+        if raw and isinstance(groups, pd.DataFrame):
+            groups = _as_trained(groups, model._level_names)
         flag = self.label if labelled else FLAGS.known  # no command takes both
         targets = columns_of(table, flag, several=False) if self.regresses else []
         kinds = self.kinds | dict.fromkeys(targets, Kind.NUMBER)
@@ -149,6 +154,13 @@ class _Wanted:
             x[name] = pd.MultiIndex.from_frame(groups).to_flat_index() if is_nested else groups
         options = {"groups": groups, "known": known} if self.adapts else {}
         return NewRows(x[list(model.feature_names_in_)], options | self.profiles, ids, table, y)
+
+
+def _as_trained(groups: pd.DataFrame, levels: Sequence[str]) -> pd.DataFrame:
+    """With the names of the training `levels`. Others that --field gives fill the places left."""
+    names = {name_key(level): level for level in levels}
+    unnamed = iter(level for key, level in names.items() if key not in map(name_key, groups))
+    return groups.set_axis([names.get(name_key(n)) or next(unnamed, n) for n in groups], axis=1)
 
 
 def _profiles_in(path: str) -> dict[Any, Profile]:
@@ -183,7 +195,7 @@ def _classes(table: Table, flag: str | None, classes: np.ndarray, complete: bool
         text = re.sub(r"^(-?\d+)\.0$", r"\1", str(label))
         return text.lower() if text.lower() in ("true", "false") else text
 
-    labels = table.values(columns[0], complete).astype(object)
+    labels = table.values(columns[0], NO_LABEL if complete else None).astype(object)
     by_text = {key(label): label for key in (plain, str) for label in classes.tolist()}
     matched = {v: by_text.get(str(v), by_text.get(plain(v), v)) for v in labels.dropna().unique()}
     return pd.Series([matched.get(v) for v in labels], labels.index, object, labels.name)

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from fieldjax.tables._table import Table
+from fieldjax.tables._table import NO_LABEL, Table
 from fieldjax.tables._text import as_text
 
 _MOST_LEVELS = 30  # with fractions, as doses or grades may have. More are measurements.
@@ -13,7 +13,7 @@ def read_targets(table: Table, x: pd.DataFrame, name: str, complete: bool) -> pd
     targets = x[name]
     if complete:
         gaps = table.column(name).isna() | as_text(table.cells[name]).isin(["NaN", "nan"])
-        table.complain({name: gaps.to_numpy(bool)}, "", "A target is needed in every row.")
+        table.complain({name: gaps.to_numpy(bool)}, "", NO_LABEL.replace("A label", "A target"))
     if complete and targets.isna().all():
         table.hints.append("A target must be a number. For classes, train with --label.")
     return targets

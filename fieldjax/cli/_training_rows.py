@@ -17,7 +17,7 @@ from fieldjax.tables._features import Kind
 from fieldjax.tables._images import find_labelled_images
 from fieldjax.tables._records import ROW_NAMES, notice
 from fieldjax.tables._strays import counters
-from fieldjax.tables._table import Table
+from fieldjax.tables._table import NO_FIELD, NO_LABEL, Table
 from fieldjax.tables._text import as_text, listed
 
 _FOR_THE_DEFAULT_MODEL = "target class_mix categorical time ordered"
@@ -71,7 +71,9 @@ def _from_table(table: Table, raw: bool) -> Training:
     if not kinds:
         table.problems.append(f"{table.path} has no column left for features.")
     table = _inputs.without_totals(table, label + field)
-    values = {name: table.values(name, strict=not FLAGS.keep_all) for name in label + field}
+    table = _inputs.without_unlabelled(table, label + target)
+    remedies = dict.fromkeys(label, NO_LABEL) | dict.fromkeys(field, NO_FIELD)
+    values = {name: table.values(name, remedies[name], not FLAGS.keep_all) for name in remedies}
     # As text, the ids sort alike in every file format.
     groups = _inputs.as_groups([as_text(values[name]) for name in field])
     numbers = dict.fromkeys(target, Kind.NUMBER)

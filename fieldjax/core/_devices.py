@@ -1,6 +1,7 @@
 """Work on several devices: which ones, how a batch is split among them, and what hosts share."""
 
 import contextlib
+import contextvars
 import functools
 import io
 import itertools
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 AXIS = "batch"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
-_IN_USE = jax.make_user_context(())  # a setting of JAX's, like its default device
+_IN_USE = contextvars.ContextVar[tuple[Any, ...]]("devices", default=())
 
 
 @contextlib.contextmanager
@@ -43,13 +44,16 @@ def use_devices(devices: Sequence[Any] | None = None) -> Iterator[None]:
             "devices must be this host's alone, or equally many from every host. "
             f"The hosts give {hosts.tolist()}."
         )
-    with _IN_USE(chosen):
+    token = _IN_USE.set(chosen)
+    try:
         yield
+    finally:
+        _IN_USE.reset(token)
 
 
 def devices_in_use() -> tuple[Any, ...]:
     """Those of the enclosing `use_devices`, and none outside it."""
-    return _IN_USE.value
+    return _IN_USE.get()
 
 
 def own_devices() -> tuple[Any, ...]:

@@ -8,8 +8,9 @@ import pandas as pd
 from sklearn.base import is_regressor
 
 from fieldjax.adapt.regression.target import bins_of
+from fieldjax.sklearn import FieldRegressor
 from fieldjax.sklearn._labels import as_classes
-from fieldjax.sklearn._targets import as_targets
+from fieldjax.sklearn._targets import as_targets, check_training_targets
 from fieldjax.sklearn._validation import as_column, as_dense
 from fieldjax.tables._columns import find_column
 from fieldjax.tables._frames import as_pandas, check_indexes
@@ -84,6 +85,9 @@ def read_rows(model: Any, X: Any, y: Any, groups: Any, classes: Any = ()) -> Row
     levels, names = ([], []) if groups is None else _levels(groups, len(table))
     is_numeric = hasattr(model, "__sklearn_tags__") and is_regressor(model)
     targets = as_targets(y, len(table)) if is_numeric else None
+    if targets is not None and isinstance(model, FieldRegressor):
+        field = levels[-1].of_row if levels else np.zeros(len(table), int)
+        check_training_targets(targets, pd.Series(targets, table.index), field, model._refuses())
     y = y if targets is None else bins_of(targets)
     y = as_classes(y, len(table), classes) if len(classes) else y
     labels, of_row = factorize(as_column(y, len(table), "y"), y, "y")

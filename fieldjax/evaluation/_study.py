@@ -40,6 +40,7 @@ class Units:
     level: str | None = None  # which column, where several make up the fields
     joined: list[list[str]] = dataclasses.field(default_factory=list)  # because they share rows
     shared_rows: int = 0  # that have a copy, and stay with it
+    is_copy: np.ndarray | None = None  # [rows]: whether an earlier field of its unit has it too
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
+from sklearn.model_selection import (
+    GroupKFold,
+    PredefinedSplit,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+)
 
 from fieldjax.core._wording import first_few
 from fieldjax.evaluation._copies import joined_fields
@@ -39,9 +44,12 @@ def hold_out_units(rows: Rows, hold_out: Any, folds: int) -> tuple[Units, list[S
         )
     folds = min(folds, unit.max() + 1)
     if level == 0:
-        return units, list(GroupKFold(folds).split(unit, groups=unit))
-    fold = unit % folds  # a person's sessions are numbered in a run, so some stay in training
-    return units, [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(folds)]
+        splits = list(GroupKFold(folds).split(unit, groups=unit))
+    else:  # a person's sessions are numbered in a run, so some stay in training
+        splits = list(PredefinedSplit(unit % folds).split())
+    # In training, a field's copy would vouch for it wherever the model holds fields out itself.
+    assert units.is_copy is not None
+    return units, [(train[~units.is_copy[train]], test) for train, test in splits]
 
 
 def resampled_units(rows: Rows) -> Units:
@@ -88,9 +96,11 @@ def _units(rows: Rows, level: int | None) -> Units:
     members = pd.Series(values.names)[np.bincount(group)[group] > 1]
     joined = [list(names) for _, names in members.groupby(group[members.index])]
     unit = group[values.of_row]
-    is_shared = pd.Series(values.of_row).groupby([unit, equal.kind]).transform("nunique") > 1
+    holders = pd.Series(values.of_row).groupby([unit, equal.kind])
+    is_shared = holders.transform("nunique") > 1
+    is_copy = values.of_row != holders.transform("min").to_numpy()
     name = str(rows.level_names[level]) if len(rows.levels) > 1 else None
-    return Units(unit, "fields", name, joined, int(is_shared.sum()))
+    return Units(unit, "fields", name, joined, int(is_shared.sum()), is_copy)
 
 
 def _by_class(y: np.ndarray, unit: np.ndarray, folds: int) -> list[Split]:

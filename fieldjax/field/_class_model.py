@@ -5,6 +5,7 @@ from typing import Any, Protocol, Self
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -44,6 +45,17 @@ def field_targets(
     return targets, jnp.maximum(field.status, info.status)
 
 
+def _check_labels(y: ArrayLike, n_classes: int, weights: ArrayLike | None) -> None:
+    """A sum by class would drop a stray label without a word. Traced labels cannot be checked."""
+    if any(isinstance(a, jax.core.Tracer) for a in (y, weights)):
+        return
+    labels = np.asarray(y) if weights is None else np.asarray(y)[np.asarray(weights) > 0]
+    if len(strays := labels[(labels < 0) | (labels >= n_classes)]):
+        raise ValueError(
+            f"y must hold class numbers from 0 to {n_classes - 1}, and has {strays[0]}."
+        )
+
+
 @pytree
 class NearestMean:
     """Gaussians with identity covariance: the nearest class mean (NCM) classifier of eq. 17."""
@@ -56,9 +68,10 @@ class NearestMean:
         cls, x: ArrayLike, y: ArrayLike, n_classes: int, weights: ArrayLike | None = None
     ) -> "NearestMean":
         """The model of rows x [rows, features] with labels y [rows] in range(n_classes)."""
-        x, y = as_float(x), jnp.asarray(y)
+        given, x, y = y, as_float(x), jnp.asarray(y)
         chex.assert_rank([x, y], [2, 1])
         chex.assert_equal_shape_prefix([x, y], 1)
+        _check_labels(given, n_classes, weights)
         real = 0 if weights is None else jnp.argmax(as_float(weights))  # XLA folds constants slowly
         weights, start = row_weights(x, weights), jnp.broadcast_to(x[real], (n_classes, x.shape[1]))
         model = cls(start, jnp.zeros(n_classes, x.dtype))

@@ -45,8 +45,8 @@ class Mqdf:
         smoothing: ArrayLike = 1.0,
     ) -> Self:
         """The model of rows x [rows, features] with labels y [rows] in range(n_classes)."""
-        x, y = as_float(x), jnp.asarray(y)
         centres = NearestMean.fit(x, y, n_classes, weights)
+        x, y = as_float(x), jnp.asarray(y)
         axes = jnp.zeros((n_classes, min(n_axes, x.shape[1]), x.shape[1]), x.dtype)
         settings = (jnp.asarray(value, x.dtype) for value in (axes.shape[1], delta, smoothing))
         model = cls(centres, axes, axes[..., 0], centres.counts, *settings)

@@ -62,7 +62,7 @@ class FieldLearner(Reader, TransformerMixin, BaseEstimator):
     __metadata_request__score: ClassVar = {"groups": True}
     __metadata_request__transform: ClassVar = {"groups": True}
 
-    def _read_outcome(self, y: Any, x: np.ndarray) -> Outcome:
+    def _read_outcome(self, y: Any, rows: Inputs) -> Outcome:
         raise NotImplementedError
 
     def _fit(self, rows: Inputs, y: np.ndarray) -> None:
@@ -90,7 +90,7 @@ class FieldLearner(Reader, TransformerMixin, BaseEstimator):
         columns = rows.columns if in_pandas else np.asarray(rows.columns)
         rows = dataclasses.replace(rows, columns=columns, weights=weights)
         x, fields = rows.x, rows.fields
-        summary, y, labels, size = self._read_outcome(y, x)
+        summary, y, labels, size = self._read_outcome(y, rows)
         n_fields = len(fields.ids) if fields else 1
         check_memory(
             f"{type(self).__name__}.fit on {len(x):,} rows of {x.shape[1]:,} features{size} "
@@ -162,6 +162,6 @@ class FieldEstimator(FieldPredictor, ClassifierMixin, FieldLearner):
         check_indexes(X=X, y=y, groups=groups, sample_weight=sample_weight)
         return accuracy(self.predict(X, groups), y, self.classes_, sample_weight)
 
-    def _read_outcome(self, y: Any, x: np.ndarray) -> Outcome:
-        classes, labels = encode_labels(y, x, self._pools_hosts)
+    def _read_outcome(self, y: Any, rows: Inputs) -> Outcome:
+        classes, labels = encode_labels(y, rows.x, self._pools_hosts)
         return Outcome(classes, labels, labels, f", {len(classes):,} classes")

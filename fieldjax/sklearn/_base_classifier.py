@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from typing import Any, TypedDict
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 from sklearn.base import clone, is_classifier
-from sklearn.frozen import FrozenEstimator
 
 from fieldjax.adapt.evidence.linear import Linear
 from fieldjax.adapt.evidence.trees import Forest, as_forest
-from fieldjax.core._progress import progress
 from fieldjax.sklearn import _user_base as shared
 from fieldjax.sklearn._reading import Inputs
+from fieldjax.sklearn._trained_base import trained_parts
 from fieldjax.sklearn._user_base import Feeding
 from fieldjax.tables._ids import places_among
 
@@ -27,36 +26,44 @@ class FittedBase(TypedDict):
 
 
 def fit_base(
-    base: Any, rows: Inputs, y: np.ndarray, classes: np.ndarray, seed: int
+    base: Any, rows: Inputs, y: np.ndarray, classes: np.ndarray, seed: int, check_leakage: bool
 ) -> tuple[FittedBase, np.ndarray]:
     """`base` fitted to all rows, and each row's evidence from a fit that lacked its field."""
     if isinstance(base, type) or not (hasattr(base, "__sklearn_tags__") and is_classifier(base)):
         raise ValueError(f"base must be a scikit-learn classifier or pipeline, not {base!r}.")
-    base, every = shared.seeded(base, seed), np.arange(len(y))
+    base = shared.seeded(base, seed)
 
-    def fit(some: np.ndarray, feeding: Feeding) -> FittedBase:
-        weights = None if rows.weights is None else rows.weights[some]
-        classifier, outputs = _fit(base, feeding(rows, some), y[some], weights, classes)
+    def fit(model: Any, some: np.ndarray, feeding: Feeding) -> FittedBase:
+        classifier, outputs = _fit(model, feeding(rows, some), y[some], classes, rows, some)
         encoded, means = feeding
         return {"classifier": classifier, "classes": outputs, "encoded": encoded, "means": means}
 
-    (whole, feeding), fold = shared.fit_to_all(base, rows, fit), shared.folds_by_field(rows, seed)
-    evidence = np.zeros((len(y), len(classes)), np.float32)
-    for k in progress(np.unique(fold), "Base classifier"):
-        if len(np.unique(y[fold != k])) > 1:
-            fitted = fit(every[fold != k], feeding)
-            evidence[fold == k] = base_evidence(fitted, rows, len(classes), every[fold == k])
-    return _as_arrays(whole, rows, len(classes)), evidence
+    whole, feeding = shared.fit_to_all(base, rows, fit)
+
+    def evidence(model: Any, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        if len(np.unique(y[train])) < 2:
+            return np.zeros((len(test), len(classes)), np.float32)
+        return base_evidence(fit(model, train, feeding), rows, len(classes), test)
+
+    def probabilities(model: Any, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        return softmax(evidence(model, train, test), 1)
+
+    if check_leakage and list(trained_parts(base)):
+        truth = (y[:, None] == np.arange(len(classes))).astype(np.float32)
+        shared.refuse_leakage(base, probabilities, truth, rows, seed)
+    return _as_arrays(whole, rows, len(classes)), shared.held_out(base, evidence, rows, seed)
 
 
 def _fit(
-    base: Any, x: Any, y: np.ndarray, weights: np.ndarray | None, classes: np.ndarray
+    base: Any, x: Any, y: np.ndarray, classes: np.ndarray, rows: Inputs, some: np.ndarray
 ) -> tuple[Any, np.ndarray]:
     """A copy of `base` that saw the classes in `y` as 0 to k - 1, and their true numbers."""
-    if isinstance(base, FrozenEstimator):  # which keeps the labels that the user taught it
-        if ((outputs := places_among(base.classes_, classes)) < 0).any():
-            raise ValueError("The frozen base has classes that y lacks.")
-        return base, outputs
+    for part in trained_parts(base):  # it keeps the labels that the user taught it
+        if ((outputs := places_among(part.classes_, classes)) < 0).any():
+            stranger = part.classes_.tolist()[outputs.argmin()]
+            raise ValueError(f"The frozen base has classes that y lacks, such as {stranger!r}.")
+        model = shared.fit_copy(base, x, classes[y], rows, some)
+        return model, places_among(model.classes_, classes)
     present, y = np.unique(y, return_inverse=True)
     numbers = dict.fromkeys(classes.tolist()) | {
         v: k for k, v in enumerate(classes[present].tolist())
@@ -64,7 +71,7 @@ def _fit(
     named = ("class_weight", "param_grid", "param_distributions")
     settings = {k: v for k, v in base.get_params().items() if k.endswith(named)}
     model = clone(base).set_params(**_renumbered(settings, numbers))
-    shared.fit_with_weights(model, x, y, weights)
+    model = shared.fit_copy(model, x, y, rows, some)
     return model, present[model.classes_]
 
 

@@ -3,11 +3,10 @@
 from typing import Any, TypedDict
 
 import numpy as np
-from sklearn.base import clone, is_regressor
+from sklearn.base import is_regressor
 
 from fieldjax.adapt.evidence.linear import Linear
 from fieldjax.adapt.evidence.trees import Forest, as_forest
-from fieldjax.core._progress import progress
 from fieldjax.sklearn import _user_base as shared
 from fieldjax.sklearn._reading import Inputs
 from fieldjax.sklearn._user_base import Feeding
@@ -20,23 +19,26 @@ class FittedBase(TypedDict):
     feeding: tuple  # a `Feeding`, as a model file can hold it
 
 
-def fit_base(base: Any, rows: Inputs, y: np.ndarray, seed: int) -> tuple[FittedBase, np.ndarray]:
+def fit_base(
+    base: Any, rows: Inputs, y: np.ndarray, seed: int, check_leakage: bool
+) -> tuple[FittedBase, np.ndarray]:
     """`base` fitted to all rows, and each row's prediction by a fit that lacked its field."""
     if isinstance(base, type) or not (hasattr(base, "__sklearn_tags__") and is_regressor(base)):
         raise ValueError(f"base must be a scikit-learn regressor or pipeline, not {base!r}.")
     base = shared.seeded(base, seed)
 
-    def fit(some: np.ndarray, feeding: Feeding) -> FittedBase:
-        weights = None if rows.weights is None else rows.weights[some]
-        fitted = shared.fit_with_weights(clone(base), feeding(rows, some), y[some], weights)
+    def fit(model: Any, some: np.ndarray, feeding: Feeding) -> FittedBase:
+        fitted = shared.fit_copy(model, feeding(rows, some), y[some], rows, some)
         return {"regressor": fitted, "feeding": tuple(feeding)}
 
     whole, feeding = shared.fit_to_all(base, rows, fit)
-    fold, held_out = shared.folds_by_field(rows, seed), np.zeros(len(y))
-    for k in progress(np.unique(fold), "Base regressor"):
-        fitted = fit(np.flatnonzero(fold != k), feeding)
-        held_out[fold == k] = base_predictions(fitted, rows, np.flatnonzero(fold == k))
-    return _as_arrays(whole, rows), held_out
+
+    def outputs(model: Any, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        return base_predictions(fit(model, train, feeding), rows, test)[:, None]
+
+    if check_leakage:
+        shared.refuse_leakage(base, outputs, y[:, None], rows, seed)
+    return _as_arrays(whole, rows), shared.held_out(base, outputs, rows, seed)[:, 0]
 
 
 def _as_arrays(fitted: FittedBase, rows: Inputs) -> FittedBase:

@@ -36,6 +36,9 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
       class_weight: None, "balanced", or a dict by class. It scales the probabilities.
       field_column: the name or position of a column of X that holds the field ids.
       base: a scikit-learn classifier or pipeline to adapt, in place of the built-in evidence.
+        A `FrozenEstimator` in it stays as it was trained.
+      check_leakage: whether to refuse a frozen base that seems to have been trained on the rows
+        given to `fit`. The test fits six copies of it.
       ordered: whether each field's rows come in time order. Fields may be interleaved.
       time_column: a column of X that gives the order instead, and the gaps. It is no feature.
       on_unfamiliar: "raise" refuses a new field that is far outside all that training saw, and
@@ -58,6 +61,7 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
         field_column: str | int | None = None,
         *,
         base: Any = None,
+        check_leakage: bool = True,
         ordered: bool = False,
         time_column: str | int | None = None,
         on_unfamiliar: OnUnfamiliar = "raise",
@@ -67,6 +71,7 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
         self.class_mix, self.class_weight, self.base = class_mix, class_weight, base
         self.field_column, self.ordered, self.time_column = field_column, ordered, time_column
         self.on_unfamiliar, self.random_state, self.verbose = on_unfamiliar, random_state, verbose
+        self.check_leakage = check_leakage
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learns from labelled rows. `groups` is as in `predict`. A row of weight 0 is absent."""
@@ -103,7 +108,9 @@ class FieldClassifier(FittedClassifier, FieldEstimator):
             warn("Training labels come in runs. If rows are in time order, pass ordered=True.")
         self._fitted_base = None
         if self.base is not None:
-            self._fitted_base, evidence = fit_base(self.base, rows, y, self.classes_, seed)
+            self._fitted_base, evidence = fit_base(
+                self.base, rows, y, self.classes_, seed, self.check_leakage
+            )
         more = {"weights": rows.weights, "time": rows.time, "evidence": evidence}
         self.model_ = fit_field_model(rows.x, y, self._training_levels(rows), config, seed, **more)
         self.adapts_, self.validation_ = bool(self.model_.adapter.adapts), self.model_.validation

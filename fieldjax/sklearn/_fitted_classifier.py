@@ -15,6 +15,7 @@ from fieldjax.adapt.memory import Memory
 from fieldjax.adapt.model import FieldModel
 from fieldjax.adapt.plan import MANY_CLASSES, MOST_FEATURES, SHORTLIST
 from fieldjax.adapt.trust import Trust
+from fieldjax.core._batches import Fields
 from fieldjax.core._progress import verbosely
 from fieldjax.core._status import Status
 from fieldjax.sklearn._labels import check_one_label, encode_known
@@ -157,8 +158,8 @@ class FittedClassifier(SourceKeeper, FieldPredictor):
             )
         return self.model_.trust
 
-    def _known(self, known: Any, rows: int) -> np.ndarray:
-        return encode_known(known, rows, self.classes_)
+    def _known(self, known: Any, fields: Fields, refuses: bool = True) -> np.ndarray:
+        return encode_known(known, len(fields.of_row), self.classes_)
 
     def _as_new(self, rows: Inputs, known: np.ndarray) -> NewRows:
         if self.model_.adapter.one_class and rows.fields:

@@ -9,15 +9,20 @@ from fieldjax.adapt.answers.batches import NewRows
 from fieldjax.adapt.regression import answers, sources
 from fieldjax.adapt.regression.memory import RegressionMemory
 from fieldjax.adapt.regression.model import RegressionModel
+from fieldjax.checks import UnfamiliarFieldError
+from fieldjax.checks._targets import known_fault
+from fieldjax.core._batches import Fields
 from fieldjax.core._progress import verbosely
 from fieldjax.sklearn._reading import Inputs
 from fieldjax.sklearn._sources import Profiles, SourceKeeper
-from fieldjax.sklearn._targets import as_known_targets
-from fieldjax.sklearn._validation import check_coverage, check_how_many
+from fieldjax.sklearn._targets import WAY_ON, as_known_targets, describe_fault
+from fieldjax.sklearn._validation import check_coverage, check_how_many, warn
+from fieldjax.tables._ids import as_objects
 
 
 class FittedRegressor(SourceKeeper):
     model_: RegressionModel
+    target_range_: np.ndarray
     _fitted_base: Any = None
 
     @verbosely
@@ -107,8 +112,21 @@ class FittedRegressor(SourceKeeper):
     def _numbers_per_row(self, features: int) -> int:
         return 4 * answers.basis_size(self.model_.effects)
 
-    def _known(self, known: Any, rows: int) -> np.ndarray:
-        return as_known_targets(known, rows)
+    def _known(self, known: Any, fields: Fields, refuses: bool = True) -> np.ndarray:
+        values, target = as_known_targets(known, len(fields.of_row)), self.model_.target
+        low, high = self.target_range_
+        usual = {"low": low, "high": high, "centre": target.centre, "scale": target.scale}
+        if fault := known_fault(values, fields.of_row, **usual):
+            message = (
+                f"{describe_fault(fault, values, known, 'known')} The known targets run from "
+                f"{np.nanmin(values):g} to {np.nanmax(values):g}, and those of training from "
+                f"{low:g} to {high:g}. Give them in the units of training, with NaN for unknown."
+            )
+            if refuses and self._refuses():
+                at_fault = fields.ids[np.unique(fields.of_row[fault.rows])]
+                raise UnfamiliarFieldError(f"{message} {WAY_ON}", as_objects(at_fault).tolist())
+            warn(f"{message} They are used as given.")
+        return values
 
     def _evidence(self, rows: Inputs) -> np.ndarray | None:
         if self._fitted_base is None:

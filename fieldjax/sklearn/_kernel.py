@@ -15,6 +15,7 @@ from fieldjax.checks import UnfamiliarFieldError
 from fieldjax.checks._faults import swapped_columns
 from fieldjax.checks._range import TrainingRange, fit_range
 from fieldjax.checks._wild import are_codes
+from fieldjax.core._process import check_process
 from fieldjax.core._progress import verbosely
 from fieldjax.kernel._prediction import KernelModel, describe_classes, map_logits
 from fieldjax.kernel._training import fit_uniform, fit_weighted
@@ -116,6 +117,7 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _read(self, X: Any, training: bool) -> np.ndarray:
+        check_process()
         if isinstance(X := as_dense(X), pd.DataFrame):
             check_columns(self, X, training)
             return as_features(self, X)

@@ -11,7 +11,7 @@ from fieldjax.core._limits import MOST_CLASSES, check_count
 from fieldjax.sklearn._hosts import shared_numbers
 from fieldjax.sklearn._validation import as_column
 from fieldjax.tables._columns import row_name
-from fieldjax.tables._ids import as_weights, factorize, kind_of, places_among
+from fieldjax.tables._ids import as_objects, as_weights, factorize, kind_of, places_among
 
 _UNLABELLED = -1, "-1"  # as in scikit-learn's semi-supervised estimators, and in a file
 _PLAINLY = 16  # a ratio of squared distances
@@ -80,7 +80,7 @@ def encode_known(known: Any, rows: int, classes: np.ndarray) -> np.ndarray:
     """Each row's class number, or -1 for None, NaN, blank text and a -1 that is no class."""
     if known is None:
         return np.full(rows, -1, np.int32)
-    codes, labels = pd.factorize(as_column(known, rows, "known").astype(object))
+    codes, labels = pd.factorize(as_objects(as_column(known, rows, "known")))
     places = places_among(labels, classes)
     for code in np.flatnonzero((places < 0) & ~_are_marks(labels)):
         if str(labels[code]).strip():

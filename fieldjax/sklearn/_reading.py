@@ -12,6 +12,7 @@ from fieldjax.checks._range import TrainingRange
 from fieldjax.checks._repair import repair
 from fieldjax.core._batches import Fields
 from fieldjax.core._limits import check_memory
+from fieldjax.core._process import check_process
 from fieldjax.core._wording import first_few
 from fieldjax.sklearn._hosts import shared_categories
 from fieldjax.sklearn._validation import LARGEST, as_features, float_size, warn
@@ -116,6 +117,7 @@ class Reader:
 
     def _read(self, X: Any, groups: Any, training: bool) -> Inputs:
         """The feature columns, and the fields and times if any were given."""
+        check_process()
         X, time = self._as_table(X), None
         if training:
             self._field_at = find_column(X, self.field_column, "field_column")
@@ -135,7 +137,7 @@ class Reader:
         else:  # the errors of `_encode` say more than those of `_check_columns`
             x = columns = self._encode(X, training)
             self._check_columns(x, training)
-        fields = None if groups is None else as_fields(groups, len(x))
+        fields = None if groups is None else self._as_fields(groups, len(x), training)
         if self._field_at is not None:
             given, fields = fields, as_fields(table.iloc[:, self._field_at], len(x))
             if given and not lie_within(fields, given):  # as a splitter's larger groups would
@@ -151,6 +153,9 @@ class Reader:
                 "field_column: scikit-learn's scorers and searches do not pass groups to predict."
             )
         return Inputs(x, fields, columns, time)
+
+    def _as_fields(self, groups: Any, rows: int, training: bool) -> Fields:
+        return as_fields(groups, rows)
 
     def _read_new(self, X: Any, groups: Any, known: Any, refuses: bool = True) -> Inputs:
         """As `_read`, with the fields that are unlike the training ones repaired or refused."""

@@ -1,16 +1,19 @@
 """One field whose rows arrive over time, for a numeric target."""
 
 import copy
+import functools
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from fieldjax.adapt.answers.feed import with_late
 from fieldjax.adapt.answers.profiles import Profile, digest, memory_in
 from fieldjax.adapt.regression import answers
-from fieldjax.adapt.regression.model import Answer
+from fieldjax.adapt.regression.model import Answer, RegressionModel
 from fieldjax.adapt.regression.stream import Flow, advance, answered, with_profile
-from fieldjax.sklearn._stream import check_stream_settings
+from fieldjax.sklearn._stream import check_stream_settings, latest_rows
 from fieldjax.sklearn._validation import check_coverage
 
 
@@ -36,6 +39,7 @@ class RegressionStream:
 
         With a lag, it answers for the rows that have now waited that long. Without X, it answers
         again for the rows of the last call. `known` has targets, with NaN or None elsewhere.
+        Without X, they are those of the latest rows that were fed.
         """
         return answers.predictions(self._estimator.model_, *self._answers(X, known))
 
@@ -62,9 +66,7 @@ class RegressionStream:
     def _answers(self, X: Any, known: Any) -> tuple[Answer, np.ndarray]:
         if X is not None:
             estimator, rows = self._estimator, self._estimator._read_piece(X, known)
-            new = estimator._as_new(rows, estimator._known(known, len(rows.x)))
-            if not hasattr(self, "_resident"):
-                self._resident = jax.device_put(estimator.model_)
+            new = estimator._as_new(rows, estimator._known(known, rows.training_fields))
             flow, answer, given = advance(
                 estimator.model_, self._flow, new, self._forget, self._resident
             )
@@ -73,7 +75,26 @@ class RegressionStream:
             ready = max(unanswered.shape[1] - self._lag, 0)
             self._latest, self._waiting = unanswered[:, :ready], unanswered[:, ready:]
             self._flow, self.rows_seen = flow, self.rows_seen + len(rows.x)
+        elif known is not None:
+            self._learn_late(self._estimator._known(known, latest_rows(known, self.rows_seen)))
         return Answer(*self._latest[:2]), self._latest[2]
+
+    def _learn_late(self, known: np.ndarray) -> None:
+        """Gives the latest rows these targets, and revises the answers that are at hand."""
+        window = self._flow.window
+        assert window is not None
+        window = replace(window, known=with_late(window.known, known, ~np.isnan(known)))
+        flow = replace(self._flow, window=window)
+        answer, _ = answered(self._estimator.model_, flow, 0, self._resident)
+        revised, both = np.stack([*answer, window.known]), np.hstack([self._latest, self._waiting])
+        count = min(both.shape[1], revised.shape[1])  # older rows have left the window
+        both[:, both.shape[1] - count :] = revised[:, revised.shape[1] - count :]
+        self._flow = flow
+        self._latest, self._waiting = np.split(both, [self._latest.shape[1]], 1)
+
+    @functools.cached_property
+    def _resident(self) -> RegressionModel:
+        return jax.device_put(self._estimator.model_)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the model's copy on the device."""

@@ -17,7 +17,7 @@ from fieldjax.sklearn._base_regressor import fit_base
 from fieldjax.sklearn._fitted_regressor import FittedRegressor
 from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
 from fieldjax.sklearn._regression_stream import RegressionStream
-from fieldjax.sklearn._targets import as_targets
+from fieldjax.sklearn._targets import as_targets, check_training_targets
 from fieldjax.tables._frames import check_indexes
 
 
@@ -29,8 +29,10 @@ class FieldRegressor(FittedRegressor, RegressorMixin, FieldLearner):
 
     Args:
       base: a scikit-learn regressor or pipeline to adapt, in place of the built-in ones.
-      field_column, ordered, time_column, on_unfamiliar, random_state, verbose: as in
+      field_column, check_leakage, ordered, time_column, random_state, verbose: as in
         `FieldClassifier`. With time order, a row's neighbours inform its prediction.
+      on_unfamiliar: as there. "raise" also refuses a `y` or `known` that seems to hold a gap code,
+        a typing error or other units. "predict" uses them as given.
 
     Attributes:
       model_: the fitted `fieldjax.RegressionModel`, for `regress_field`.
@@ -48,6 +50,7 @@ class FieldRegressor(FittedRegressor, RegressorMixin, FieldLearner):
         field_column: str | int | None = None,
         *,
         base: Any = None,
+        check_leakage: bool = True,
         ordered: bool = False,
         time_column: str | int | None = None,
         on_unfamiliar: OnUnfamiliar = "raise",
@@ -56,7 +59,7 @@ class FieldRegressor(FittedRegressor, RegressorMixin, FieldLearner):
     ) -> None:
         self.base, self.field_column, self.time_column = base, field_column, time_column
         self.ordered, self.on_unfamiliar = ordered, on_unfamiliar
-        self.random_state, self.verbose = random_state, verbose
+        self.random_state, self.verbose, self.check_leakage = random_state, verbose, check_leakage
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learns from rows with targets. `groups` is as in `predict`. Weight 0 drops a row."""
@@ -75,15 +78,16 @@ class FieldRegressor(FittedRegressor, RegressorMixin, FieldLearner):
         check_is_fitted(self)
         return RegressionStream(self, forget, lag, profile)
 
-    def _read_outcome(self, y: Any, x: np.ndarray) -> Outcome:
-        targets = as_targets(y, len(x))
+    def _read_outcome(self, y: Any, rows: Inputs) -> Outcome:
+        targets = as_targets(y, len(rows.x))
+        check_training_targets(targets, y, rows.training_fields.of_row, self._refuses())
         ends = joined(np.array([targets.min(), targets.max()]))
         return Outcome(np.array([ends.min(), ends.max()]), targets, bins_of(targets), "")
 
     def _fit(self, rows: Inputs, y: np.ndarray) -> None:
         seed, self._fitted_base, evidence = as_seed(self.random_state), None, None
         if self.base is not None and len(y) > 1:  # one row is refused below
-            self._fitted_base, evidence = fit_base(self.base, rows, y, seed)
+            self._fitted_base, evidence = fit_base(self.base, rows, y, seed, self.check_leakage)
         given = rows.x, y, self._training_levels(rows), RegressionConfig(bool(self.ordered)), seed
         self.model_ = fit_field_regression(
             *given, weights=rows.weights, time=rows.time, evidence=evidence

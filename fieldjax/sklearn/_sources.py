@@ -1,7 +1,7 @@
 """What the two flagship estimators know of sources: the levels of their groups, and profiles."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from fieldjax.core._batches import Fields, take
 from fieldjax.sklearn._hosts import shared_numbers
 from fieldjax.sklearn._reading import Inputs, Reader
 from fieldjax.sklearn._validation import warn
-from fieldjax.tables._ids import places_among
+from fieldjax.tables._frames import as_pandas
+from fieldjax.tables._ids import as_fields, as_objects, level_names, places_among
 
 Profiles = Mapping[Any, Profile]
 
@@ -25,8 +26,10 @@ class SourceKeeper(Reader):
     _takes_raw_tables = True
     _largest_value = 1e150  # the columns are standardised in float64
     _level_ids: tuple[np.ndarray, ...] = ()  # those of training, for each column of the groups
+    _level_names: Sequence[str] = ()  # of those columns, if they are several and have names
 
-    def _known(self, known: Any, rows: int) -> np.ndarray:
+    def _known(self, known: Any, fields: Fields, refuses: bool = True) -> np.ndarray:
+        """The labels or targets that are known of these fields' rows, once they are checked."""
         raise NotImplementedError
 
     def _evidence(self, rows: Inputs) -> np.ndarray | None:
@@ -68,7 +71,7 @@ class SourceKeeper(Reader):
         """
         self._check_fitted()
         rows = self._read_piece(X, known, "A profile is of one source")
-        new = self._as_new(rows, self._known(known, len(rows.x)))
+        new = self._as_new(rows, self._known(known, rows.training_fields))
         return Profile(take(self._remember(new), np.array(0)), digest(self.model_))
 
     def _profile_each(self, X: Any, groups: Any, known: Any = None) -> dict[Any, Profile]:
@@ -82,7 +85,8 @@ class SourceKeeper(Reader):
     def _by_id(self, ids: np.ndarray, memories: Any) -> dict[Any, Profile]:
         model = digest(self.model_)
         return {
-            id_: Profile(take(memories, np.array(k)), model) for k, id_ in enumerate(ids.tolist())
+            id_: Profile(take(memories, np.array(k)), model)
+            for k, id_ in enumerate(as_objects(ids))
         }
 
     @property
@@ -106,6 +110,23 @@ class SourceKeeper(Reader):
             raise AttributeError("style_sizes_ needs a fit with groups of several columns.")
         return {kind: np.sqrt(getattr(levels, kind)).tolist() for kind in ("nested", "crossed")}
 
+    def _as_fields(self, groups: Any, rows: int, training: bool) -> Fields:
+        """Nested levels are matched to those of training by name, or else by position."""
+        names, trained = level_names(groups), list(self._level_names)
+        if training:
+            self._level_names = names if self._field_at is None else []
+        elif names and sorted(names) == sorted(trained):
+            groups = as_pandas(groups)[trained]
+        fields, depth = as_fields(groups, rows), len(self._level_ids)
+        if training or depth < 2 or (len(fields.ids) == 1 and not fields.levels):
+            return fields
+        if len(fields.levels) != depth or (names and trained and sorted(names) != sorted(trained)):
+            raise ValueError(
+                f"groups must have the levels that training had: {trained or f'{depth} columns'}. "
+                f"It has {names or max(len(fields.levels), 1)}. For one source, give a single id."
+            )
+        return fields
+
     def _training_levels(self, rows: Inputs) -> np.ndarray:
         """Each row's number at each level of its groups."""
         levels = rows.training_fields.levels or (rows.training_fields,)
@@ -123,7 +144,8 @@ class SourceKeeper(Reader):
             self._check_fields_fit(rows.x, rows.fields)
         elif method:
             raise ValueError(f"{method} describes fields: pass groups=, or set field_column.")
-        return rows, self._informed(rows, self._known(known, len(rows.x)), profiles)
+        given = self._known(known, rows.training_fields, refuses=method != "diagnose")
+        return rows, self._informed(rows, given, profiles)
 
     def _as_new(self, rows: Inputs, known: np.ndarray) -> NewRows:
         fields, ids = rows.fields, None
@@ -156,6 +178,6 @@ class SourceKeeper(Reader):
         if memories:
             warn(
                 f"No field has a profile. The profiles are of {names[:5].tolist()}, "
-                f"and the fields start {fields.ids[:5].tolist()}."
+                f"and the fields start {as_objects(fields.ids[:5]).tolist()}."
             )
         return None

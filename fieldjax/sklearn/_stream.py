@@ -9,12 +9,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from fieldjax.adapt.answers.feed import MOST_LAG, Answers, Feed, Resident, feed, no_answers
+from fieldjax.adapt.answers.feed import (
+    MOST_LAG,
+    Answers,
+    Feed,
+    Resident,
+    feed,
+    label_late,
+    no_answers,
+)
 from fieldjax.adapt.answers.profiles import Profile, digest, memory_in
 from fieldjax.adapt.answers.stream import open_stream, remembered, with_work
+from fieldjax.core._batches import Fields
 from fieldjax.sklearn._fitted_classifier import normalised
-from fieldjax.sklearn._labels import encode_known
 from fieldjax.sklearn._validation import check_coverage
+from fieldjax.tables._ids import as_array, as_fields
 
 
 def check_stream_settings(forget: Any, lag: Any) -> tuple[float, int]:
@@ -23,6 +32,16 @@ def check_stream_settings(forget: Any, lag: Any) -> tuple[float, int]:
     if not (isinstance(lag, numbers.Integral) and 0 <= int(lag) <= MOST_LAG):
         raise ValueError(f"lag must be a whole number from 0 to {MOST_LAG}, not {lag!r}.")
     return float(forget), int(lag)
+
+
+def latest_rows(known: Any, rows_seen: int) -> Fields:
+    """As many of a stream's rows as `known` is for, where it comes without them."""
+    if not 0 < (count := len(np.atleast_1d(as_array(known)))) <= rows_seen:
+        raise ValueError(
+            f"known without X is for the latest rows, but it has {count:,}, and this stream has "
+            f"been fed {rows_seen:,}."
+        )
+    return as_fields(0, count)
 
 
 class FieldStream:
@@ -52,12 +71,14 @@ class FieldStream:
         memory = None if profile is None else estimator._faded(memory_in(profile, estimator.model_))
         self._state = Feed(open_stream(estimator.model_, memory), None, self._latest)
 
-    def predict(self, X: Any, known: Any = None) -> np.ndarray:
+    def predict(self, X: Any = None, known: Any = None) -> np.ndarray:
         """Takes in the rows, and labels them from themselves and all earlier ones.
 
         Args:
           X: [rows, features]. The field and time columns may be left out.
           known: labels to hold fixed and learn the style from, with None or NaN elsewhere.
+            Without X, they are those of the latest rows that were fed, and the answer is for
+            the rows of the last call.
         """
         return self._estimator.classes_[self.predict_proba(X, known).argmax(1)]
 
@@ -92,11 +113,14 @@ class FieldStream:
     def _answers(self, X: Any, known: Any) -> Answers:
         if X is not None:
             estimator, rows = self._estimator, self._estimator._read_piece(X, known)
-            new = estimator._as_new(rows, encode_known(known, len(rows.x), estimator.classes_))
+            new = estimator._as_new(rows, estimator._known(known, rows.training_fields))
             self._state, self._latest = feed(
                 self._models, self._state, new, self._forget, self._lag
             )
             self.rows_seen += len(rows.x)
+        elif known is not None:
+            late = self._estimator._known(known, latest_rows(known, self.rows_seen))
+            self._state, self._latest = label_late(self._models, self._state, self._latest, late)
         return self._latest
 
     @functools.cached_property

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fieldjax.sklearn._validation import as_column
+from fieldjax.checks._targets import Fault, training_fault
+from fieldjax.sklearn._validation import as_column, warn
 from fieldjax.tables._columns import row_name
 
 _LARGEST = 1e150  # squares of larger ones overflow float64
+WAY_ON = 'To use them anyway, set on_unfamiliar="predict".'
 
 
 def as_targets(y: Any, rows: int) -> np.ndarray:
@@ -18,9 +20,30 @@ def as_targets(y: Any, rows: int) -> np.ndarray:
     if (gaps := np.isnan(targets)).any():
         raise ValueError(
             f"y is missing (NaN) in {row_name(y, int(gaps.argmax()))}, and in {gaps.sum():,} rows "
-            "in all. Leave out the rows without a target."
+            "in all. Leave those rows out."
         )
     return targets
+
+
+def check_training_targets(targets: np.ndarray, y: Any, field: np.ndarray, refuses: bool) -> None:
+    """`y` is the column as the user gave it."""
+    if fault := training_fault(targets, field):
+        sound = targets[~fault.rows]
+        message = (
+            f"{describe_fault(fault, targets, y, 'y')} The other targets run from {sound.min():g} "
+            f"to {sound.max():g}."
+        )
+        if refuses:
+            raise ValueError(f"{message} Mend them, or leave those rows out. {WAY_ON}")
+        warn(f"{message} They are used as given.")
+
+
+def describe_fault(fault: Fault, targets: np.ndarray, given: Any, name: str) -> str:
+    first, count = int(fault.rows.argmax()), int(fault.rows.sum())
+    others = f" So do {count - 1:,} more of its values." * (count > 1)
+    return (
+        f"{name} has {targets[first]:g} in {row_name(given, first)}, which {fault.cause}.{others}"
+    )
 
 
 def as_known_targets(known: Any, rows: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What a user's `base` classifier and `base` regressor need alike: seeds, columns and folds."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,13 +11,19 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing, get_tags
 
+from fieldjax.core._batches import place
 from fieldjax.core._devices import spans_hosts
+from fieldjax.core._progress import progress
 from fieldjax.sklearn._reading import Inputs
+from fieldjax.sklearn._trained_base import has_seen, trained_parts, untrained
+from fieldjax.sklearn._validation import warn
 from fieldjax.storage._classifier_schema import PLAIN_BASES
 
 _FOLDS = 5
 _VERIFIED_ROWS = 2048  # of a conversion to arrays
 T = TypeVar("T")
+# What a base, fitted to the first rows given, makes of the second: [rows, outputs].
+Outputs = Callable[[Any, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Feeding(NamedTuple):
@@ -48,7 +55,7 @@ def filling_gaps(rows: Inputs) -> Feeding:
 
 
 def fit_to_all(
-    base: Any, rows: Inputs, fit: Callable[[np.ndarray, Feeding], T]
+    base: Any, rows: Inputs, fit: Callable[[Any, np.ndarray, Feeding], T]
 ) -> tuple[T, Feeding]:
     """`fit` on the user's own columns or, if the base refuses those, on encoded ones."""
     if spans_hosts():
@@ -58,29 +65,75 @@ def fit_to_all(
         )
     every = np.arange(len(rows.x))
     try:
-        return fit(every, Feeding()), Feeding()
+        return fit(base, every, Feeding()), Feeding()
     except (TypeError, ValueError):  # no tag says whether a pipeline takes text, or fills gaps
         if are_numbers(rows.columns) and not np.isnan(rows.x).any():
             raise
         feeding = Feeding(True) if get_tags(base).input_tags.allow_nan else filling_gaps(rows)
-        return fit(every, feeding), feeding
+        return fit(base, every, feeding), feeding
 
 
-def fit_with_weights(model: Any, x: Any, y: np.ndarray, weights: np.ndarray | None) -> Any:
-    """Those of a pipeline go to its last step."""
+def fit_copy(base: Any, x: Any, y: np.ndarray, rows: Inputs, some: np.ndarray) -> Any:
+    """A copy of `base`, fitted to `some` rows. A pipeline's weights go to its last step."""
+    model, groups = clone(base), _outermost(rows)[some]
+    for name, splitter in model.get_params().items():
+        if name.rpartition("__")[2] == "cv" and _needs_groups(splitter):
+            splitter = copy.copy(splitter)
+            if hasattr(splitter, "n_splits"):  # a fold has fewer fields than the whole table
+                splitter.n_splits = min(splitter.n_splits, len(np.unique(groups)))
+            model.set_params(**{name: list(splitter.split(x, y, groups))})
     last, argument = model, ""
-    while hasattr(last, "steps"):
+    while hasattr(last, "steps") and not isinstance(last, FrozenEstimator):
         last, argument = last.steps[-1][1], f"{argument}{last.steps[-1][0]}__"
+    weights = {} if rows.weights is None else {f"{argument}sample_weight": rows.weights[some]}
     with config_context(enable_metadata_routing=False):  # under which step__argument is refused
-        model.fit(x, y, **({} if weights is None else {f"{argument}sample_weight": weights}))
+        model.fit(x, y, **weights)
     return model
 
 
-def folds_by_field(rows: Inputs, seed: int) -> np.ndarray:
-    """The fold of each row, by the outermost level that varies, or else by row."""
+def _needs_groups(splitter: Any) -> bool:
+    routing = getattr(splitter, "get_metadata_routing", None)
+    return routing is not None and bool(routing().consumes("split", ["groups"]))
+
+
+def held_out(base: Any, outputs: Outputs, rows: Inputs, seed: int) -> np.ndarray:
+    """Each row's outputs from a fit that lacked its field."""
+    fold, found = _folds_by_field(rows, seed), None
+    for k in progress(np.unique(fold), "Base"):
+        train, test = np.flatnonzero(fold != k), np.flatnonzero(fold == k)
+        found = place(found, len(fold), test, outputs(base, train, test))
+    return np.asarray(found)
+
+
+def refuse_leakage(base: Any, outputs: Outputs, truth: np.ndarray, rows: Inputs, seed: int) -> None:
+    """`truth` [rows, outputs] is what a perfect model's `outputs` would be."""
+    every = np.arange(len(truth))
+    for part in trained_parts(base):
+        found = outputs(part, every, every)
+        try:
+            twin = seeded(untrained(part), seed)
+            inside, outside = outputs(twin, every, every), held_out(twin, outputs, rows, seed)
+        except Exception as error:  # a wrapper of a pretrained model need not be able to learn
+            warn(f"No copy of the frozen base could be fitted to test it for leakage: {error!r}.")
+            continue
+        if has_seen(found, inside, outside, truth, _outermost(rows)):
+            raise ValueError(
+                "The frozen base has seen these rows: it answers them as a model that was trained "
+                "on them does. Every figure learned from them would be false. Fit on fields that "
+                "it was not trained on, or pass it unfrozen, to be refitted. If it has not seen "
+                "them, set check_leakage=False."
+            )
+
+
+def _outermost(rows: Inputs) -> np.ndarray:
+    """Each row's number at the outermost level that varies, or else its own number."""
     levels = (level.of_row for level in (*rows.training_fields.levels, rows.training_fields))
     field = next((level for level in levels if np.ptp(level)), np.arange(len(rows.x)))
-    field = pd.factorize(field)[0]  # as they come, whatever their ids
+    return pd.factorize(field)[0]  # as they come, whatever their ids
+
+
+def _folds_by_field(rows: Inputs, seed: int) -> np.ndarray:
+    field = _outermost(rows)
     return np.random.default_rng(seed).permutation(field.max() + 1)[field] % _FOLDS
 
 

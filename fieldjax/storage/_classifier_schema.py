@@ -47,9 +47,11 @@ SCHEMA = {
         "FieldClassifier",
         FIELD_ESTIMATOR
         | fields(
-            "class_mix class_weight base ordered time_column random_state adapts_ validation_",
+            "class_mix class_weight base check_leakage ordered time_column random_state "
+            "adapts_ validation_",
             fitted_base="_fitted_base",
             level_ids="_level_ids",
+            level_names="_level_names",
         ),
     ),
     "field_model": Entry(

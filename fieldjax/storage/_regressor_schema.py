@@ -13,9 +13,10 @@ SCHEMA = {
         "FieldRegressor",
         FIELD_ESTIMATOR
         | fields(
-            "base ordered time_column random_state adapts_ validation_ target_range_",
+            "base check_leakage ordered time_column random_state adapts_ validation_ target_range_",
             fitted_base="_fitted_base",
             level_ids="_level_ids",
+            level_names="_level_names",
         ),
     ),
     "regression_model": Entry(

@@ -89,7 +89,7 @@ def _read_column(table: Table, name: str, kind: Kind) -> _Numbers | pd.Series:
     is_text = len(words) > 0 and (kind is Kind.ANY or not _mostly_numbers(counts, words))
     if kind is Kind.CATEGORY or (is_text and kind is not Kind.NUMBER):
         text = text.str.replace(r"^(-?[0-9]+)\.0+$", r"\1", regex=True)  # gaps make 3 into 3.0
-        return text.mask(text.isin(table.missing)).astype(object).astype("category")
+        return text.mask(text.isin(table.gap_marks(name))).astype(object).astype("category")
     at_words = text.isin(words).to_numpy(bool)
     return _Numbers(None, text.mask(at_words | text.isin(_NANS)), at_words, is_text)
 
@@ -105,8 +105,10 @@ def _settled(table: Table, columns: dict[str, _Numbers]) -> dict[str, np.ndarray
         remedy = "Save the numbers with a decimal point and no thousands separator."
         for why, cells in doubts.items():
             table.complain(cells, why, remedy)
-    marks = table.missing_numbers
-    return {n: np.where(np.isin(v, marks), np.nan, v) if marks else v for n, v in numbers.items()}
+    for name, values in numbers.items():
+        if marks := table.gap_numbers(name):
+            numbers[name] = np.where(np.isin(values, marks), np.nan, values)
+    return numbers
 
 
 def _mostly_numbers(counts: pd.Series, words: pd.Index) -> bool:

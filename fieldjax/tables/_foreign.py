@@ -58,5 +58,10 @@ def refuse_foreign_archive(path: Path, members: list[str]) -> None:
             raise _refusal(path, name, remedy)
 
 
+def refuse_strict_workbook(path: Path, workbook: bytes) -> None:
+    if b"purl.oclc.org/ooxml/spreadsheetml/main" in workbook:
+        raise _refusal(path, "a Strict Open XML workbook", "Save it as an Excel Workbook, or CSV")
+
+
 def _refusal(path: Path, name: str, remedy: str) -> ValueError:
     return ValueError(f"{path} is {name}, and not a table that fieldjax reads. {remedy}.")

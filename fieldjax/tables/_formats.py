@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from fieldjax.core import _limits
 from fieldjax.tables._delimited import read_delimited
-from fieldjax.tables._foreign import refuse_foreign, refuse_foreign_archive
+from fieldjax.tables._foreign import refuse_foreign, refuse_foreign_archive, refuse_strict_workbook
 from fieldjax.tables._parquet import MAGIC, Parquet
 from fieldjax.tables._records import Cells, name_key
 
@@ -78,6 +78,7 @@ def _unpacked(path: Path, data: bytes) -> tuple[bytes, bool]:
                 raise too_large
             names = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX|(^|/)\.", n)]
             if "xl/workbook.xml" in names:
+                refuse_strict_workbook(path, archive.read("xl/workbook.xml"))
                 return data, True
             refuse_foreign_archive(path, names)
             if len(names) != 1:

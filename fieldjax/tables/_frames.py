@@ -24,6 +24,12 @@ def as_pandas(values: Any) -> Any:
     """A frame or a series of any library in pandas. Anything else as it is."""
     if isinstance(values, np.ndarray):
         return pd.DataFrame(values) if values.dtype.names else values
+    if isinstance(values, pd.MultiIndex):
+        return values.to_frame(index=False, allow_duplicates=True)
+    if isinstance(
+        values, pa.Array | pa.ChunkedArray
+    ):  # NumPy would give a null a dictionary's value
+        return values.to_pandas(integer_object_nulls=True)
     values = pa.table(values) if isinstance(values, pa.RecordBatch) else values
     found = nw.from_native(values, pass_through=True, allow_series=True)
     found = found.collect() if isinstance(found, nw.LazyFrame) else found

@@ -79,9 +79,18 @@ def kind_of(value: Any) -> type:
     return next((kind for kind in (str, numbers.Real) if isinstance(value, kind)), type(value))
 
 
+def as_objects(values: Any) -> np.ndarray:
+    """Labels or ids as Python's objects. NumPy alone would turn times in nanoseconds into ints."""
+    values = np.asarray(values)
+    if values.dtype.kind not in "mMO":
+        return values.astype(object)
+    kinds = {np.datetime64: pd.Timestamp, np.timedelta64: pd.Timedelta}
+    return np.fromiter((kinds[type(v)](v) if type(v) in kinds else v for v in values), object)
+
+
 def places_among(values: Any, known: Any) -> np.ndarray:
     """Each value's place among those `known`, or -1. Text matches a number that it spells."""
-    values, known = (np.asarray(each).astype(object) for each in (values, known))
+    values, known = as_objects(values), as_objects(known)
     exact = {value: place for place, value in enumerate(known)}
     places = np.array([exact.get(value, -1) for value in values], int)
     if (places < 0).any():
@@ -113,8 +122,14 @@ def as_fields(groups: Any, rows: int) -> Fields:
     for part in parts:
         combined = of_row * len(part.ids) + part.of_row
         _, first, of_row = np.unique(combined, return_index=True, return_inverse=True)
-    names = zip(*(part.ids[part.of_row[first]].tolist() for part in parts), strict=True)
+    names = zip(*(as_objects(part.ids)[part.of_row[first]] for part in parts), strict=True)
     return Fields(np.fromiter(names, dtype=object), of_row.astype(np.int32), tuple(parts))
+
+
+def level_names(groups: Any) -> list[str]:
+    """The names of the columns of `groups`, if it has several and all are named."""
+    names = list(getattr(as_pandas(groups), "columns", ()))
+    return names if len(names) > 1 and all(isinstance(name, str) for name in names) else []
 
 
 def lie_within(inner: Fields, outer: Fields) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -67,14 +68,29 @@ def _write_parquet(batches: Iterable[pd.DataFrame], file: BinaryIO, specimen: pa
     with contextlib.ExitStack() as stack:
         writer = None
         for batch in batches:
+            batch = _with_known_types(batch, specimen.num_columns)
             if writer is None:
-                schema = pa.Schema.from_pandas(batch, preserve_index=False)
+                blank = batch.copy(deep=False)  # so that no type is inferred where one is given
+                for at in np.flatnonzero(batch.dtypes.iloc[: specimen.num_columns] == "object"):
+                    blank.isetitem(at, np.full(len(batch), None))
+                schema = pa.Schema.from_pandas(blank, preserve_index=False)
                 for at, kind in enumerate(specimen.schema.types):
                     schema = schema.set(at, schema.field(at).with_type(kind))
                 writer = stack.enter_context(pq.ParquetWriter(file, schema))
             writer.write_table(
                 pa.Table.from_pandas(batch, schema, preserve_index=False, nthreads=1)
             )
+
+
+def _with_known_types(batch: pd.DataFrame, first: int) -> pd.DataFrame:
+    """From column `first` on, objects whose type Arrow cannot infer, such as maps, become text."""
+    batch = batch.copy(deep=False)
+    for at in first + np.flatnonzero(batch.dtypes.iloc[first:] == "object"):
+        try:
+            pa.array(batch.iloc[:, at], from_pandas=True)
+        except pa.ArrowException:
+            batch.isetitem(at, as_text(batch.iloc[:, at]))
+    return batch
 
 
 def _write_sheet(batches: Iterable[pd.DataFrame], file: BinaryIO) -> None:

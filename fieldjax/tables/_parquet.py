@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -24,6 +25,12 @@ MAGIC = rb"PAR1(?![^\0-\x08\x0e-\x1f]*[\r\n])"  # and not a header whose first n
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _UNNAMED_INDEX = r"__index_level_\d+__|__null_dask_index__"
 _CELLS_AT_ONCE = 2**20
+_VERSIONED = {  # kinds of folder that keep old files, and what marks each
+    "a Delta": "_delta_log",
+    "an Iceberg": "metadata/*.metadata.json*",
+    "a Hudi": ".hoodie",
+    "a Paimon": "snapshot/snapshot-*",
+}
 
 
 def is_parquet(file: Path) -> bool:
@@ -102,8 +109,22 @@ class Parquet:
 
 def as_cells(table: pa.Table, first: int) -> Cells:
     """With the rows numbered from `first`. Whole numbers stay whole beside a gap."""
-    frame = table.to_pandas(types_mapper=_nullable, integer_object_nulls=True, use_threads=False)
+    try:
+        frame = _as_frame(table)
+    except (ValueError, OverflowError) as error:  # as for a date past the year 9999
+        name = next(name for name in table.column_names if not _converts(table.select([name])))
+        raise ValueError(f"Column {name!r} has a value that cannot be read ({error}).") from None
     return Cells(frame.set_axis(range(first, first + len(table))), is_typed=True)
+
+
+def _as_frame(table: pa.Table) -> pd.DataFrame:
+    return table.to_pandas(types_mapper=_nullable, integer_object_nulls=True, use_threads=False)
+
+
+def _converts(table: pa.Table) -> bool:
+    with contextlib.suppress(ValueError, OverflowError):
+        return _as_frame(table) is not None
+    return False
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -111,17 +132,29 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def _nullable(kind: pa.DataType) -> Any:
+    if kind == pa.time64("ns"):  # Python's own times stop at microseconds
+        return pd.ArrowDtype(kind)
     if pa.types.is_integer(kind):
         return pd.api.types.pandas_dtype(str(kind).replace("u", "U").replace("i", "I"))
     return TEXT if is_text(kind) else pd.BooleanDtype() if pa.types.is_boolean(kind) else None
 
 
+def _around(folder: Path) -> list[Path]:
+    """The folders whose table `folder` may be, hold, or be a part of."""
+    above, inner = [folder], folder.resolve()
+    while inner.name == "data" or "=" in inner.name:
+        above.append(inner := inner.parent)
+    return [*above, *(child for child in folder.iterdir() if child.is_dir())]
+
+
 def _find_parts(folder: Path) -> list[Path]:
     """With part-2 before part-10. Writers keep their own files under names that start with _."""
-    if (folder / "_delta_log").exists():
-        raise ValueError(
-            f"{folder} is a Delta table, whose parts include deleted rows. Export it as Parquet."
-        )
+    for place, (kind, mark) in itertools.product(_around(folder), _VERSIONED.items()):
+        if any(place.glob(mark)):
+            raise ValueError(
+                f"{place} is {kind} table, whose parts include deleted and superseded rows. "
+                "Export it as Parquet."
+            )
     own = re.compile(r"(?:^|/)_[^/=]*(?:/|$)").search
     files = [f for f in files_under(folder) if not own(f.relative_to(folder).as_posix())]
     if not (parts := [file for file in files if is_parquet(file)]):

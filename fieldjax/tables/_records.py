@@ -5,7 +5,7 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -89,8 +89,15 @@ def as_cells(rows: pa.LargeListArray, header: Sequence[str], first: int) -> pd.D
 
 def column_names(cells: pd.DataFrame, header: Sequence[str]) -> dict[int, str]:
     """By position, less the columns that have neither a name nor a value."""
-    names = enumerate(name.strip(_BLANKS) for name in header)
-    return {at: n or f"Unnamed: {at}" for at, n in names if n or not cells[at].isin([""]).all()}
+    given = [name.strip(_BLANKS) for name in header]
+
+    def unnamed(at: int) -> str:  # a file that pandas saved twice has the first of these already
+        names = (f"Unnamed: {at}{f'.{k}' * bool(k)}" for k in count())
+        return next(name for name in names if name not in given)
+
+    return {
+        at: n or unnamed(at) for at, n in enumerate(given) if n or not cells[at].isin([""]).all()
+    }
 
 
 def named(cells: pd.DataFrame, names: dict[int, str]) -> pd.DataFrame:

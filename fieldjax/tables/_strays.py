@@ -85,7 +85,7 @@ def _numbers(table: Table, keys: Sequence[str]) -> np.ndarray:
         if (values := plain_numbers(text)) is None:
             values = local_numbers({"": text.mask(are_words(text))})[0].get("")
         if values is not None:
-            columns.append(np.where(np.isin(values, table.missing_numbers), np.nan, values))
+            columns.append(np.where(np.isin(values, table.gap_numbers(name)), np.nan, values))
     return np.transpose(columns).reshape(len(table.cells), len(columns))
 
 

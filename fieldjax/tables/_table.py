@@ -19,6 +19,8 @@ from fieldjax.tables._text import as_text, cut, listed, tidied
 GAP_WORDS = {"NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "NaN", "nan", "<NA>", "?"}
 # A spreadsheet's errors, as it saves them to CSV too. #N/A is also what people type for a gap.
 _ERRORS = ["#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"]
+NO_FIELD = "A field is needed in every row."
+NO_LABEL = "A label is needed in every row. To leave such rows out, give --drop_unlabelled."
 _USUAL = 5  # times as common as a spelling that is then a slip
 _SHORTENED = re.compile(r"\d[.,]\d+E\+1[1-9]")  # how Excel saves an id of twelve digits or more
 
@@ -37,7 +39,7 @@ class Table:
 
     path: Path
     read: Cells
-    missing: Sequence[str] = ()  # what marks a gap, besides an empty cell
+    missing: Sequence[str] = ()  # what marks a gap, besides an empty cell: MARK, or COLUMN:MARK
     problems: list[str] = dataclasses.field(default_factory=list)
     hints: list[str] = dataclasses.field(default_factory=list)  # at a cause that they may share
     _used: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # their broken cells
@@ -61,9 +63,8 @@ class Table:
             raise ValueError(" ".join(problems + hints))
 
     def without(self, rows: pd.Index) -> "Table":
-        return dataclasses.replace(
-            self, read=dataclasses.replace(self.read, frame=self.cells.drop(rows))
-        )
+        read = dataclasses.replace(self.read, frame=self.cells.drop(rows))
+        return dataclasses.replace(self, read=read, _used={})
 
     @functools.cached_property
     def _by_key(self) -> dict[str, list[str]]:
@@ -91,33 +92,48 @@ class Table:
 
     def column(self, name: str) -> pd.Series:
         """A column that `find` gave, with its gaps made missing values."""
-        column = self.cells[name]
+        column, marks = self.cells[name], self.gap_marks(name)
+        column = as_text(column) if isinstance(column.dtype, pd.ArrowDtype) else column
         if pd.api.types.is_numeric_dtype(column):
-            return column.mask(column.isin(self.missing_numbers)) if self.missing else column
-        if column.dtype.kind in "mM" and not self.missing:
+            return column.mask(column.isin(self.gap_numbers(name))) if marks else column
+        if column.dtype.kind in "mM" and not marks:
             return column
         text = as_text(column)
         if self.read.is_typed and not (tidy := tidied(text)).equals(text):
             is_category = isinstance(column.dtype, pd.CategoricalDtype)
             column, text = tidy.astype("category") if is_category else tidy, tidy
-        gaps = text.array.isin(["", *self.missing])
+        gaps = text.array.isin(["", *marks])
         broken = text.array.isin(_ERRORS) | text.index.isin(self.read.broken.get(name, []))
         self._used[name] = broken & ~gaps
         return column.mask(gaps) if gaps.any() else column
 
     @functools.cached_property
-    def missing_numbers(self) -> list[float]:
-        """So that -999 marks a gap in every format, and when it is written as -999.0."""
-        return pd.to_numeric(pd.Series(self.missing), errors="coerce").dropna().tolist()
+    def _marks(self) -> list[tuple[list[str], str]]:
+        """Each of `missing`, with the columns that it is for. No columns stands for all."""
+        parts = ((*mark.rpartition(":"), mark) for mark in self.missing)
+        found = ((self.matches(name) if name else [], own, mark) for name, _, own, mark in parts)
+        return [(columns, own.strip() if columns else mark) for columns, own, mark in found]
 
-    def values(self, name: str, complete: bool = True, strict: bool = False) -> pd.Series:
-        """A column of labels or ids, as written. If `strict`, a rare misspelling is a problem."""
+    def gap_marks(self, name: str) -> list[str]:
+        return [mark for columns, mark in self._marks if not columns or name in columns]
+
+    def gap_numbers(self, name: str) -> list[float]:
+        """So that -999 marks a gap in every format, and when it is written as -999.0."""
+        marks = self.gap_marks(name)
+        return pd.to_numeric(pd.Series(marks), errors="coerce").dropna().tolist() if marks else []
+
+    def values(self, name: str, if_empty: str | None = NO_FIELD, strict: bool = False) -> pd.Series:
+        """A column of labels or ids, as written.
+
+        An empty cell is a problem if it has the remedy `if_empty`. If `strict`, so is a rare
+        misspelling.
+        """
         column = self.column(name)
         if column.dtype == object and not column.map(pd.api.types.is_hashable).all():
             column = as_text(column)
-        if complete and column.isna().any():
+        if if_empty and column.isna().any():
             where = {name: column.isna().to_numpy()}
-            self.complain(where, "", "A label or a field is needed in every row.")
+            self.complain(where, "", if_empty)
         texts = (value for value in column.unique() if isinstance(value, str))
         if shortened := list(filter(_SHORTENED.fullmatch, texts)):
             where = {name: column.isin(shortened).to_numpy(bool)}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 TEXT = pd.StringDtype("pyarrow")
 # What a spreadsheet would run. A plain number, or signs alone, is harmless. Text that merely looks
@@ -19,6 +20,9 @@ def as_text(column: pd.Series) -> pd.Series:
     """Any column as text, with its missing values kept. A whole number has no decimals."""
     if column.dtype == TEXT:
         return column
+    if column.dtype == pd.ArrowDtype(pa.time64("ns")):
+        text = column.astype(pd.ArrowDtype(pa.string())).astype(TEXT)
+        return text.str.replace(r"\.0{9}$|(\.\d{6})000$", r"\1", regex=True)
     if column.dtype == object:  # lists and the like, from Parquet
         column = column.map(_written, na_action="ignore")
     if pd.api.types.is_float_dtype(column):

@@ -6,6 +6,7 @@ import pandas as pd
 from fieldjax.tables._clocks import clocks, period_of, unwound
 from fieldjax.tables._columns import distinct_cells, row_name
 from fieldjax.tables._dates import dates, seconds, unread, without_zones
+from fieldjax.tables._daylight_saving import refuse_repeated_hour
 
 
 def as_times(column: pd.Series, field: np.ndarray | None = None) -> np.ndarray:
@@ -13,7 +14,7 @@ def as_times(column: pd.Series, field: np.ndarray | None = None) -> np.ndarray:
 
     Clock times without a date run on past midnight within each row's `field`.
     """
-    period = None
+    period, are_dates = None, column.dtype.kind == "M"
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if column.dtype.kind in "iuf":
@@ -24,7 +25,7 @@ def as_times(column: pd.Series, field: np.ndarray | None = None) -> np.ndarray:
         codes, values = distinct_cells(column)
         first_rows = column.index[np.unique(codes, return_index=True)[1][int(codes.min() < 0) :]]
         text = pd.Series([str(value).strip() for value in values], first_rows, object, column.name)
-        times, period = _read(text)
+        times, period, are_dates = _read(text)
         times = np.append(times, np.nan)[codes]
     if not np.isfinite(times).all():
         at = int(np.isfinite(times).argmin())
@@ -38,17 +39,22 @@ def as_times(column: pd.Series, field: np.ndarray | None = None) -> np.ndarray:
             f"Column {column.name!r} holds {cell!r} in {row}, which is not a time like the others. "
             "Give numbers, or dates such as 2024-12-31 23:59:59."
         )
+    if are_dates:
+        refuse_repeated_hour(column, times, field)
     return unwound(column, times, period, field) if period else times
 
 
-def _read(text: pd.Series) -> tuple[np.ndarray, int | None]:
-    """The cells in the one notation that reads most, with NaN for others, and a clock's period."""
+def _read(text: pd.Series) -> tuple[np.ndarray, int | None, bool]:
+    """The cells in the one notation that reads most, with NaN for others.
+
+    With them come a clock's period, and whether they are dates.
+    """
     text, offsets = without_zones(text)
-    best, period = np.full(len(text), np.nan), None
+    best, chosen = np.full(len(text), np.nan), None
     for notation in _numbers, clocks, _durations, dates:
         if unread(best) and unread(times := notation(text)) < unread(best):
-            best, period = times, period_of(text, times) if notation is clocks else None
-    return best - offsets, period
+            best, chosen = times, notation
+    return best - offsets, period_of(text, best) if chosen is clocks else None, chosen is dates
 
 
 def _numbers(text: pd.Series) -> np.ndarray:

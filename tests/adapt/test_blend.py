@@ -46,7 +46,7 @@ def test_the_answer_is_one_pool_whose_free_part_fades_in_small_fields():
     fixed = 0.5 * term.evidence + 0.5 * has_style * term.fixed_likelihood
     free = 0.7 * term.evidence + 0.2 * has_mix * term.standardised_evidence + 0.3 * term.free_mix
     faded = term.evidence + (1 - 1 / reading.size) * (free - term.evidence)
-    share = reading.fullness * has_mix
+    share = reading.fullness * np.maximum(has_mix - 0.2, 0) / 0.8
     expected = share * fixed + (1 - share) * faded
     np.testing.assert_allclose(START.logits(reading), expected, atol=1e-4)
 

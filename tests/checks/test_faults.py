@@ -310,3 +310,23 @@ def test_a_class_that_differs_in_amplitude_is_no_change_of_units():
     assert check(usual, x[new], (3 * g + y)[new])[0] is None
     faults, _ = check(usual, 1.8 * x[new] + 32, (3 * g + y)[new])
     assert faults.refused.all()
+
+
+def test_false_alarms_of_a_swap_do_not_grow_with_the_columns():
+    def embeddings(seed, fields, rows):
+        random, g = np.random.default_rng(seed), np.arange(fields).repeat(rows)
+        return random.normal(size=(fields, 768))[g] + 0.4 * random.normal(size=(len(g), 768)), g
+
+    x, g = embeddings(0, 300, 5)
+    usual, (new, ids) = range_of(x, g % 2, g), embeddings(1, 1000, 5)
+    faults, _ = check(usual, new, ids)
+    assert faults is None or not faults.refused.any()
+
+
+@pytest.mark.parametrize("start", [0, 1.7e9])
+def test_a_column_that_counts_on_is_named_wherever_it_starts(vowel, start):
+    old, new = np.c_[vowel.train.x, start + np.arange(528)], vowel.test.x
+    usual = range_of(old, vowel.train.y, vowel.train.g)
+    faults, repaired = check(usual, np.c_[new, start + 5000 + np.arange(462)], vowel.test.g)
+    assert not faults.rescaled.any() and (faults.far == (np.arange(11) == 10)).all()
+    np.testing.assert_array_equal(repaired[:, :10], new)

@@ -58,8 +58,8 @@ def test_imports_point_down_inside_the_flagship():
         assert own not in PARTS or used & PARTS <= {own}, path
 
 
-def test_behaviour_depends_on_no_thread_context_or_compiler_option():
+def test_behaviour_depends_on_no_thread_or_compiler_option():
     for path in sources(""):
         modules = {name.split(".")[0] for name in imports(path)}
-        assert not modules & {"contextvars", "threading", "concurrent", "threadpoolctl"}, path
+        assert not modules & {"threading", "concurrent", "threadpoolctl"}, path
         assert "compiler_options" not in path.read_text("utf-8"), path

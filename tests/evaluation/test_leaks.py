@@ -40,7 +40,7 @@ def seen(monkeypatch):
             calls.extend([] if groups is None else [groups])
             return np.full(len(X), self.classes_[0])
 
-    monkeypatch.setattr(_rivals, "boosted_trees", lambda x, y, new, _: y[: len(new)])
+    monkeypatch.setattr(_rivals, "boosted_trees", lambda x, y, new, _: np.resize(y, len(new)))
     return Spy(), calls
 
 
@@ -178,3 +178,11 @@ def test_without_fields_copies_of_a_row_stay_in_one_fold():
     assert result.figures["error"][PLAIN] > 0.4
     assert result.figures["shared"] == {"rows": 400, "fields": []}
     assert "400 rows are copies" in str(result)
+
+
+def test_fields_that_are_filed_twice_train_once(vowel, seen):
+    (spy, calls), train = seen, vowel.train
+    x, y = np.r_[train.x, train.x.round(3)], np.r_[train.y, train.y]
+    evaluate(spy, x, y, np.r_[train.g, train.g + 100], folds=2)
+    trained = calls[0]
+    assert len(trained) == 4 * 66 and trained.max() < 100

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from fieldjax import Mqdf, bdr
+from fieldjax import Mqdf, NearestMean, bdr
 
 random = np.random.default_rng(0)
 y = random.permutation(np.repeat([0, 1, 2], [400, 60, 25]))
@@ -39,3 +39,13 @@ def test_degenerate_classes_are_finite_and_absent_ones_never_win(n_axes):
     model = Mqdf.fit(rows, np.array([0, 0, 0, 2]), 3, n_axes)
     assert np.isfinite(model.log_density(rows)[:, [0, 2]]).all()
     assert bdr(model, rows).tolist() == [0, 0, 0, 2]
+
+
+@pytest.mark.parametrize("stray", [-1, 2])
+def test_a_class_model_refuses_labels_outside_its_classes(stray):
+    x, y = np.eye(3), np.array([0, 1, stray])
+    with pytest.raises(ValueError, match=f"from 0 to 1, and has {stray}"):
+        NearestMean.fit(x, y, 2)
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        Mqdf.fit(x, y, 2, 1)
+    assert NearestMean.fit(x, y, 2, np.array([1, 1, 0])).counts.tolist() == [1, 1]

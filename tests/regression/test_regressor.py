@@ -1,8 +1,11 @@
 """One file, so that one worker fits the shared models and compiles their programs once."""
 
+import copy
+import functools
 import io
 import json
 import pickle
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,11 +17,14 @@ import pytest
 from bs4 import BeautifulSoup
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.utils.estimator_checks import check_estimator
 
 import fieldjax
+from fieldjax.checks import UnfamiliarFieldError
 from fieldjax.cli._main import run
+from fieldjax.evaluation import evaluate
 from fieldjax.sklearn import FieldRegressor
 
 ROWS = 40
@@ -172,6 +178,75 @@ def test_few_sources_that_differ_in_level_do_no_harm():
     for rows in narrow, ~narrow:
         adapted, plain = (model.predict(new.x[rows], g) for g in (new.g[rows], None))
         assert abs(adapted - new.y[rows]).mean() < 1.1 * abs(plain - new.y[rows]).mean()
+
+
+@pytest.mark.parametrize("spoil", [lambda y: y + 25, lambda y: 10 * y, lambda y: y / 10])
+def test_one_mistyped_known_target_costs_little_or_is_refused(model, spoil):
+    clean = abs(model.predict(NEW.x, NEW.g, NEW.known) - NEW.y)[NEW.rest].mean()
+    known = np.where(np.arange(len(NEW.y)) % ROWS == 2, spoil(NEW.known), NEW.known)
+    lenient = copy.copy(model).set_params(on_unfamiliar="predict")
+    with warnings.catch_warnings(action="ignore"):
+        assert abs(lenient.predict(NEW.x, NEW.g, known) - NEW.y)[NEW.rest].mean() < 1.2 * clean
+
+
+@pytest.mark.parametrize(
+    ("known", "cause"),
+    [
+        (
+            np.where(np.arange(480) == 43, -999, NEW.known),
+            "-999 in row 43, which looks like a code",
+        ),
+        (np.nan_to_num(NEW.known, nan=-1), "-1 in row 5, which looks like a code"),
+        (1000 * NEW.known, "other units.* known targets run from .* training from"),
+        (NEW.known / 1000, "other units"),
+    ],
+)
+def test_known_targets_that_are_no_measurements_are_refused(model, known, cause):
+    for ask in model.predict, model.predict_interval, model.suggest:
+        with pytest.raises(UnfamiliarFieldError, match=cause):
+            ask(NEW.x, NEW.g, known)
+    for ask in model.profile, model.stream().predict:
+        with pytest.raises(UnfamiliarFieldError, match="known has"):
+            ask(NEW.x[:80], known[:80])
+    with pytest.warns(UserWarning, match="used as given"):
+        copy.copy(model).set_params(on_unfamiliar="predict").predict(NEW.x, NEW.g, known)
+
+
+def test_a_source_with_a_large_true_offset_is_served(model):
+    found = model.predict(NEW.x, NEW.g, NEW.known + 60)
+    assert abs(found - NEW.y - 60)[NEW.rest].mean() < 0.25 * 60
+
+
+@pytest.mark.parametrize(
+    ("rows", "value", "cause"),
+    [
+        (slice(3, None, 5), -200, "-200 in row 3, which looks like a code"),
+        (slice(7, 8), 50_000, "50000 in row 7, which seems to be in other units, or mistyped"),
+        (slice(40, 80), 1000 * OLD.y[40:80], "row 40, which seems to be in other units"),
+    ],
+)
+def test_training_targets_that_are_no_measurements_are_refused(rows, value, cause):
+    y = OLD.y.copy()
+    y[rows] = value
+    for job in FieldRegressor().fit, functools.partial(evaluate, FieldRegressor()):
+        with pytest.raises(ValueError, match=cause):
+            job(OLD.x, y, OLD.g)
+
+
+def test_targets_that_arrive_late_teach_a_stream_as_much(model):
+    x, known = NEW.x[:ROWS], NEW.known[:ROWS] + 5
+    prompt, late = model.stream(), model.stream()
+    expected = prompt.predict(x[:20], known[:20])
+    late.predict(x[:20])
+    np.testing.assert_allclose(late.predict(known=known[:20]), expected, atol=1e-3)
+    np.testing.assert_allclose(late.predict(x[20:]), prompt.predict(x[20:]), atol=1e-3)
+
+
+def test_a_frozen_base_that_has_seen_the_rows_is_refused():
+    trees = FrozenEstimator(ExtraTreesRegressor(20, random_state=0).fit(OLD.x, OLD.y))
+    with pytest.raises(ValueError, match="has seen these rows"):
+        FieldRegressor(base=trees).fit(OLD.x, OLD.y, OLD.g)
+    assert FieldRegressor(base=trees).fit(NEW.x, NEW.y, NEW.g).adapts_
 
 
 def test_a_stream_answers_as_a_batch_and_resumes_from_a_file(model, tmp_path):

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 import sklearn
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -34,7 +35,7 @@ FOREST = RandomForestClassifier(5, random_state=0)
 def fitted(base, X=NUMBERS, y=Y, groups=GROUPS, weights=None):
     """The fitted base, its held-out evidence, and its probabilities for new rows."""
     reader = Spy().fit(X, NAMES[y], groups, weights)
-    found, evidence = fit_base(base, reader.rows_, y, NAMES, 0)
+    found, evidence = fit_base(base, reader.rows_, y, NAMES, 0, check_leakage=True)
     return found, evidence, lambda new: np.exp(base_evidence(found, reader._read(new, 0, False), 3))
 
 
@@ -141,3 +142,62 @@ def test_a_forest_with_categorical_splits_gives_its_own_probabilities():
     rows = Spy().fit(table, y, GROUPS).rows_
     found = np.exp(base_evidence(fit_base(base, rows, y, NAMES[:2], 0)[0], rows, 2))
     np.testing.assert_allclose(found, clone(base).fit(table, y).predict_proba(table), atol=1e-6)
+
+
+def sources(seed, fields=8):
+    random, g = np.random.default_rng(seed), np.arange(fields).repeat(45)
+    y = np.arange(len(g)) % 3
+    x = (
+        1.5 * np.eye(3)[y]
+        + 0.7 * random.normal(size=(fields, 3))[g]
+        + random.normal(size=(len(g), 3))
+    )
+    return pd.DataFrame(x, columns=[*"abc"]), y, g
+
+
+PLACES = {
+    "alone": lambda frozen: frozen,
+    "in a pipeline": lambda frozen: make_pipeline("passthrough", frozen),
+    "calibrated": CalibratedClassifierCV,
+}
+
+
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+@pytest.mark.parametrize("labels", [np.array([-1, 1]), np.array([1, 2, 3])])
+def test_a_frozen_model_keeps_its_own_classes_wherever_it_sits(place, labels):
+    (old, y_old, _), (x, y, g) = sources(0), sources(1)
+    trained = GaussianNB().fit(old, labels[y_old % len(labels)])
+    y = y % len(labels)
+    rows = Spy().fit(x, labels[y], g).rows_
+    found, evidence = fit_base(place(FrozenEstimator(trained)), rows, y, labels, 0, True)
+    for log_p in evidence, base_evidence(found, rows, len(labels)):
+        assert np.mean(labels[log_p.argmax(1)] == trained.predict(x)) > 0.9
+
+
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+@pytest.mark.parametrize("kind", [RandomForestClassifier(30, random_state=1), LogisticRegression()])
+def test_a_frozen_model_that_has_seen_the_rows_is_refused(place, kind):
+    (x, y, g), (other, y_other, _) = sources(0), sources(1, fields=100)
+    seen = place(FrozenEstimator(clone(kind).fit(x, NAMES[y])))
+    with pytest.raises(ValueError, match=r"has seen these rows.*check_leakage=False"):
+        fitted(seen, x, y, g)
+    rows = Spy().fit(x, NAMES[y], g).rows_
+    fit_base(seen, rows, y, NAMES, 0, check_leakage=False)
+    fitted(place(FrozenEstimator(clone(kind).fit(other, NAMES[y_other]))), x, y, g)
+
+
+def test_a_frozen_model_that_has_seen_some_of_the_fields_is_refused():
+    x, y, g = sources(0)
+    trees = ExtraTreesClassifier(20, random_state=1).fit(x[g < 4], NAMES[y[g < 4]])
+    with pytest.raises(ValueError, match="has seen these rows"):
+        fitted(FrozenEstimator(trees), x, y, g)
+
+
+@pytest.mark.parametrize(
+    "place", [lambda search: search, lambda s: make_pipeline(StandardScaler(), s)]
+)
+def test_a_search_that_splits_by_groups_gets_them(place):
+    search = GridSearchCV(LogisticRegression(), {"C": [1e-4, 1]}, cv=GroupKFold(6))
+    expected = place(clone(search).set_params(cv=list(GroupKFold(6).split(Y, Y, GROUPS))))
+    found = fitted(place(search))[2](NUMBERS)
+    np.testing.assert_allclose(found, expected.fit(NUMBERS, Y).predict_proba(NUMBERS), atol=1e-5)

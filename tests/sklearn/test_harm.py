@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fieldjax
+from fieldjax.evaluation import score
 from fieldjax.sklearn import FieldClassifier
 
 pytestmark = pytest.mark.filterwarnings(
@@ -91,6 +92,6 @@ def test_fields_of_one_label_get_one_answer(tmp_path):
     with pytest.raises(ValueError, match="both 'ill' and 'well' in field 7"):
         model.predict(x[:2], 7, ["ill", "well"])
 
-    figures = fieldjax.score(model, x, y, g).figures
+    figures = score(model, x, y, g).figures
     assert figures["counted"] == "fields" and "count fields" in figures["verdict"]
     assert figures["error"]["with_adaptation"] == pytest.approx(1 - right.mean())

@@ -1,10 +1,12 @@
 """Known labels, profiles and levels of groups."""
 
+import datetime
 import pickle
 
 import jax
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import fieldjax
@@ -150,3 +152,50 @@ def test_short_sessions_of_one_person_inform_each_other(vowel, light_fit):
     assert nested < 0.6 * flat
     person, session = model.style_sizes_["nested"]
     assert session < person / 3
+
+
+@pytest.mark.usefixtures("light_fit")
+def test_levels_are_matched_by_name(vowel, tmp_path):
+    old, new = (
+        pd.DataFrame({"person": part.g, "visit": np.arange(len(part.g)) % 66 // 33})
+        for part in (vowel.train, vowel.test)
+    )
+    fieldjax.save(FieldClassifier().fit(vowel.train.x, vowel.train.y, old), tmp_path / "model")
+    model, x = fieldjax.load(tmp_path / "model"), vowel.test.x
+    expected = model.predict(x, new)
+    turned = new[["visit", "person"]]
+    for same in turned, pa.table(turned), pd.MultiIndex.from_frame(turned), new.to_numpy():
+        np.testing.assert_array_equal(model.predict(x, same), expected)
+    for other in (
+        new.visit,
+        new[["person"]],
+        new.assign(day=1),
+        new.rename(columns={"visit": "day"}),
+    ):
+        with pytest.raises(ValueError, match=r"levels that training had: \['person', 'visit'\]"):
+            model.predict(x, other)
+    assert len(model.predict(x[:66], "ann")) == 66
+
+
+@pytest.mark.parametrize("key", [pd.Timestamp, np.datetime64, datetime.datetime.fromisoformat])
+def test_profiles_are_matched_to_ids_that_are_times(vowel, vowel_classifier, key):
+    model, x = vowel_classifier, vowel.test.x
+    profile, ids = model.profile(x[:55]), np.full(5, "2024-03-01", "datetime64[ns]")
+    found = model.predict_proba(x[55:60], ids, profiles={key("2024-03-01T00:00"): profile})
+    np.testing.assert_array_equal(found, model.predict_proba(x[55:60], 0, profiles={0: profile}))
+
+
+@pytest.mark.parametrize("lag", [0, 3])
+def test_labels_that_arrive_late_teach_a_stream_as_much(vowel, vowel_classifier, lag):
+    x, y = vowel.test.x[66:132], vowel.test.y[66:132]
+    prompt, late = vowel_classifier.stream(lag=lag), vowel_classifier.stream(lag=lag)
+    expected = prompt.predict(x[:11], y[:11])
+    assert (late.predict(x[:11]) != expected).any()
+    np.testing.assert_array_equal(late.predict(known=y[:11]), expected)
+    found, expected = (stream.predict_proba(x[11:22]) for stream in (late, prompt))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    with pytest.raises(ValueError, match="has 66, and this stream has been fed 22"):
+        late.predict(known=y)
+    late.predict(np.tile(x, (5, 1)))
+    with pytest.raises(ValueError, match="330 rows ago"):
+        late.predict(known=np.tile(y, 5))

@@ -82,3 +82,27 @@ def test_batches_end_between_fields(tmp_path, monkeypatch):
     assert batch_ends(parquet, ["who", "day"], 1000) == [1024, 4000, 5234]
     assert batch_ends(parquet, ["mixed"], 1000) == [5234]
     assert batch_ends(parquet, [], 2000) == [2000, 4000, 5234]
+
+
+@pytest.mark.parametrize(
+    ("mark", "kind"),
+    [
+        ("_delta_log/0.json", "Delta"),
+        ("metadata/v2.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+    ],
+)
+def test_a_folder_that_keeps_superseded_files_is_refused(tmp_path, mark, kind):
+    table = tmp_path / "table"
+    for file in table / mark, table / "data" / "day=1" / "part.parquet":
+        file.parent.mkdir(parents=True)
+        pd.DataFrame({"x": [1]}).to_parquet(file)
+    for folder in tmp_path, table, table / "data", table / "data" / "day=1":
+        with pytest.raises(ValueError, match=f"{kind} table"):
+            read_table(folder)
+
+
+def test_a_value_that_python_cannot_hold_is_refused_by_its_column(tmp_path):
+    pq.write_table(pa.table({"x": [1], "due": pa.array([2**31 - 1], pa.date32())}), tmp_path / "t")
+    with pytest.raises(ValueError, match="Column 'due'"):
+        read_table(tmp_path / "t")

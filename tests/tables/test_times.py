@@ -157,3 +157,25 @@ def test_each_field_has_its_own_midnight():
 def test_faults_name_their_row(cells, message):
     with pytest.raises(ValueError, match=message):
         read(cells, index=[5, 6, 7])
+
+
+def night(step, zone="Europe/Berlin", start="2024-10-26 22:00"):
+    return pd.Series(pd.date_range(start, periods=6 * 3600 // step, freq=f"{step}s", tz=zone))
+
+
+@pytest.mark.parametrize("step", [7, 60, 600])
+@pytest.mark.parametrize(
+    "arrange", [lambda t: t, lambda t: t[::-1], lambda t: t.sort_values(), lambda t: t.astype(str)]
+)
+def test_an_hour_that_clocks_repeat_is_refused_by_name(step, arrange):
+    with pytest.raises(ValueError, match="twice through the hour from 2024-10-27 02:00"):
+        read(arrange(night(step).dt.tz_localize(None)))
+
+
+def test_that_night_is_read_with_its_zone_or_without_a_repeat():
+    zoned = night(60, "America/New_York", "2024-11-02 22:00")
+    for cells in zoned, zoned.astype(str), night(60, None):
+        assert set(np.diff(read(cells))) == {60}
+    steady = night(60, None)
+    both = pd.concat([steady, steady]).rename("t")  # two fields, over the same hours
+    assert len(as_times(both, np.arange(720) // 360)) == len(read(steady.sample(frac=1))) * 2

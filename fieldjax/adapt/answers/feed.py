@@ -1,5 +1,6 @@
 """A stream on the host, which takes pieces of any length and lets answers wait for later rows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +53,37 @@ def arrival_links(times: np.ndarray | None, new: NewRows) -> tuple[np.ndarray, n
         row = back[0] + 1 - len(times) + len(new.time)
         raise ValueError(f"Row {row} is earlier than the one before. Feed a stream in time order.")
     return links_of(times, np.zeros(len(times), int))[-len(new.x) :], times[-WINDOW:]
+
+
+def with_late(window: np.ndarray, late: np.ndarray, is_given: np.ndarray) -> np.ndarray:
+    """What is known of the rows in a `window`, with the `late` labels or targets of its latest."""
+    if is_given[: -len(window)].any():
+        raise ValueError(
+            f"known labels a row that came {len(late) - is_given.argmax():,} rows ago, and a "
+            f"stream keeps only its latest {len(window):,}. Feed that row again, with its label."
+        )
+    late, is_given, window = late[-len(window) :], is_given[-len(window) :], np.array(window)
+    window[len(window) - len(late) :][is_given] = late[is_given]
+    return window
+
+
+def label_late(
+    models: Resident, fed: Feed, latest: Answers, known: np.ndarray
+) -> tuple[Feed, Answers]:
+    """Holds the latest rows to `known`, and revises the `latest` answers and those that wait."""
+    state = replace(fed.state, known=with_late(fed.state.known, known, known >= 0), work=())
+    nothing = Arrivals(state.rows, state.seen, state.known, state.links, state.given, size=0)
+    state, found = compiled_advance(models.on_device, with_work(models.model, state), nothing, 0.0)
+
+    def revised(name: str) -> np.ndarray:
+        both = np.concatenate([getattr(latest, name), getattr(fed.waiting, name)])
+        count = min(len(both), len(state.rows))  # older rows have left the window
+        return np.concatenate(
+            [both[: len(both) - count], getattr(found, name)[len(state.rows) - count :]]
+        )
+
+    answers = Answers(revised("log_probabilities"), revised("strangeness"))
+    return Feed(state, fed.times, answers[len(latest) :]), answers[: len(latest)]
 
 
 def feed(

@@ -20,6 +20,7 @@ from jax import Array
 from fieldjax.core._pytree import Leaf, pytree
 
 HELD_OPEN = 50.0  # a bias that no statistic can overcome
+_AJAR = 0.2  # a gate that is open no further than this counts as shut
 
 
 class Terms(NamedTuple):
@@ -97,6 +98,11 @@ class Blend:
         """[2]: how far the field has the fixed mix, and how far its rows share a style."""
         return jax.nn.sigmoid((self.gates @ reading.statistics).T + self.biases).T
 
+    def fixed_share(self, reading: Reading) -> Array:
+        """The weight of the fixed pool. It is so sure of itself that a little would overrule."""
+        has_mix = self.opened(reading)[0]
+        return reading.fullness * jnp.maximum(has_mix - _AJAR, 0) / (1 - _AJAR)
+
     def logits(self, reading: Reading) -> Array:
         """[candidates, rows]."""
         has_mix, has_style = self.opened(reading)
@@ -111,7 +117,7 @@ class Blend:
 
         single, others = self.single_row_logits(reading), jnp.maximum(reading.size - 1, 0)
         free = single + others / (others + jnp.exp(self.log_half_size)) * (free - single)
-        share = has_mix * reading.fullness
+        share = self.fixed_share(reading)
         return share * fixed + (1 - share) * free
 
     def single_row_logits(self, reading: Reading) -> Array:

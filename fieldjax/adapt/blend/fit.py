@@ -22,12 +22,12 @@ MOST_WEIGHTS = np.where(np.array(Terms._fields) == "free_mix", 1, np.inf).astype
 class BlendConfig:
     """Each caution is the cost of a squared move from the prior, times the number of fields."""
 
-    weight_caution: float = 0.2
+    weight_caution: float = 0.1
     gate_caution: float = 0.01  # statistics vary by less than terms do
     bias_caution: float = 0.03
     log_loss: float = 0.25  # beside the error, which alone would not calibrate
-    regime_harm: float = 3.0  # the surcharge on doing worse than single rows in any regime
-    episode_harm: float = 4.0  # and in any one episode, so that the mean cannot hide a few losses
+    regime_harm: float = 6.0  # the surcharge on doing worse than single rows in any regime
+    episode_harm: float = 2.5  # and in any one episode, so that the mean cannot hide a few losses
     least_loss: float = 0.03  # losses are compared as ratios, which chance rules below this
     steps: int = 30
 

@@ -110,7 +110,7 @@ def grown(
 
     seeds = np.random.RandomState(sample.seed).randint(2**31 - 1, size=sample.budget.trees)
     # The workers of scikit-learn's own forests can wipe the process's warning filters.
-    workers = joblib.Parallel(-1, require="sharedmem")
+    workers = joblib.Parallel(-1, prefer="threads", require="sharedmem")
     return _joined(workers(map(joblib.delayed(grow), seeds.tolist())))
 
 

@@ -15,6 +15,7 @@ from fieldjax.core._linalg import inverse_root
 from fieldjax.core._pytree import Leaf, pytree
 
 _JITTER = 3e-7  # of the precision's trace, as float32 needs where known targets are very many
+_CREDIBLE = 3.0  # standard deviations by which a known target may stray from the others
 
 
 @pytree
@@ -61,9 +62,27 @@ class Effects:
         offsets = self.offset * jnp.ones_like(plain)
         return jnp.c_[offsets, self.slope * plain, self.slopes * x, self.local * waves]
 
+    def credibility(self, basis: Array, misses: Array, weights: Array) -> Array:
+        """1 for a known target, unless it misses quite unlike its field's others, as a typo does.
+
+        The misses' median is the field's offset, which may be of any size. Half an imagined row
+        with no miss settles a tie between two.
+        """
+        offset = _median(jnp.append(misses, 0), jnp.append(weights, weights.max() / 2))
+        apart = abs(misses - offset)
+        expected = jnp.sqrt((basis[:, 1:] ** 2).sum(1) + self.noise**2)
+        usual = jnp.maximum(expected, _median(apart, weights))
+        return jnp.maximum(apart / (_CREDIBLE * usual), 1) ** -4
+
     def lessons(self, basis: Array, misses: Array, weights: Array, level: Array) -> Lessons:
         """From rows whose `weights` are 0 unless their targets are known."""
         weighted = basis.T * weights / self.noise**2
         return Lessons(
             weighted @ basis, weighted @ misses, level * weighted.sum(1), weighted.sum(1)
         )
+
+
+def _median(values: Array, weights: Array) -> Array:
+    """The lower weighted median."""
+    order = jnp.argsort(values)
+    return values[order[jnp.argmax(jnp.cumsum(weights[order]) >= weights.sum() / 2)]]

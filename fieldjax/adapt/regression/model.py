@@ -114,6 +114,7 @@ def explain(
     if rows.known is not None:
         given = weights * ~jnp.isnan(rows.known)
         misses = jnp.nan_to_num(rows.known) - mean
+        given *= effects.credibility(basis, misses, given)
         own_lessons = effects.lessons(basis, misses, given * remembered, adapted.level)
         at_hand = effects.lessons(basis, misses, given, adapted.level)
         lessons = jax.tree.map(jnp.add, lessons, at_hand) if lessons else at_hand

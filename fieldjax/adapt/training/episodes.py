@@ -97,13 +97,13 @@ class Regime(NamedTuple):
     stake: float  # its weight in the blend's loss, by how often users will meet it
 
 
-WHOLE = Regime("whole", lambda cut: cut.rows, _MOST_FIELDS, 5.0)
+WHOLE = Regime("whole", lambda cut: cut.rows, _MOST_FIELDS, 7.0)
 SKEWED = Regime("skewed", skewed, 24, 1.5)
 TINY = Regime("tiny", tiny, 24, 1.0)
 REGIMES = (
     WHOLE,
     SKEWED,
-    Regime("steep", steep, 40, 1.5),
+    Regime("steep", steep, 40, 2.0),
     TINY,
     Regime("half", thinned, 12, 1.0),
     Regime("few classes", few_classes, 10, 0.7),

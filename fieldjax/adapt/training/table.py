@@ -20,6 +20,7 @@ from fieldjax.adapt.style.levels import Levels, fit_levels
 from fieldjax.adapt.training.arguments import Labelled
 from fieldjax.adapt.training.folds import folds_of
 from fieldjax.core._devices import summed
+from fieldjax.core._process import check_process
 
 _MOST_COUNTED = 512  # fields whose mixes are compared
 _LEAST_CHANCE = 1e-3
@@ -117,6 +118,7 @@ def training_table(
     data: Labelled, y: np.ndarray, ordered: bool, config: ColumnConfig, seed: int
 ) -> tuple[Embedding, TrainingTable]:
     """`y` has the class, or the bin, of each row."""
+    check_process()
     if not ordered and (data.field == data.field[0]).all():
         data, y = without_copies(data, y)
     field = numbered(data.field)
@@ -125,7 +127,7 @@ def training_table(
     hashes = scramble(hashes + _least(hashes, y)[y])  # equal rows may differ in class
     if data.y is not y:  # or in their target, within one bin
         hashes = scramble(hashes + np.unique(data.y, return_inverse=True)[1].astype(np.uint64))
-    field, source = _renumbered(field, hashes), _renumbered(data.field[:, 0], hashes)
+    field, source = _renumbered(field, hashes), _sources(data.field[:, 0], hashes)
     time = np.arange(len(y)) if data.time is None else data.time
     order = np.lexsort((time if ordered else hashes, field))
     data, y, hashes, field, source = (
@@ -188,6 +190,14 @@ def _least(hashes: np.ndarray, group: np.ndarray) -> np.ndarray:
     least = np.full(group.max() + 1, np.iinfo(np.uint64).max)
     np.minimum.at(least, group, hashes)
     return least
+
+
+def _sources(ids: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """`_renumbered`, with copies under other ids as one source, so that they share a fold."""
+    group = np.unique(ids, return_inverse=True)[1]
+    totals = np.zeros(group.max() + 1, np.uint64)
+    np.add.at(totals, group, hashes)
+    return _renumbered(totals[group], hashes)
 
 
 def _renumbered(ids: np.ndarray, hashes: np.ndarray) -> np.ndarray:
