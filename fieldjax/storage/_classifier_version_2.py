@@ -63,15 +63,56 @@ def _runs(adapter: Old) -> Record:
     )
 
 
+def _with_one_evidence(old: Old, geometry: Old) -> Old:
+    """Single rows pooled three terms. The training mix and the style model now join the evidence.
+
+    The style model's likelihood becomes a linear classifier, with the classes' mean variance.
+    """
+    blend = old["blend"].fields
+    names = [term.fields["name"] for term in blend["terms"]]
+    evidence, marginal, mix = np.pad(blend["single"], (0, 3))[:3] / blend["single"][:2].sum()
+    precision = 1 / (1 + (geometry["factors"] ** 2).sum(1).mean() * geometry["spread"])
+    slopes = geometry["means"] * precision
+    intercepts = -(slopes * geometry["means"]).sum(1) / 2
+    linear = Record(
+        "linear", {"coefficients": geometry["basis"] @ slopes.T, "intercepts": intercepts}
+    )
+
+    def biased(pool: Record) -> Record:
+        return Record(
+            pool.name, pool.fields | {"bias": pool.fields["bias"] + mix * np.log(geometry["mix"])}
+        )
+
+    pools = list(old["evidence"][:_VIEWS])
+    for raw in pools[:1]:
+        classifiers, weights, bias = (raw.fields[k] for k in ("classifiers", "weights", "bias"))
+        weights = np.append(evidence * weights, marginal)
+        parts = {"classifiers": (*classifiers, linear), "weights": weights, "bias": evidence * bias}
+        pools[0] = Record("evidence", parts)
+
+    weights = blend["weights"].copy()
+    weights[:, 0] += weights[:, names.index("marginal")]
+    has_evidence = [name.endswith(("evidence", "posterior")) for name in names]
+    weights[:, names.index("training mix")] -= mix * weights[:, has_evidence].sum(1)
+    single = blend["single"][:2].sum(keepdims=True)
+    return {
+        "evidence": tuple(map(biased, pools)),
+        "calibration": old["calibration"] and biased(old["calibration"]),
+        "blend": Record("blend", blend | {"single": single, "weights": weights}),
+    }
+
+
 def _model(old: Old) -> Record:
     adapter = old["adapter"].fields
     geometry = Record("style_prior", {name: a[0] for name, a in adapter["priors"].fields.items()})
+    old = old | _with_one_evidence(old, geometry.fields)
     parts = {"views": old["reference"], "runs": _runs(adapter), "geometry": geometry}
     parts |= {name: adapter[name] for name in ("mix", "usual_size", "chain")}
     parts |= {"blend": old["blend"], "adapts": old["adapts"], "label_prior": None}
     parts["locality"] = np.float32(0.9)  # known labels were trusted on every table
     same = [
         "embedding",
+        "evidence",
         "calibration",
         "log_class_weights",
         "class_means",
@@ -79,7 +120,6 @@ def _model(old: Old) -> Record:
         "validation",
     ]
     more = {"adapter": Record("adapter", parts), "plan": None, "levels": None, "sources": None}
-    more["evidence"] = old["evidence"][:_VIEWS]
     return Record("field_model", {name: old[name] for name in same} | more)
 
 

@@ -1,8 +1,8 @@
 """Records up to version 4, whose blend was a mixture of experts, as those of version 5.
 
-The first expert was for the fixed mix, and the weights that a table learned for it carry over. The
-others, and the gates that chose among them, could erase a field's rare rows. Today's prior replaces
-them, with its first gate moved as far as the table had moved the old one.
+The first expert was for the fixed mix and the last for a free one. The weights that a table learned
+for them carry over. The experts between them, and the gates, could erase a field's rare rows. The
+prior's gates replace them.
 """
 
 from collections import defaultdict
@@ -15,9 +15,9 @@ from fieldjax.adapt.blend.prior import PRIOR
 from fieldjax.adapt.memory import Comparison
 from fieldjax.core._archive import Record
 
-# The old statistics of a typical whole field, and the old prior's first gate for that field.
-_TYPICAL = {"evidence likeness": -0.25, "free likeness": -0.25, "sharpening": 0.04, "sharing": 0.9}
-_TYPICAL_GATE = 0.66
+# No held-out fields are left to fit the first gate to. So it moves from the prior as a fit would
+# for a typical table, which changes few labels of whole fields and keeps steep ones safe.
+_STEEPER, _OPENER = 2.0, 1.0
 _USUAL_SPREAD = 0.8
 
 
@@ -37,6 +37,7 @@ def _fixed_weights(old: dict[str, float]) -> Terms:
     return Terms(
         evidence=old["evidence"] + old["raw evidence"] + raw,
         standardised_evidence=old["scaled evidence"] + old["aligned evidence"] + scaled,
+        rarity=old["rarity"] - old["training mix"],
         fixed_likelihood=old["fixed likelihood"] + raw,
         standardised_likelihood=old["scaled likelihood"] + scaled,
         fixed_mix=old["fixed mix"] + raw,
@@ -44,16 +45,27 @@ def _fixed_weights(old: dict[str, float]) -> Terms:
     )
 
 
+def _free_weights(old: dict[str, float]) -> Terms:
+    """The evidence keeps enough weight, and the mix gets too little, to overturn a clear row."""
+    return Terms(
+        evidence=max(old["evidence"] + old["raw evidence"], Terms(*PRIOR.weights[1]).evidence),
+        standardised_evidence=old["scaled evidence"],
+        rarity=old["rarity"] - old["training mix"],
+        free_mix=min(old["free mix"], 1),
+        free_likelihood=old["free likelihood"],
+    )
+
+
 def _blend(old: dict[str, Any]) -> dict[str, Any]:
     new = vars(PRIOR) | {"single": np.asarray(old["single"][0])}
-    fixed = _fixed_weights(_by_name(old["terms"], old["weights"][0]))
-    new["weights"] = np.array([fixed, PRIOR.weights[1]], np.float32)
+    fixed, free = (_by_name(old["terms"], old["weights"][expert]) for expert in (0, -1))
+    new["weights"] = np.array([_fixed_weights(fixed), _free_weights(free)], np.float32)
     if not old["gates"].any():  # a declared mix held the gate open
         held = np.full(2, HELD_OPEN, np.float32)
         return new | {"gates": 0 * PRIOR.gates, "biases": held, "log_half_size": held[0, ...]}
-    gate = _by_name(old["statistics"], old["gates"][0])
-    typical = old["biases"][0] + sum(gate[name] * value for name, value in _TYPICAL.items())
-    return new | {"biases": PRIOR.biases + np.array([typical - _TYPICAL_GATE, 0], np.float32)}
+    steeper = np.array([_STEEPER, 1], np.float32)
+    biases = steeper * PRIOR.biases + np.array([_OPENER, 0], np.float32)
+    return new | {"gates": steeper[:, None] * PRIOR.gates, "biases": biases}
 
 
 def migrate(record: Record) -> Record:

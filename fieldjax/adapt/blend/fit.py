@@ -22,9 +22,9 @@ MOST_WEIGHTS = np.where(np.array(Terms._fields) == "free_mix", 1, np.inf).astype
 class BlendConfig:
     """Each caution is the cost of a squared move from the prior, times the number of fields."""
 
-    weight_caution: float = 0.1
-    gate_caution: float = 0.01  # statistics vary by less than terms do
-    bias_caution: float = 0.03
+    weight_caution: float = 0.12
+    gate_caution: float = 0.02  # statistics vary by less than terms do
+    bias_caution: float = 0.01
     log_loss: float = 0.25  # beside the error, which alone would not calibrate
     regime_harm: float = 6.0  # the surcharge on doing worse than single rows in any regime
     episode_harm: float = 2.5  # and in any one episode, so that the mean cannot hide a few losses
