@@ -8,8 +8,8 @@ from fieldjax.checks._moments import Moments
 
 # In variances of the training columns. A whole field spreads about 1, and its means miss by little.
 _LEAST_SPREAD, _MOST_MISS = 0.3, 0.75
-# In nats for a cell. One column far from 0 can be moved by a factor that hardly moves the others.
-_LEAST_GAIN = 0.01
+# One column far from 0, such as a timestamp, can be moved by a change that all others hardly feel.
+_FELT, _FELT_SHARE = 0.3, 0.1  # a column feels a change of this size, or this share of the whole
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,8 +50,10 @@ def fit_units(moments: Moments, mean: np.ndarray, scale: np.ndarray) -> Units:
     misses, spreads = (s * apart - trained_apart) ** 2, s**2 * v
     gains = np.log(s) + ((m - mean) ** 2 + v - misses - spreads) / (2 * scale**2)
     factor, offset = 1 / s[:, 0], (centre - trained_centre / s)[:, 0]
-    helps = 2 * (used & (gains > _LEAST_GAIN)).sum(1) > len(mean)
+    sizes = _column_sizes(factor, offset, mean, scale)
     size = change_size(factor, offset, mean, scale, used)
+    is_felt = sizes > np.minimum(_FELT, _FELT_SHARE * size[:, None])
+    helps = 2 * (used & is_felt & (gains > 0)).sum(1) > len(mean)
     spread = moments.spread(scale) / factor**2
     return Units(used, factor, offset, size, helps, total(misses)[:, 0], spread)
 
@@ -63,5 +65,12 @@ def change_size(
 
     It is a shift in standard deviations, or about the factor by which they grow or shrink.
     """
-    shift = (used * (((factor[:, None] - 1) * mean + offset[:, None]) / scale) ** 2).sum(1)
-    return np.sqrt(((factor - 1 / factor) ** 2 + shift / used.sum(1) * (1 + factor**-2)) / 2)
+    return np.sqrt((used * _column_sizes(factor, offset, mean, scale) ** 2).sum(1) / used.sum(1))
+
+
+def _column_sizes(
+    factor: np.ndarray, offset: np.ndarray, mean: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    a = factor[:, None]
+    shift = ((a - 1) * mean + offset[:, None]) / scale
+    return np.sqrt(((a - 1 / a) ** 2 + shift**2 * (1 + a**-2)) / 2)

@@ -71,7 +71,9 @@ def _write_parquet(batches: Iterable[pd.DataFrame], file: BinaryIO, specimen: pa
             batch = _with_known_types(batch, specimen.num_columns)
             if writer is None:
                 blank = batch.copy(deep=False)  # so that no type is inferred where one is given
-                for at in np.flatnonzero(batch.dtypes.iloc[: specimen.num_columns] == "object"):
+                for at in np.flatnonzero(
+                    batch.dtypes.iloc[: specimen.num_columns] == "object"
+                ).tolist():
                     blank.isetitem(at, np.full(len(batch), None))
                 schema = pa.Schema.from_pandas(blank, preserve_index=False)
                 for at, kind in enumerate(specimen.schema.types):

@@ -53,10 +53,11 @@ def test_the_standardised_view_has_the_moments_of_all_rows_so_far():
     memory = dataclasses.replace(
         Memory.none(1, np.float32(x)), counts=np.array([3000.0]), moments=moments
     )
-    scaled, log_det = Standardised(target)(show(new, ones, ones, memory), x)
+    view, shown = Standardised(target), show(new, ones, ones, memory)
+    scaled = view(shown, x)
     np.testing.assert_allclose(scaled.mean(0), 0, atol=1e-3)
     np.testing.assert_allclose(scaled.var(0), target, rtol=0.02)
-    assert log_det == pytest.approx(np.log(scaled.std(0) / x.std(0)).sum(), abs=1e-3)
+    np.testing.assert_allclose(view.gains(shown), scaled.std(0) / x.std(0), rtol=1e-3)
 
 
 @pytest.mark.parametrize("distinct", [20, 500])
@@ -64,8 +65,8 @@ def test_near_copies_share_one_vote(distinct):
     random = np.random.default_rng(0)
     x = np.repeat(random.normal(size=(distinct, 12)), 10, axis=0)
     x = random.permutation(x + 0.02 * random.normal(size=x.shape))
-    votes = independence(jax.numpy.asarray(x), jax.numpy.ones(len(x)), 0.7)
-    assert votes.sum() == pytest.approx(distinct, rel=0.1)
+    unique, independent = independence(jax.numpy.asarray(x), jax.numpy.ones(len(x)), 0.7)
+    assert unique @ independent == pytest.approx(distinct, rel=0.1)
 
 
 def test_a_column_that_repeats_another_or_its_opposite_is_dropped():

@@ -303,7 +303,10 @@ def test_help_is_short_and_our_own(output):
         ("fit train.csv --label=vowel --out=no/m", "folder that exists"),
         ("fit absent.csv --label=vowel --out=m", "absent.csv"),
         ("fit noted.csv --label=vowel --out=m --model=ncm", "'note' has 'x'.*--ignore"),
-        ("fit train.csv --label=vowel --out=m --class_mix=even", "auto, as_trained or LABEL"),
+        (
+            "fit train.csv --label=vowel --out=m --class_mix=even",
+            "auto, as_trained, one_class or LABEL",
+        ),
         ("fit train.csv --label=vowel --out=m --class_mix=0=0", "above 0"),
         ("fit train.csv --label=vowel --out=m --class_mix=11=1", "names '11'"),
         ("fit train.csv --label=vowel --out=m --class_mix=1=1,1=2", "twice"),

@@ -288,7 +288,11 @@ def test_sessions_learn_from_the_known_targets_of_their_siblings():
     old, new, session = mixed(0), mixed(1), np.arange(12 * ROWS) % ROWS // 20
     model = linear().fit(old.x, old.y, np.c_[old.g, session])
     nested = model.predict(new.x, np.c_[new.g, session], new.known)
-    flat = model.predict(new.x, 2 * new.g + session, new.known)
+    flat = (
+        linear()
+        .fit(old.x, old.y, 2 * old.g + session)
+        .predict(new.x, 2 * new.g + session, new.known)
+    )
     assert error(nested, session == 1, new) < 0.7 * error(flat, session == 1, new)
 
 
@@ -355,11 +359,12 @@ def test_a_raw_table_with_a_base_goes_through_a_file(tmp_path):
         FieldRegressor(base=LogisticRegression()).fit(table.x, table.y, table.g)
 
 
-def test_the_released_file_still_opens():
-    """It was trained on `OLD`. Never regenerate it: add another."""
-    model = fieldjax.load(RELEASED / "v3.fieldjax")
+@pytest.mark.parametrize("version", [3, 5])
+def test_released_files_still_open(version):
+    """Each was trained on `OLD`. Never regenerate one: add another."""
+    model = fieldjax.load(RELEASED / f"v{version}.fieldjax")
     found = np.c_[model.predict(NEW.x, NEW.g), model.predict_interval(NEW.x, NEW.g, NEW.known)]
-    np.testing.assert_allclose(found, np.load(RELEASED / "v3.npy"), atol=0.1)
+    np.testing.assert_allclose(found, np.load(RELEASED / f"v{version}.npy"), atol=0.1)
 
 
 @pytest.mark.slow

@@ -10,12 +10,14 @@ import numpy as np
 from jax import Array, lax
 
 from fieldjax.adapt.blend import Blend, Reading, Terms
+from fieldjax.core._calibration import fit_temperature
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._pytree import Leaf, pytree
 
 T = TypeVar("T")
 # The bound on the free mix's term holds only while its weight is at most 1.
 MOST_WEIGHTS = np.where(np.array(Terms._fields) == "free_mix", 1, np.inf).astype(np.float32)
+_LONGEST_ODDS = 1.5  # as a power of the number of held-out fields
 
 
 @pytree
@@ -47,6 +49,9 @@ def answers(blend: Blend, rows: HeldOutRows) -> tuple[Array, Array]:
     """Probabilities [candidates, rows] with adaptation, and without."""
     adapted, single = blend.logits(rows.reading), blend.single_row_logits(rows.reading)
     return jax.nn.softmax(adapted - rows.excluded, 0), jax.nn.softmax(single - rows.excluded, 0)
+
+
+_logits, _answers = jax.jit(full_precision(Blend.logits)), jax.jit(full_precision(answers))
 
 
 def loss(blend: Blend, rows: HeldOutRows, config: BlendConfig) -> Array:
@@ -114,6 +119,21 @@ def caution(move: Blend, config: BlendConfig) -> Array:
 def step_sizes(like: Blend) -> Blend:
     sizes: dict[str, Any] = {"single": 0.06, "weights": 0.06, "gates": 0.25, "biases": 0.25}
     return dataclasses.replace(like, **sizes, log_half_size=0.1)
+
+
+def calibrated(blend: Blend, rows: HeldOutRows) -> tuple[Blend, tuple]:
+    """For fields of one label, whose mean evidence has no usual scale: the blend and its `answers`.
+
+    A typical field gets odds no longer than the number of held-out fields can show.
+    """
+    whole = np.flatnonzero(rows.regimes[0])
+    first = whole[np.unique(rows.episode[whole], return_index=True)[1]]
+    logits = (np.asarray(_logits(blend, rows.reading)) - rows.excluded)[:, first].T
+    margin = np.median(np.diff(np.sort(logits)[:, -2:]))
+    least = 1e-3 + margin / (_LONGEST_ODDS * np.log(len(first) + 1))
+    temperature = np.float32(max(fit_temperature(logits, 0 * first), least))
+    blend = dataclasses.replace(blend, weights=blend.weights / temperature)
+    return blend, jax.device_get(_answers(blend, rows))
 
 
 def descend(objective: Callable[[T], Array], start: T, sizes: Any, steps: Any) -> T:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fieldjax.adapt.blend.fit import HeldOutRows, fit_blend
+from fieldjax.adapt.blend.fit import HeldOutRows, calibrated, fit_blend
 from fieldjax.adapt.evidence import LEAST_EVIDENCE, Pool
 from fieldjax.adapt.model import Adapter, FieldModel, Rows
 from fieldjax.adapt.plan import MANY_CLASSES
@@ -185,6 +185,8 @@ def _validate(
         read = take(validation.by_fold(validation.read, tried, rows, episodes, table), kept)
         held_out = validation.held_out_rows(read, sample.regime, weights, table.classes, fields)
         blend, answers = jax.device_get(fit_blend(adapter.blend, held_out, config.blend_fit))
+        if adapter.one_class and table.has_fields:
+            blend, answers = calibrated(blend, held_out)
         loss = -held_out.stakes @ held_out.regimes @ np.log(answers[0][0] + 0.003)
         return loss, style_weight, tried, read, held_out, blend, answers
 
