@@ -15,8 +15,8 @@ from fieldjax.adapt.regression.pooling import PoolConfig
 
 # Trees never leave the range of the targets, so they are the safest where few fields can tell.
 _LEARNERS = (
-    (KernelRegressionLearner(), 1.0),
-    (KernelRegressionLearner(within_fields=False), 1.0),
+    (KernelRegressionLearner(), 0.25),
+    (KernelRegressionLearner(within_fields=False), 0.25),
     (LinearRegressionLearner(), 0.1),
     (TreeRegressionLearner(), 3.0),
     (BoostingLearner(), 3.0),
