@@ -92,12 +92,12 @@ def test_units_offsets_and_useless_columns_cost_nothing(light_classifier, vowel)
 @pytest.mark.filterwarnings("ignore:Training labels come in runs")
 @pytest.mark.usefixtures("light_fit")
 @pytest.mark.slow
-def test_repeated_rows_stay_safe_and_calibrated(model, vowel):
+def test_repeated_rows_stay_safe_and_calibrated(vowel):
     random = np.random.default_rng(0)
 
-    def repeated(part):
+    def repeated(part, times=10):
         once = np.arange(len(part.y)) % 66 < 22  # two of a speaker's six takes
-        x, y, g = (np.repeat(a[once], 10, axis=0) for a in (part.x, part.y, part.g))
+        x, y, g = (np.repeat(a[once], times, axis=0) for a in (part.x, part.y, part.g))
         return x + 0.01 * random.normal(size=x.shape), y, g
 
     fitted, (x, y, g) = FieldClassifier().fit(*repeated(vowel.train)), repeated(vowel.test)
@@ -105,8 +105,13 @@ def test_repeated_rows_stay_safe_and_calibrated(model, vowel):
     tiny = np.repeat(random.permutation(154) % 5, 10) + 5 * g
     for groups in (11 * g + y, tiny):
         assert (fitted.predict(x, groups) != y).mean() <= plain + 0.03
-    usual = calibration_error(model.predict_proba(vowel.test.x, vowel.test.g), vowel.test.y)
-    assert calibration_error(fitted.predict_proba(x, g), y) < usual + 0.05
+
+    def miscalibration(times):  # one fit to so few distinct rows varies by 0.05 with its seed
+        (x, y, g), train = repeated(vowel.test, times), repeated(vowel.train, times)
+        fits = (FieldClassifier(random_state=seed).fit(*train) for seed in range(4))
+        return np.mean([calibration_error(each.predict_proba(x, g), y) for each in fits])
+
+    assert miscalibration(times=10) < miscalibration(times=1) + 0.05
     assert fitted.score(x, y, groups=g) > 1 - 0.7 * plain
 
 

@@ -146,8 +146,9 @@ def test_short_sessions_of_one_person_inform_each_other(vowel, light_fit):
 
     model = FieldClassifier().fit(vowel.train.x, vowel.train.y, levels(vowel.train))
     test = levels(vowel.test).assign(session=vowel.test.g * 100 + np.arange(462) % 66 // 5)
+    strangers = test.assign(person=test.session)
     nested, flat = (
-        np.mean(model.predict(vowel.test.x, g) != vowel.test.y) for g in (test, test.session)
+        np.mean(model.predict(vowel.test.x, g) != vowel.test.y) for g in (test, strangers)
     )
     assert nested < 0.6 * flat
     person, session = model.style_sizes_["nested"]
