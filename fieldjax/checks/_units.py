@@ -51,7 +51,7 @@ def fit_units(moments: Moments, mean: np.ndarray, scale: np.ndarray) -> Units:
     gains = np.log(s) + ((m - mean) ** 2 + v - misses - spreads) / (2 * scale**2)
     factor, offset = 1 / s[:, 0], (centre - trained_centre / s)[:, 0]
     sizes = _column_sizes(factor, offset, mean, scale)
-    size = change_size(factor, offset, mean, scale, used)
+    size = _root_mean_square(sizes, used)
     is_felt = sizes > np.minimum(_FELT, _FELT_SHARE * size[:, None])
     helps = 2 * (used & is_felt & (gains > 0)).sum(1) > len(mean)
     spread = moments.spread(scale) / factor**2
@@ -65,7 +65,11 @@ def change_size(
 
     It is a shift in standard deviations, or about the factor by which they grow or shrink.
     """
-    return np.sqrt((used * _column_sizes(factor, offset, mean, scale) ** 2).sum(1) / used.sum(1))
+    return _root_mean_square(_column_sizes(factor, offset, mean, scale), used)
+
+
+def _root_mean_square(sizes: np.ndarray, used: np.ndarray) -> np.ndarray:
+    return np.sqrt((used * sizes**2).sum(1) / used.sum(1))
 
 
 def _column_sizes(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fieldjax.cli._flags import FLAGS
 from fieldjax.core._wording import first_few
-from fieldjax.tables._features import Kind, read_features
+from fieldjax.tables._features import NANS, Kind, read_features
 from fieldjax.tables._records import notice
 from fieldjax.tables._strays import totals
 from fieldjax.tables._table import Table, read_table
@@ -54,7 +54,7 @@ def without_unlabelled(table: Table, outcome: list[str]) -> Table:
     for name in outcome if FLAGS.drop_unlabelled else ():
         text = as_text(table.column(name))
         is_coded = pd.to_numeric(text, errors="coerce").isin(table.gap_numbers(name))
-        rows = text.index[text.isna() | text.isin(["NaN", "nan"]) | is_coded]
+        rows = text.index[text.isna() | text.isin(NANS) | is_coded]
         if len(rows) == len(text):
             raise ValueError(f"{table.path} has nothing in column {name!r}, so no row is left.")
         notice(f"Left out {len(rows):,} of {len(text):,} rows, which have no {name!r}.")

@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from fieldjax.tables._table import NO_LABEL, Table
+from fieldjax.tables._features import NANS
+from fieldjax.tables._table import NO_TARGET, Table
 from fieldjax.tables._text import as_text
 
 _MOST_LEVELS = 30  # with fractions, as doses or grades may have. More are measurements.
@@ -12,8 +13,8 @@ def read_targets(table: Table, x: pd.DataFrame, name: str, complete: bool) -> pd
     """A column of `x`. It was read with the features, which settle its decimal mark."""
     targets = x[name]
     if complete:
-        gaps = table.column(name).isna() | as_text(table.cells[name]).isin(["NaN", "nan"])
-        table.complain({name: gaps.to_numpy(bool)}, "", NO_LABEL.replace("A label", "A target"))
+        gaps = table.column(name).isna() | as_text(table.cells[name]).isin(NANS)
+        table.complain({name: gaps.to_numpy(bool)}, "", NO_TARGET)
     if complete and targets.isna().all():
         table.hints.append("A target must be a number. For classes, train with --label.")
     return targets

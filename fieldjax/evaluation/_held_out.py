@@ -323,7 +323,7 @@ def _study(
             model, rows, {field for part in parts for field in part.unfamiliar}
         ),
     )
+    if not all(part.one_class for part in parts):
+        return study
     has_one_label = (pd.Series(study.y).groupby(study.field).nunique() == 1).all()
-    if has_one_label and all(part.one_class for part in parts):
-        return study.with_one_label_per_field()
-    return study
+    return study.with_one_label_per_field() if has_one_label else study

@@ -58,7 +58,7 @@ def _fit(
     base: Any, x: Any, y: np.ndarray, classes: np.ndarray, rows: Inputs, some: np.ndarray
 ) -> tuple[Any, np.ndarray]:
     """A copy of `base` that saw the classes in `y` as 0 to k - 1, and their true numbers."""
-    for part in trained_parts(base):  # it keeps the labels that the user taught it
+    if (part := next(trained_parts(base), None)) is not None:  # it keeps the user's own labels
         if ((outputs := places_among(part.classes_, classes)) < 0).any():
             stranger = part.classes_.tolist()[outputs.argmin()]
             raise ValueError(f"The frozen base has classes that y lacks, such as {stranger!r}.")

@@ -80,7 +80,8 @@ def encode_known(known: Any, rows: int, classes: np.ndarray) -> np.ndarray:
     """Each row's class number, or -1 for None, NaN, blank text and a -1 that is no class."""
     if known is None:
         return np.full(rows, -1, np.int32)
-    codes, labels = pd.factorize(as_objects(as_column(known, rows, "known")))
+    codes, distinct = pd.factorize(as_column(known, rows, "known"))
+    labels = as_objects(distinct)
     places = places_among(labels, classes)
     for code in np.flatnonzero((places < 0) & ~_are_marks(labels)):
         if str(labels[code]).strip():

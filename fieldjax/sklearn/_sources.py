@@ -112,11 +112,12 @@ class SourceKeeper(Reader):
 
     def _as_fields(self, groups: Any, rows: int, training: bool) -> Fields:
         """Nested levels are matched to those of training by name, or else by position."""
+        groups = as_pandas(groups)
         names, trained = level_names(groups), list(self._level_names)
         if training:
             self._level_names = names if self._field_at is None else []
         elif names and sorted(names) == sorted(trained):
-            groups = as_pandas(groups)[trained]
+            groups = groups[trained]
         fields, depth = as_fields(groups, rows), len(self._level_ids)
         if training or depth < 2 or (len(fields.ids) == 1 and not fields.levels):
             return fields

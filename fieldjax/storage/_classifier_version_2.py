@@ -84,8 +84,10 @@ def _with_one_evidence(old: Old, geometry: Old) -> Old:
         )
 
     pools = list(old["evidence"][:_VIEWS])
-    for raw in pools[:1]:
-        classifiers, weights, bias = (raw.fields[k] for k in ("classifiers", "weights", "bias"))
+    if pools:  # a model of the user's own evidence has none
+        classifiers, weights, bias = (
+            pools[0].fields[k] for k in ("classifiers", "weights", "bias")
+        )
         weights = np.append(evidence * weights, marginal)
         parts = {"classifiers": (*classifiers, linear), "weights": weights, "bias": evidence * bias}
         pools[0] = Record("evidence", parts)

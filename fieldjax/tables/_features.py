@@ -14,7 +14,7 @@ from fieldjax.tables._table import GAP_WORDS, Table
 from fieldjax.tables._text import as_text, listed
 
 _TRUTHS = {"true": True, "false": False}
-_NANS = ["NaN", "nan"]  # among numbers, these can only be gaps
+NANS = ["NaN", "nan"]  # among numbers, these can only be gaps
 _MEASURE = r"[$€£¥]? ?[+-]?[0-9][0-9., ]*(?:[%$€£¥]|[ °]?[a-zA-Zµ/]{0,6})"  # as 12% or 5 kg
 _MOST_WORDS = 5  # that a remedy offers for --missing
 _FEW_LEVELS = 10  # categories that may well be written as 5 mg or 2nd
@@ -85,13 +85,13 @@ def _read_column(table: Table, name: str, kind: Kind) -> _Numbers | pd.Series:
     if len(counts) and counts.index.str.lower().isin(_TRUTHS).all():
         truths = text.str.lower().map(_TRUTHS).astype("boolean")
         return _Numbers(truths.to_numpy(float, na_value=np.nan)) if kind is Kind.NUMBER else truths
-    words = counts.index[are_words(counts.index.to_series())].difference(_NANS)
+    words = counts.index[are_words(counts.index.to_series())].difference(NANS)
     is_text = len(words) > 0 and (kind is Kind.ANY or not _mostly_numbers(counts, words))
     if kind is Kind.CATEGORY or (is_text and kind is not Kind.NUMBER):
         text = text.str.replace(r"^(-?[0-9]+)\.0+$", r"\1", regex=True)  # gaps make 3 into 3.0
         return text.mask(text.isin(table.gap_marks(name))).astype(object).astype("category")
     at_words = text.isin(words).to_numpy(bool)
-    return _Numbers(None, text.mask(at_words | text.isin(_NANS)), at_words, is_text)
+    return _Numbers(None, text.mask(at_words | text.isin(NANS)), at_words, is_text)
 
 
 def _settled(table: Table, columns: dict[str, _Numbers]) -> dict[str, np.ndarray]:

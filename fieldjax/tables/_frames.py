@@ -26,9 +26,7 @@ def as_pandas(values: Any) -> Any:
         return pd.DataFrame(values) if values.dtype.names else values
     if isinstance(values, pd.MultiIndex):
         return values.to_frame(index=False, allow_duplicates=True)
-    if isinstance(
-        values, pa.Array | pa.ChunkedArray
-    ):  # NumPy would give a null a dictionary's value
+    if isinstance(values, pa.Array | pa.ChunkedArray):  # NumPy would lose a dictionary's nulls
         return values.to_pandas(integer_object_nulls=True)
     values = pa.table(values) if isinstance(values, pa.RecordBatch) else values
     found = nw.from_native(values, pass_through=True, allow_series=True)

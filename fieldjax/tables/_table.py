@@ -20,7 +20,9 @@ GAP_WORDS = {"NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "NaN", "nan", "<
 # A spreadsheet's errors, as it saves them to CSV too. #N/A is also what people type for a gap.
 _ERRORS = ["#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"]
 NO_FIELD = "A field is needed in every row."
-NO_LABEL = "A label is needed in every row. To leave such rows out, give --drop_unlabelled."
+_DROP = "To leave such rows out, give --drop_unlabelled."
+NO_LABEL = f"A label is needed in every row. {_DROP}"
+NO_TARGET = f"A target is needed in every row. {_DROP}"
 _USUAL = 5  # times as common as a spelling that is then a slip
 _SHORTENED = re.compile(r"\d[.,]\d+E\+1[1-9]")  # how Excel saves an id of twelve digits or more
 

@@ -35,9 +35,7 @@ class Flow:
     window: Window | None
     memory: RegressionMemory | None  # of the rows before the window
     times: Leaf | None  # of the latest rows, which show the usual step
-    profile: RegressionMemory | None = (
-        None  # kept apart, as it counts only while the window fits it
-    )
+    profile: RegressionMemory | None = None  # it counts only as far as the window bears it out
 
 
 @jax.jit
@@ -50,8 +48,9 @@ def with_profile(
     model: RegressionModel, flow: Flow, memory: RegressionMemory | None
 ) -> RegressionMemory | None:
     """`memory`, and as much of the profile as still holds."""
-    if flow.profile is None or flow.window is None:
-        return memory or flow.profile
+    if flow.profile is None:
+        return memory
+    assert flow.window is not None
     one = Fields.numbered(np.zeros(len(flow.window.x), int))
     stacked = jax.tree.map(lambda sums: sums[None], flow.profile)
     profile = take(revisited(model, flow.window.x, flow.window.seen, one, stacked), np.array(0))

@@ -127,7 +127,7 @@ def held_out_rows(
     some = take(found, np.arange(len(regime) + padding) % len(regime))
     regimes = (regime == np.arange(len(REGIMES))[:, None]) * weights * found.listed
     regimes = np.pad(regimes / (regimes.sum(1, keepdims=True) + 1e-12), [(0, 0), (0, padding)])
-    stakes = np.array([r.stake for r in REGIMES]) * regimes.any(1)
+    stakes = _stakes(regimes)
     reading = Reading(some.terms.transpose(1, 2, 0), some.statistics.T, some.size, some.fullness)
     episode = numbered(np.c_[some.episode, np.pad(regime, (0, padding))])
     rows = HeldOutRows(reading, excluded(classes, RIVALS), regimes, stakes, episode, fields)
@@ -137,6 +137,11 @@ def held_out_rows(
 def is_wrong(p: np.ndarray) -> np.ndarray:
     """Of probabilities [candidates, rows] with the true class first. A tie is wrong."""
     return ~(p[0] > p[1:].max(0))
+
+
+def _stakes(regimes: np.ndarray) -> np.ndarray:
+    """Each regime's, or 0 where it has no rows."""
+    return np.array([regime.stake for regime in REGIMES]) * regimes.any(1)
 
 
 def judge(
@@ -150,7 +155,7 @@ def judge(
         if weights.any()
     }
     # Where fields have mixes of their own, new ones may well be skewed.
-    stakes = np.array([regime.stake for regime in REGIMES]) * regimes.any(1)
+    stakes = _stakes(regimes)
     weights = stakes @ regimes / stakes.sum() if dispersion > _UNEVEN else regimes[0]
     fewer = weights @ wrong["adapted"] <= weights @ wrong["single rows"]
     after, before = (weights @ -np.log(p[0] + 0.003) for p in (adapted, single))
