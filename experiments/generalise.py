@@ -19,36 +19,42 @@ from experiments.benchmarks import _prior
 from experiments.benchmarks._awkward import CUTS, simulated_tables
 from experiments.benchmarks._readings import FoldReadings, readings
 from experiments.benchmarks._tables import LEAST_ERROR, ONLY, REGIMES, Table, chosen_tables, in_turn
-from fieldjax.adapt.blend import Blend, Statistics, Terms
-from fieldjax.adapt.training.config import FieldConfig
+from fieldjax.classify._blend import Blend, GateStatistics, Terms
+from fieldjax.classify._config import FieldConfig
 
 GROUPS = flags.DEFINE_integer("groups", 3, "How many groups of tables are left out in turn.", 2)
 ABLATE = flags.DEFINE_bool("ablate", False, "Also remove each part of the blend, and refit.")
-WRITE_PRIOR = flags.DEFINE_bool("write_prior", False, "Write fieldjax/adapt/blend/prior.py.")
+WRITE_PRIOR = flags.DEFINE_bool("write_prior", False, "Write the prior into the package.")
 
 CONFIG = FieldConfig()
 Folds = list[FoldReadings]
+_JOINT_ABLATIONS = {
+    "the raw fixed-mix run": ["fixed_likelihood", "fixed_mix"],
+    "the standardised run": ["standardised_likelihood", "standardised_mix"],
+    "the free run": ["free_likelihood", "free_mix"],
+    "the comparison of the runs": ["fixed_mix_gain", "fixed_mix_entropy"],
+    "the style gate": ["log_rows_per_class", "style_gain", "log_misfit"],
+}
 
 
 def left_out(form: Blend, tables: list[Folds]) -> pd.DataFrame:
     """`_prior.errors` of each table, under a prior of this `form` from other tables."""
     lessons, group = list(map(_prior.lessons, tables)), np.arange(len(tables)) % GROUPS.value
     priors = {
-        k: _prior.learn_prior(form, [lessons[t] for t in np.flatnonzero(group != k)], CONFIG)
+        k: _prior.learn_prior(form, [lessons[t] for t in np.flatnonzero(group != k)])
         for k in np.unique(group)
     }
-    return pd.DataFrame(
-        [_prior.errors(priors[k], t, CONFIG) for k, t in zip(group, tables, strict=True)]
-    )
+    return pd.DataFrame([_prior.errors(priors[k], t) for k, t in zip(group, tables, strict=True)])
 
 
 def ablations(blend: Blend) -> Iterator[tuple[str, Blend]]:
-    """Forms that lack one term or one statistic. The raw evidence always stays."""
-    for part, names in ("weights", Terms._fields), ("gates", Statistics._fields):
-        numbers = getattr(blend, part)
-        for k in np.flatnonzero(numbers.any(0)):
-            if names[k] != "evidence":
-                yield names[k], replace(blend, **{part: numbers * (np.arange(len(names)) != k)})
+    """Forms that lack a whole run or gate, one term or one statistic. The raw evidence stays."""
+    names = Terms._fields + GateStatistics._fields
+    is_used = np.append(blend.weights.any(0), blend.gates.any(0))
+    single = {name: [name] for name in np.array(names)[is_used].tolist() if name != "evidence"}
+    for name, removed in (_JOINT_ABLATIONS | single).items():
+        terms, statistics = np.split(~np.isin(names, removed), [len(Terms._fields)])
+        yield name, replace(blend, weights=blend.weights * terms, gates=blend.gates * statistics)
 
 
 def ratio(ours: np.ndarray, theirs: np.ndarray) -> list[float]:
@@ -106,10 +112,10 @@ def main(_: list[str]) -> None:
     folds = [readings(table, CONFIG, cache) for table in in_turn(tables)]
     shipped = CONFIG.blend
     if WRITE_PRIOR.value:
-        shipped = _prior.learn_prior(shipped, list(map(_prior.lessons, folds)), CONFIG)
+        shipped = _prior.learn_prior(shipped, list(map(_prior.lessons, folds)))
         _prior.write_prior(shipped)
     out = left_out(CONFIG.blend, folds)
-    seen = pd.DataFrame([_prior.errors(shipped, table, CONFIG) for table in folds])
+    seen = pd.DataFrame([_prior.errors(shipped, table) for table in folds])
     by_table = out[list(REGIMES)].join(harm(out).add_prefix("harm, "))
     by_table = by_table.join(out[["rare rows", "rare rows kept"]])
     by_table.insert(0, "table", [table.name for table in tables])

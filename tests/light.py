@@ -1,4 +1,4 @@
-"""Fits of the flagship at a fifth of the cost, for tests that are not about its accuracy."""
+"""Fits of `FieldClassifier` at a fifth of the cost, for tests that are not about its accuracy."""
 
 import contextlib
 from dataclasses import replace
@@ -6,13 +6,14 @@ from unittest import mock
 
 import numpy as np
 
-from fieldjax.adapt.plan import plan_for
-from fieldjax.adapt.training import classifier, table
-from fieldjax.adapt.training.episodes import WHOLE, draw_episodes
+from fieldjax.classify import _training
+from fieldjax.classify._regimes import WHOLE_FIELDS, class_episodes
+from fieldjax.sources import _training_table
+from fieldjax.sources._plan import plan_for
 
 
-def _small_plan(*sizes):
-    plan = plan_for(*sizes)
+def _small_plan(**sizes):
+    plan = plan_for(**sizes)
     if plan.shortlists:
         return plan
     small = replace(plan.final, centres=128, trees=8)
@@ -20,9 +21,9 @@ def _small_plan(*sizes):
 
 
 def _few_episodes(*arguments):
-    if (episodes := draw_episodes(*arguments)) is None:
+    if (episodes := class_episodes(*arguments)) is None:
         return None
-    kept = episodes.take(episodes.of(WHOLE) | (episodes.episode % 7 == 0))
+    kept = episodes.take(episodes.of(WHOLE_FIELDS) | (episodes.episode % 7 == 0))
     return replace(kept, episode=np.unique(kept.episode, return_inverse=True)[1])
 
 
@@ -30,7 +31,7 @@ def _few_episodes(*arguments):
 def fitting(light):
     """Every stage of a light fit runs, but on fewer folds, episodes, centres and trees."""
     with (
-        mock.patch.object(table, "plan_for", _small_plan if light else plan_for),
-        mock.patch.object(classifier, "draw_episodes", _few_episodes if light else draw_episodes),
+        mock.patch.object(_training_table, "plan_for", _small_plan if light else plan_for),
+        mock.patch.object(_training, "class_episodes", _few_episodes if light else class_episodes),
     ):
         yield

@@ -10,7 +10,7 @@ AGAIN = [
     "field/test_shortlist.py::test_the_likeliest_classes_are_the_nearest[1031-1031]",
     "kernel/test_kernel.py::test_matches_float64[False-0.5-1.3-2]",
     "kernel/test_kernel.py::test_a_common_offset_does_not_cancel_in_the_matrix_product",
-    "adapt/test_inference.py::test_a_row_without_a_label_gets_the_exact_density_in_every_class",
+    "classify/test_inference.py::test_a_row_without_a_label_gets_the_exact_density_in_every_class",
     "sklearn/test_paper.py::test_vowel_counts[tbr-0.03-5-143]",
 ]
 

@@ -1,4 +1,4 @@
-"""How near each of the flagships' dear stages comes to the machine's rate for its kind of work.
+"""How near each of the main models' costly stages comes to the machine's rate for its kind of work.
 
 Work is counted from the equations. The rates are those of one large matrix product, and of NumPy's
 reads from random places in a table the size of a tree, on all cores.
@@ -14,13 +14,14 @@ import numpy as np
 from experiments.benchmarks._speed_growth import CLASSES, FEATURES, simulated
 from experiments.benchmarks._timing import Figures, product_rates, timed
 from fieldjax import FieldConfig, KernelLearner, TreeLearner
-from fieldjax.adapt.model import Rows
-from fieldjax.adapt.stages import explain_fields, scores_of
-from fieldjax.adapt.training.adapters import fit_adapter
-from fieldjax.adapt.training.arguments import checked, with_classes
-from fieldjax.adapt.training.samples import Samples
-from fieldjax.adapt.training.table import training_table
+from fieldjax.classify._adapter import fit_adapter
+from fieldjax.classify._validation import adapt_fields
 from fieldjax.core._batches import Fields
+from fieldjax.learners._learner import score_rows
+from fieldjax.learners._views import fit_views
+from fieldjax.sources._arguments import check_classification, check_training_data
+from fieldjax.sources._samples import Samples
+from fieldjax.sources._training_table import training_table
 
 _REPEATS = 200
 _READS, _PRODUCTS = "reads", "operations"
@@ -50,12 +51,11 @@ def _mean_depth(forest: Any, x: np.ndarray) -> float:
 
 def _stages(size: int, seed: int) -> Iterator[tuple[str, Callable[[], Any], float, str]]:
     """Each one's name, call, amount of work, and kind of work."""
-    config, data = (
-        FieldConfig(),
-        with_classes(checked(*simulated(16, size // 16, seed), *[None] * 3)),
-    )
-    table = training_table(data, data.y, False, config.columns, seed)[1]
-    samples = Samples.of(table, 2, config.columns)
+    x, y, field = simulated(16, size // 16, seed)
+    config, data = FieldConfig(), check_classification(check_training_data(x, y, field))
+    _, table = training_table(data, data.y, ordered=False, seed=seed)
+    samples = Samples.of(table, fit_views(table.x, table.y, table.field, count=2))
+    score = functools.partial(score_rows, view=0, outputs=CLASSES)
     sample, viewed = samples(0, None), samples.viewed(slice(None))
 
     forest, kernel = TreeLearner()(sample), KernelLearner()(sample)
@@ -63,19 +63,21 @@ def _stages(size: int, seed: int) -> Iterator[tuple[str, Callable[[], Any], floa
     visits, m = size * len(forest.roots) * _mean_depth(forest, table.x[:256]), len(kernel.centres)
     # A split reads each of √features columns twice: for its range, and then to divide the rows.
     yield "Growing trees", lambda: TreeLearner()(sample), visits * 2 * FEATURES**0.5, _READS
-    yield "Walking trees", lambda: scores_of(forest, viewed, 0, CLASSES), 4 * visits, _READS
+    yield "Walking trees", lambda: score(forest, viewed), 4 * visits, _READS
     yield "Fitting a kernel", lambda: KernelLearner()(sample), 4 * size * m**2, _PRODUCTS
     work = 2 * size * m * (FEATURES + CLASSES)
-    yield "Scoring with it", lambda: scores_of(kernel, viewed, 0, CLASSES), work, _PRODUCTS
+    yield "Scoring with it", lambda: score(kernel, viewed), work, _PRODUCTS
 
     adapter, ones = fit_adapter(samples, config, None), np.ones(size, np.float32)
-    evidence = np.stack([scores_of(kernel, viewed, 0, CLASSES)] * 2, 1)
-    rows = Rows(table.x, ones, ones, evidence, np.full(size, -1, np.int32), 0 * ones)
+    evidence = np.stack([score(kernel, viewed)] * 2, 1)
+    rows = table.rows()._replace(
+        links=0 * ones, distinct_weights=ones, effective_weights=ones, scores=evidence
+    )
     for length in size, 10:
         fields = Fields.numbered(np.arange(size) // length)
         steps = len(adapter.runs) * int(config.inference.steps_for(np.array(length)))
         work = steps * (6 * size * CLASSES * FEATURES + 10 * len(fields.ids) * CLASSES**3)
-        infer = functools.partial(explain_fields, adapter, rows, fields, lambda a, _: (a, ()))
+        infer = functools.partial(adapt_fields, adapter, rows, fields)
         yield f"Inference, in fields of {length:,}", infer, work, _PRODUCTS
 
 

@@ -10,12 +10,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fieldjax.core._linalg import inverse_root
-from fieldjax.core._numerics import as_float, full_precision, scan_chunks, sum_chunks
+from fieldjax.core._numerics import as_float, full_precision, row_weights, scan_chunks, sum_chunks
 from fieldjax.core._pytree import pytree
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.core._status import Info, Status
 from fieldjax.field._class_model import NearestMean
-from fieldjax.field._snt import real_rows, row_weights
+from fieldjax.field._snt import real_rows
 
 _WIDTH = 524  # what a row counts as in EM, so that all of a chunk's temporaries stay in cache
 _RIDGE = 1e-4  # toward the usual style, for each row of the commonest class

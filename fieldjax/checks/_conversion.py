@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fieldjax.checks._moments import FEW_ROWS, Moments
+from fieldjax.checks._moments import FEW_ROWS, ColumnMoments
 from fieldjax.checks._range import MANY_ROWS, STRAYS, Comparison, TrainingRange
-from fieldjax.checks._units import Units, change_size, fit_units
+from fieldjax.checks._units import UnitChange, change_size, fit_units
 
 # A change of units is plain, or gross, at so many times the largest that sound rows show.
 _PLAIN, _GROSS = 1.5, 10
@@ -46,12 +46,12 @@ def change_of_units(
 
 def show_no_change(usual: TrainingRange, cells: np.ndarray) -> bool:
     """Whether none of these rows by itself shows a plain change of units."""
-    rows = Moments(1.0 - np.isnan(cells), cells, np.zeros(cells.shape))
+    rows = ColumnMoments(1.0 - np.isnan(cells), cells, np.zeros(cells.shape))
     units = fit_units(rows, usual.mean, usual.scale)
     return not (units.helps & (units.size > _PLAIN * usual.row_change)).any()
 
 
-def _rest(usual: TrainingRange, units: Units, a: np.ndarray, b: float = 0) -> np.ndarray:
+def _rest(usual: TrainingRange, units: UnitChange, a: np.ndarray, b: float = 0) -> np.ndarray:
     """The size of the change that is left once a·x + b is undone."""
     return change_size(
         units.factor / a, (units.offset - b) / a, usual.mean, usual.scale, units.used
@@ -59,12 +59,12 @@ def _rest(usual: TrainingRange, units: Units, a: np.ndarray, b: float = 0) -> np
 
 
 def _power_of_ten(
-    usual: TrainingRange, moments: Moments, units: Units, sound: np.ndarray
+    usual: TrainingRange, moments: ColumnMoments, units: UnitChange, sound: np.ndarray
 ) -> np.ndarray:
     """The only one that leaves a change of a `sound` size, or else 1. It suits any class mix."""
     power = 10.0 ** np.round(np.log10(units.factor))
     less, this, more = (_rest(usual, units, k * power) <= _PLAIN * sound for k in (0.1, 1, 10))
     near = np.abs(np.log2(units.factor / power)) < 1
     mean, variance = moments.mean / power[:, None], moments.variance / power[:, None] ** 2
-    outside = usual.compare(Moments(moments.count, mean, variance)).distance > 1
+    outside = usual.compare(ColumnMoments(moments.count, mean, variance)).distance > 1
     return np.where(this & ~less & ~more & near & (outside.mean(1) <= STRAYS), power, 1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fieldjax.checks._conversion import change_of_units, show_no_change
 from fieldjax.checks._mix_ups import standardised, swapped
-from fieldjax.checks._moments import FEW_ROWS, Moments
+from fieldjax.checks._moments import FEW_ROWS, ColumnMoments
 from fieldjax.checks._range import FAR, STRAYS, Comparison, TrainingRange
 from fieldjax.checks._wild import are_codes
 
@@ -54,7 +54,7 @@ class _Survey(NamedTuple):
     wild: np.ndarray  # [rows, columns]
     lost: np.ndarray  # [rows]: far out in most columns
     astray: np.ndarray  # [fields, columns]: far out in many rows
-    given: Moments  # of the fields, with all their cells
+    given: ColumnMoments  # of the fields, with all their cells
     seen: Comparison  # of the fields, with wild cells only in the columns that are astray
 
 
@@ -95,7 +95,7 @@ def find_faults(usual: TrainingRange, x: np.ndarray, field: np.ndarray | None) -
 def swapped_columns(usual: TrainingRange, x: np.ndarray) -> np.ndarray:
     """The positions in `x` of columns that have plainly changed places, if any."""
     with np.errstate(all="ignore"):
-        moments = Moments.of(_without_codes(usual, x)[0], np.zeros(len(x), int), 1)
+        moments = ColumnMoments.of(_without_codes(usual, x)[0], np.zeros(len(x), int), 1)
         return usual.columns[swapped(usual, usual.compare(moments))[0]]
 
 
@@ -117,7 +117,7 @@ def _survey(usual: TrainingRange, cells: np.ndarray, field: np.ndarray, fields: 
     def beyond(distance: np.ndarray) -> np.ndarray:
         return (cells < usual.mean - distance) | (cells > usual.mean + distance)
 
-    moments, far = Moments.of(cells, field, fields), beyond(FAR * usual.reach)
+    moments, far = ColumnMoments.of(cells, field, fields), beyond(FAR * usual.reach)
     if not far.any():
         return _Survey(
             far, far[:, 0], np.zeros(moments.count.shape, bool), moments, usual.compare(moments)
@@ -126,7 +126,9 @@ def _survey(usual: TrainingRange, cells: np.ndarray, field: np.ndarray, fields: 
     wild = beyond(usual.wild) | (far & lost[:, None])
     counts = np.array([np.bincount(field[rows], minlength=fields) for rows in far.T]).T
     astray = counts > _MANY * moments.count
-    sound = Moments.of(np.where(wild, np.nan, cells), field, fields) if wild.any() else moments
+    sound = (
+        ColumnMoments.of(np.where(wild, np.nan, cells), field, fields) if wild.any() else moments
+    )
     return _Survey(wild, lost, astray, moments, usual.compare(moments.where(astray, sound)))
 
 

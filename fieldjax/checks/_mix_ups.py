@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fieldjax.checks._moments import FEW_ROWS, Moments
+from fieldjax.checks._moments import FEW_ROWS, ColumnMoments
 from fieldjax.checks._range import FAR, Comparison, TrainingRange
 
 _MOST_ODD = 4  # among more odd columns, two may fit each other's places by chance
@@ -43,12 +43,12 @@ def swapped(usual: TrainingRange, seen: Comparison) -> np.ndarray:
     return found
 
 
-def _mean_squares(usual: TrainingRange, moments: Moments) -> np.ndarray:
+def _mean_squares(usual: TrainingRange, moments: ColumnMoments) -> np.ndarray:
     """Of each column's standard scores."""
     return ((moments.mean - usual.mean) ** 2 + moments.variance) / usual.scale**2
 
 
-def standardised(usual: TrainingRange, moments: Moments) -> np.ndarray:
+def standardised(usual: TrainingRange, moments: ColumnMoments) -> np.ndarray:
     """[groups]: whether each column was brought to one standard scale, unlike those of training.
 
     Sound rows may come near such a scale, so it must be met exactly, or leave the training range.

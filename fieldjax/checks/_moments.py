@@ -11,7 +11,7 @@ FEW_ROWS = 5  # the fewest that say anything about a column
 
 
 @dataclasses.dataclass(frozen=True)
-class Moments:
+class ColumnMoments:
     """Each is [groups, columns]."""
 
     count: np.ndarray
@@ -19,7 +19,7 @@ class Moments:
     variance: np.ndarray  # exactly 0 for equal cells
 
     @classmethod
-    def of(cls, x: np.ndarray, group: np.ndarray, groups: int) -> "Moments":
+    def of(cls, x: np.ndarray, group: np.ndarray, groups: int) -> "ColumnMoments":
         """Of the cells that are not NaN, where `group` numbers each row's group."""
         order, shape = np.argsort(group, kind="stable"), (groups, x.shape[1])
         origin, (count, total, squares) = np.full(shape, np.nan), np.zeros((3, *shape))
@@ -40,21 +40,21 @@ class Moments:
         mean = total / count
         return cls(count, origin + mean, np.maximum(squares / count - mean**2, 0))
 
-    def __getitem__(self, groups: Any) -> "Moments":
-        return Moments(self.count[groups], self.mean[groups], self.variance[groups])
+    def __getitem__(self, groups: Any) -> "ColumnMoments":
+        return ColumnMoments(self.count[groups], self.mean[groups], self.variance[groups])
 
     @property
     def rows(self) -> np.ndarray:
         return self.count.max(1)
 
-    def where(self, kept: np.ndarray, other: "Moments") -> "Moments":
+    def where(self, kept: np.ndarray, other: "ColumnMoments") -> "ColumnMoments":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Moments(*(np.where(kept, *pair) for pair in pairs))
+        return ColumnMoments(*(np.where(kept, *pair) for pair in pairs))
 
-    def without(self, columns: np.ndarray) -> "Moments":
+    def without(self, columns: np.ndarray) -> "ColumnMoments":
         """These moments, had the cells of `columns` [groups, columns] been missing."""
         mean, variance = (np.where(columns, np.nan, a) for a in (self.mean, self.variance))
-        return Moments(self.count * ~columns, mean, variance)
+        return ColumnMoments(self.count * ~columns, mean, variance)
 
     def spread(self, scale: np.ndarray) -> np.ndarray:
         """The variance of a typical column that varies, as a share of that of all training rows."""
@@ -64,18 +64,18 @@ class Moments:
         """Each column's standard deviation, as a multiple of that of a typical column."""
         return np.sqrt(self.variance / self.spread(scale)[:, None]) / scale
 
-    def pooled(self) -> "Moments":
+    def pooled(self) -> "ColumnMoments":
         """All groups as one."""
         count = self.count.sum(0, keepdims=True)
         mean = np.nansum(self.count * self.mean, 0) / count
         squares = np.nansum(self.count * (self.variance + (self.mean - mean) ** 2), 0)
-        return Moments(count, mean, squares / count)
+        return ColumnMoments(count, mean, squares / count)
 
-    def mixed(self, other: "Moments", share: float) -> "Moments":
+    def mixed(self, other: "ColumnMoments", share: float) -> "ColumnMoments":
         """Each group with a `share` of its rows replaced by those of the `other`."""
         step = other.mean - self.mean
         variance = (1 - share) * (self.variance + share * step**2) + share * other.variance
-        return Moments(self.count, self.mean + share * step, variance)
+        return ColumnMoments(self.count, self.mean + share * step, variance)
 
 
 def _runs(group: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

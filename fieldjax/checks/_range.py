@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fieldjax.checks._moments import FEW_ROWS, Moments
-from fieldjax.checks._units import Units, fit_units
+from fieldjax.checks._moments import FEW_ROWS, ColumnMoments
+from fieldjax.checks._units import UnitChange, fit_units
 from fieldjax.core._devices import extreme, joined, summed
 
 FAR = 2  # reaches
@@ -33,15 +33,15 @@ class TrainingRange:
     scale: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    narrowest: np.ndarray  # the least of `Moments.widths` in a sound field
+    narrowest: np.ndarray  # the least of `ColumnMoments.widths` in a sound field
     flat_rows: np.ndarray  # how many rows it takes to show that
     commonest: np.ndarray  # a value that may mean "none", and so fill a sound field, or NaN
     margin: float  # on every limit, as a few fields understate how fields differ
     whole_rows: float  # the fewest with which a field passes for a whole one
-    whole_miss: float  # and the most of `Units.miss` for its `Units.spread`
+    whole_miss: float  # and the most of `UnitChange.miss` for its `UnitChange.spread`
     # The largest change of units that sound rows seem to show.
     whole_change: float  # in a field, or a class that can pass for one
-    broad_change: float  # in any group that is `Units.broad`
+    broad_change: float  # in any group that is `UnitChange.broad`
     group_change: float  # in any group
     row_change: float  # in a single row
 
@@ -56,7 +56,7 @@ class TrainingRange:
         tails = self.reach / (self.margin * _NORMAL_REACH * self.scale)
         return self.reach * (_WILD**tails).clip(_WILD, _WILDEST)
 
-    def compare(self, moments: Moments) -> "Comparison":
+    def compare(self, moments: ColumnMoments) -> "Comparison":
         distance = np.sqrt((moments.mean - self.mean) ** 2 + moments.variance) / self.reach
         if (flat := moments.count >= self.flat_rows).any():
             narrow = self.margin * moments.widths(self.scale) < self.narrowest
@@ -67,7 +67,7 @@ class TrainingRange:
 class Comparison(NamedTuple):
     """Of groups of rows with the training range. Each is [groups, columns]."""
 
-    moments: Moments
+    moments: ColumnMoments
     distance: np.ndarray  # from the training mean, as a root mean square in reaches
     flat: np.ndarray  # whether the column varies too little to be sound
 
@@ -97,8 +97,11 @@ def fit_range(
     cells, y, field = x[rows][:, columns], y[rows], field[rows]
     ids, field = np.unique(field, return_inverse=True)
     pairs, pair = np.unique(y.astype(int) * len(ids) + field, return_inverse=True)
-    wholes, classes = Moments.of(cells, field, len(ids)), Moments.of(cells, pair, len(pairs))
-    overall = Moments(**joined(vars(wholes.pooled()))).pooled()
+    wholes, classes = (
+        ColumnMoments.of(cells, field, len(ids)),
+        ColumnMoments.of(cells, pair, len(pairs)),
+    )
+    overall = ColumnMoments(**joined(vars(wholes.pooled()))).pooled()
     mean = np.where(overall.count[0] > 0, overall.mean[0], low)
     # A sample may miss the few rows in which a sparse column varies.
     scale = np.fmax(np.sqrt(overall.variance[0]), (high - low) / np.sqrt(2 * count))
@@ -106,7 +109,7 @@ def fit_range(
     skewed = wholes[pairs % len(ids)].mixed(classes, _SKEW)
     units = [fit_units(groups, mean, scale) for groups in (wholes, classes, skewed)]
     some = cells[:: cells.size // (_MOST_CELLS // 8) + 1]
-    single = fit_units(Moments.of(some, np.arange(len(some)), len(some)), mean, scale)
+    single = fit_units(ColumnMoments.of(some, np.arange(len(some)), len(some)), mean, scale)
     widths = [np.where(g.count >= FEW_ROWS, g.widths(scale), np.nan) for g in (wholes, classes)]
     broad = [_largest(units[0]), *(_largest(each, each.helps & each.broad) for each in units[1:])]
     any_group = max(broad[0], *(_largest(each, each.helps) for each in units[1:]))
@@ -137,7 +140,7 @@ def _sample(field: np.ndarray, width: int) -> np.ndarray:
     return rows[np.isin(field[rows], field[rows[first]])][: max(_MOST_CELLS // width, 256)]
 
 
-def _largest(units: Units, among: np.ndarray | bool = True) -> float:
+def _largest(units: UnitChange, among: np.ndarray | bool = True) -> float:
     largest = units.size.max(where=among & np.isfinite(units.size), initial=_LEAST_CHANGE)
     return float(extreme(np.fmax, largest))
 

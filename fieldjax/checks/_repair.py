@@ -3,7 +3,7 @@
 import numpy as np
 
 from fieldjax.checks._faults import Faults
-from fieldjax.checks._moments import FEW_ROWS, Moments
+from fieldjax.checks._moments import FEW_ROWS, ColumnMoments
 from fieldjax.checks._range import TrainingRange
 from fieldjax.core._sizes import chunks
 
@@ -22,7 +22,7 @@ def repair(usual: TrainingRange, faults: Faults, x: np.ndarray, field: np.ndarra
     if guessed.any():
         # Small fields show little, and those that were standardised are now all alike.
         like = np.where(faults.standardised, faults.standardised.argmax(), np.arange(len(guessed)))
-        own = Moments.of(x[:, usual.columns], like[field], len(like))[like]
+        own = ColumnMoments.of(x[:, usual.columns], like[field], len(like))[like]
         usable = guessed[:, None] & (own.count >= FEW_ROWS) & (own.variance > 0)
         stretch = np.where(usable, usual.scale / np.sqrt(own.variance), np.nan)
     for chunk in chunks(len(broken), x.shape[1]):

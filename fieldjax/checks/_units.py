@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from fieldjax.checks._moments import Moments
+from fieldjax.checks._moments import ColumnMoments
 
 # In variances of the training columns. A whole field spreads about 1, and its means miss by little.
 _LEAST_SPREAD, _MOST_MISS = 0.3, 0.75
@@ -13,7 +13,7 @@ _FELT, _FELT_SHARE = 0.3, 0.1  # a column feels a change of this size, or this s
 
 
 @dataclasses.dataclass(frozen=True)
-class Units:
+class UnitChange:
     """Each is [groups], but for the first."""
 
     used: np.ndarray  # [groups, columns]: those that have cells
@@ -22,7 +22,7 @@ class Units:
     size: np.ndarray  # of that change
     helps: np.ndarray  # whether undoing it makes most columns likelier, and not just a few
     miss: np.ndarray  # the mean square of the columns' standard means, once it is undone
-    spread: np.ndarray  # `Moments.spread`, likewise
+    spread: np.ndarray  # `ColumnMoments.spread`, likewise
 
     @property
     def broad(self) -> np.ndarray:
@@ -30,7 +30,7 @@ class Units:
         return (self.spread > _LEAST_SPREAD) & (self.miss < _MOST_MISS)
 
 
-def fit_units(moments: Moments, mean: np.ndarray, scale: np.ndarray) -> Units:
+def fit_units(moments: ColumnMoments, mean: np.ndarray, scale: np.ndarray) -> UnitChange:
     """Maximises Σ log s - ((s·x + t - mean) / scale)² / 2 over a group's cells, where s = 1 / a.
 
     The term log s is the Jacobian, without which s = 0 would always win. The best t matches the
@@ -55,7 +55,7 @@ def fit_units(moments: Moments, mean: np.ndarray, scale: np.ndarray) -> Units:
     is_felt = sizes > np.minimum(_FELT, _FELT_SHARE * size[:, None])
     helps = 2 * (used & is_felt & (gains > 0)).sum(1) > len(mean)
     spread = moments.spread(scale) / factor**2
-    return Units(used, factor, offset, size, helps, total(misses)[:, 0], spread)
+    return UnitChange(used, factor, offset, size, helps, total(misses)[:, 0], spread)
 
 
 def change_size(

@@ -16,11 +16,10 @@ from fieldjax.cli._flags import COVERAGE, FLAGS
 from fieldjax.cli._images import is_for_images
 from fieldjax.cli._inputs import field_numbers
 from fieldjax.cli._messages import tell
-from fieldjax.cli._new_rows import NewRows, read_new, read_new_in_batches
+from fieldjax.cli._new_rows import ModelInput, read_new, read_new_in_batches
 from fieldjax.cli._training_rows import Training, read_class_mix, read_training
 from fieldjax.core._wording import first_few
-from fieldjax.sklearn._fitted_classifier import FittedClassifier
-from fieldjax.sklearn._fitted_regressor import FittedRegressor
+from fieldjax.sklearn._regressor import FieldRegressor
 from fieldjax.storage._atomic import replacing
 from fieldjax.storage._saving import load_with_source, save, save_with_source
 from fieldjax.tables._images import printable
@@ -39,8 +38,6 @@ __all__ = [
     "transform",
 ]
 _MODELS = {"ncm": "FieldNCM", "qdf": "FieldQDF", "csc": "KernelCSC", "sgmrf": "SpinGlassMRF"}
-# Loading scikit-learn would take half the time of a prediction.
-_BARE = {"FieldClassifier": FittedClassifier, "FieldRegressor": FittedRegressor}
 
 
 def fit(path: str) -> None:
@@ -141,8 +138,8 @@ def profile(model_path: str, path: str) -> None:
     tell(f"Saved the profiles of {first_few(map(repr, profiles))} to {FLAGS.out}.")
 
 
-def _predicted(model: Any, rows: NewRows) -> pd.DataFrame:
-    if isinstance(model, FittedRegressor):
+def _predicted(model: Any, rows: ModelInput) -> pd.DataFrame:
+    if isinstance(model, FieldRegressor):
         values, ends = model._assess(rows.x, **rows.options, coverage=FLAGS.coverage or COVERAGE)
         interval = {"low": ends[:, 0], "high": ends[:, 1]} if FLAGS.coverage else {}
         return _beside(rows.ids, pd.DataFrame({"prediction": values} | interval))
@@ -165,7 +162,7 @@ def _probability_columns(model: Any) -> list[str]:
     return [f"p_{label}" for label in model.classes_]
 
 
-def _ask(model: Any, rows: NewRows) -> tuple[Any, Any, Any]:
+def _ask(model: Any, rows: ModelInput) -> tuple[Any, Any, Any]:
     """Probabilities, sets and novelty, or None where the flags need none."""
     if FLAGS.coverage:
         return model._assess(rows.x, **rows.options, coverage=FLAGS.coverage, novelty=FLAGS.novelty)
@@ -223,9 +220,9 @@ def _check_output(path: str | None, *inputs: str) -> None:
         raise ValueError(f"{path} would become a part of the input. Write it outside that folder.")
 
 
-def _load(path: str, bare: bool = False) -> tuple[Any, dict[str, Any]]:
-    model, source = load_with_source(path, _BARE if bare else None)
-    if not (hasattr(model, "classes_") or isinstance(model, FittedRegressor)):
+def _load(path: str) -> tuple[Any, dict[str, Any]]:
+    model, source = load_with_source(path)
+    if not (hasattr(model, "classes_") or isinstance(model, FieldRegressor)):
         raise ValueError(f"{path} holds no model, but profiles, a stream or a bare pytree.")
     if hasattr(model, "field_column"):
         model.on_unfamiliar = FLAGS.on_unfamiliar
@@ -234,7 +231,7 @@ def _load(path: str, bare: bool = False) -> tuple[Any, dict[str, Any]]:
 
 def _open(
     model_path: str, path: str, method: str, needs_fields: bool = False
-) -> tuple[Any, NewRows]:
+) -> tuple[Any, ModelInput]:
     """The model, which must have the command's `method`, and its input."""
     model, source = _load_for(model_path, path, {method: method})
     return model, read_new(path, model, source, needs_fields=needs_fields)
@@ -244,12 +241,12 @@ def _load_for(model_path: str, path: str, methods: dict[str, str]) -> tuple[Any,
     """The model must have the `methods`, which the user asked for by these names."""
     _check_output(FLAGS.out, model_path, *filter(None, [FLAGS.profiles]), path)
     methods = methods | ({"profile": "--profiles"} if FLAGS.profiles else {})
-    model, source = _load(model_path, bare=all(hasattr(FittedClassifier, m) for m in methods))
+    model, source = _load(model_path)
     for method, asked in methods.items():
         if not hasattr(model, method):
             kind = "a model of --model=field" if hasattr(model, "field_column") else "a field model"
-            kind = "a model of classes" if isinstance(model, FittedRegressor) else kind
-            name = "regressor" if isinstance(model, FittedRegressor) else type(model).__name__
+            kind = "a model of classes" if isinstance(model, FieldRegressor) else kind
+            name = "regressor" if isinstance(model, FieldRegressor) else type(model).__name__
             raise ValueError(f"{asked} needs {kind}, and this is a {name}.")
     return model, source
 

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fieldjax.adapt.answers.profiles import Profile
 from fieldjax.cli import _images, _inputs
 from fieldjax.cli._flags import FLAGS
 from fieldjax.cli._inputs import columns_of, split
 from fieldjax.cli._targets import read_targets
-from fieldjax.sklearn._fitted_regressor import FittedRegressor
-from fieldjax.sklearn._sources import SourceKeeper
+from fieldjax.sklearn._adaptive import AdaptiveEstimator
+from fieldjax.sklearn._regressor import FieldRegressor
+from fieldjax.sources._profiles import Profile
 from fieldjax.storage._saving import load
 from fieldjax.tables._batches import batch_ends, read_batches, specimen
 from fieldjax.tables._columns import find_column
@@ -33,7 +33,7 @@ _NUMBERS_IN_A_BATCH = 2**22  # of its cells and its probabilities
 
 
 @dataclasses.dataclass(frozen=True)
-class NewRows:
+class ModelInput:
     """Rows for a fitted model."""
 
     x: Any
@@ -49,7 +49,7 @@ def read_new(
     source: dict[str, Any],
     labelled: bool = False,
     needs_fields: bool = False,
-) -> NewRows:
+) -> ModelInput:
     """The columns that `model` was trained on, matched by name, or the cues of images."""
     if cues := source.get("cues"):
         return _read_images(Path(path), cues, labelled)
@@ -72,7 +72,7 @@ def read_new(
 
 def read_new_in_batches(
     path: str, model: Any, source: dict[str, Any]
-) -> tuple[Iterator[NewRows], pa.Table | None]:
+) -> tuple[Iterator[ModelInput], pa.Table | None]:
     """As `read_new`, but Parquet comes some whole fields at a time, with a specimen of its ids."""
     if source.get("cues") or not (Path(path).is_dir() or is_parquet(Path(path))):
         return iter([read_new(path, model, source)]), None
@@ -104,7 +104,7 @@ class _Wanted:
             raise ValueError(f"--known needs a field model, and this is a {type(model).__name__}.")
         self.inside, self.time = _named_by(model, "field_column"), _named_by(model, "time_column")
         self.trained_fields = self.inside or source.get("field", [])
-        self.regresses = isinstance(model, FittedRegressor)
+        self.regresses = isinstance(model, FieldRegressor)
         own, other = ("target", "label") if self.regresses else ("label", "target")
         _inputs.refuse_flags(other, f"does not suit this model: use --{own}")
         self.label = FLAGS[own].value or source.get(own, "")
@@ -130,11 +130,11 @@ class _Wanted:
         kinds = [schema.field(column).type for column in table.find(numbers + self.time).values()]
         return any(is_text(k) or pa.types.is_dictionary(k) or pa.types.is_time(k) for k in kinds)
 
-    def rows(self, table: Table, labelled: bool = False) -> NewRows:
+    def rows(self, table: Table, labelled: bool = False) -> ModelInput:
         model, groups = self.model, _inputs.as_groups(list(map(table.values, self.fields(table))))
         if FLAGS.field == "":
             groups = pd.Series("all", table.cells.index)
-        raw = isinstance(model, SourceKeeper)
+        raw = isinstance(model, AdaptiveEstimator)
         if raw and isinstance(groups, pd.DataFrame):
             groups = _as_trained(groups, model._level_names)
         flag = self.label if labelled else FLAGS.known  # no command takes both
@@ -153,7 +153,7 @@ class _Wanted:
             is_nested = isinstance(groups, pd.DataFrame)
             x[name] = pd.MultiIndex.from_frame(groups).to_flat_index() if is_nested else groups
         options = {"groups": groups, "known": known} if self.adapts else {}
-        return NewRows(x[list(model.feature_names_in_)], options | self.profiles, ids, table, y)
+        return ModelInput(x[list(model.feature_names_in_)], options | self.profiles, ids, table, y)
 
 
 def _as_trained(groups: pd.DataFrame, levels: Sequence[str]) -> pd.DataFrame:
@@ -181,7 +181,7 @@ def _named_by(model: Any, argument: str) -> list[str]:
 
 
 def _kind(name: str, model: Any, source: dict[str, Any]) -> Kind:
-    if not source and isinstance(model, SourceKeeper):  # fitted in Python, so only it knows
+    if not source and isinstance(model, AdaptiveEstimator):  # fitted in Python, so only it knows
         return Kind.ANY
     return Kind.CATEGORY if name in source.get("categorical", ()) else Kind.NUMBER
 
@@ -201,7 +201,7 @@ def _classes(table: Table, flag: str | None, classes: np.ndarray, complete: bool
     return pd.Series([matched.get(v) for v in labels], labels.index, object, labels.name)
 
 
-def _read_images(path: Path, cues: dict[str, int], labelled: bool) -> NewRows:
+def _read_images(path: Path, cues: dict[str, int], labelled: bool) -> ModelInput:
     _images.refuse_table_flags()
     folder, labels = path if path.is_dir() else path.parent, None
     if labelled:
@@ -209,4 +209,6 @@ def _read_images(path: Path, cues: dict[str, int], labelled: bool) -> NewRows:
     else:
         files = find_images(path) if path.is_dir() else [path]
     names = [printable(file.relative_to(folder).as_posix()) for file in files]
-    return NewRows(_images.histograms(files, cues), {}, pd.DataFrame({"file": names}), None, labels)
+    return ModelInput(
+        _images.histograms(files, cues), {}, pd.DataFrame({"file": names}), None, labels
+    )

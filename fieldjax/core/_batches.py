@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -16,6 +16,7 @@ from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
 _LONG_JOB = 2**16  # rows of one size, from which less padding and larger batches are worth a shape
 _SHORT_WIDTH = 2**13  # any shorter job has batches of one size: 128 rows on a CPU
 _WORTH_A_PROGRAM = 2**15  # rows of padding
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +100,7 @@ def map_fields(
     width: int,
     least: int = 1,
     each: tuple[Any, ...] = (),
+    keep: Callable[[Any], Any] = lambda by_row: by_row,
 ) -> tuple[Any, Any]:
     """Runs a jitted function of a batch of padded fields on all fields.
 
@@ -110,6 +112,7 @@ def map_fields(
       width: about how many numbers the function holds for each row.
       least: a power of two. Fields up to so many rows share one shape, for a dear compilation.
       each: pytrees of arrays [fields, ...].
+      keep: picks the results by row that are worth fetching from the device.
 
     Returns:
       The results for each row, in the caller's order, and those for each field, in NumPy.
@@ -123,18 +126,27 @@ def map_fields(
         job = split(count), batch, size
         batches += [(members[i : i + batch], *job) for i in range(0, len(members), batch)]
 
-    def run(members: np.ndarray, function: Any, batch: int, size: int) -> tuple[Any, ...]:
-        filled = np.resize(members, batch)
-        index, real = fields.padded(filled, size)
-        given = take(rows, index), real.astype(np.float32), *take(each, filled)
-        return members, index, real & (np.arange(batch) < len(members))[:, None], function(*given)
-
     by_row = by_field = None
-    results = fetched(run(*batch) for batch in progress(batches, "Batches"))
-    for members, index, real, (of_rows, of_fields) in results:
+
+    def store(members: np.ndarray, index: np.ndarray, real: np.ndarray, results: Any) -> None:
+        nonlocal by_row, by_field
+        of_rows, of_fields = jax.device_get(results)
         of_rows = jax.tree.map(itemgetter(real), of_rows)
         by_row = place(by_row, len(fields.of_row), index[real], of_rows)
         by_field = place(by_field, len(fields.ids), members, of_fields)
+
+    pending = None  # a batch is fetched once the next is under way, so that devices stay busy
+    for members, compiled, batch, size in progress(batches, "Batches"):
+        filled = np.resize(members, batch)
+        index, real = fields.padded(filled, size)
+        weights = real.astype(np.float32)
+        of_rows, of_fields = compiled(take(rows, index), weights, *take(each, filled))
+        if pending:
+            store(*pending)
+        real[len(members) :] = False
+        pending = members, index, real, (keep(of_rows), of_fields)
+    if pending:
+        store(*pending)
     return by_row, by_field
 
 
@@ -162,11 +174,12 @@ def map_rows(
     return whole
 
 
-def take(tree: Any, index: np.ndarray) -> Any:
+def take(tree: T, index: np.ndarray | slice | jax.Array) -> T:
     """Those rows of each array in a pytree."""
 
     def rows(a: Any) -> Any:  # NumPy's `take` is the faster, but copies all of a strided array
-        return a.take(index, 0) if isinstance(a, np.ndarray) and a.flags.c_contiguous else a[index]
+        is_plain = isinstance(a, np.ndarray) and isinstance(index, np.ndarray)
+        return a.take(index, 0) if is_plain and a.flags.c_contiguous else a[index]
 
     return jax.tree.map(rows, tree)
 

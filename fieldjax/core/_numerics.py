@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -30,6 +31,33 @@ def as_float(x: ArrayLike) -> Array:
     """`x` as float32, or as float64 where it has that type and the user has enabled it."""
     array = jnp.asarray(x)
     return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
+
+
+def row_weights(x: Array, weights: ArrayLike | None) -> Array:
+    """A weight for each row of `x`: the given ones, or 1."""
+    weights = jnp.ones(x.shape[:-1], x.dtype) if weights is None else jnp.asarray(weights, x.dtype)
+    chex.assert_shape(weights, x.shape[:-1])
+    return weights
+
+
+def shares_of(weights: Array) -> Array:
+    """`weights` over their sum along the last axis. All zeros stay zeros."""
+    return weights / (weights.sum(-1, keepdims=True) + 1e-12)
+
+
+def weighted_sum(weights: Array, by_row: R) -> R:
+    """Sums each array of a pytree over its first axis."""
+    return jax.tree.map(lambda a: jnp.tensordot(weights, a, 1), by_row)
+
+
+def weighted_mean(weights: Array, by_row: R) -> R:
+    return weighted_sum(shares_of(weights), by_row)
+
+
+def pooled_mean(means: R, size: Array, *, other_sums: R, other_size: Array) -> R:
+    """The means over `size` rows that have these `means`, and over other rows given as sums."""
+    total = size + other_size + 1e-12
+    return jax.tree.map(lambda a, b: a + (b - other_size * a) / total, means, other_sums)
 
 
 def map_chunks(function: Callable[[Any], R], rows: Any, size: int) -> R:

@@ -26,13 +26,17 @@ def showing_progress(anywhere: bool = False) -> Iterator[None]:
         _LOGGER.setLevel(level)
 
 
+def progress_if(verbose: bool) -> contextlib.AbstractContextManager[None]:
+    """Within this block, long loops draw a bar if `verbose`, in a notebook too."""
+    return showing_progress(anywhere=True) if verbose else contextlib.nullcontext()
+
+
 def verbosely(method: Method) -> Method:
-    """Makes an estimator's method show its progress if `verbose` is set, in a notebook too."""
+    """Makes an estimator's method show its progress if `verbose` is set."""
 
     @functools.wraps(method)
     def run(self: Any, *args: Any, **options: Any) -> Any:
-        verbose = getattr(self, "verbose", False)
-        with showing_progress(anywhere=True) if verbose else contextlib.nullcontext():
+        with progress_if(getattr(self, "verbose", False)):
             return method(self, *args, **options)
 
     return cast(Method, run)

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_regressor
 
-from fieldjax.adapt.regression.target import bins_of
+from fieldjax.regress._target import bins_of
 from fieldjax.sklearn import FieldRegressor
 from fieldjax.sklearn._labels import as_classes
 from fieldjax.sklearn._targets import as_targets, check_training_targets
-from fieldjax.sklearn._validation import as_column, as_dense
-from fieldjax.tables._columns import find_column
+from fieldjax.sklearn._validation import as_column
+from fieldjax.tables._columns import as_dense, find_column
 from fieldjax.tables._frames import as_pandas, check_indexes
 from fieldjax.tables._ids import as_fields, factorize, lie_within
 from fieldjax.tables._text import natural_key

@@ -9,11 +9,19 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import GROUP, as_float, full_precision, map_chunks, sum_chunks, top_k
+from fieldjax.core._numerics import (
+    GROUP,
+    as_float,
+    full_precision,
+    map_chunks,
+    row_weights,
+    sum_chunks,
+    top_k,
+)
 from fieldjax.core._pytree import pytree
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.field._long_field import LongField
-from fieldjax.field._snt import FactoredField, real_rows, row_weights
+from fieldjax.field._snt import FactoredField, real_rows
 
 
 class ClassModel(Protocol):

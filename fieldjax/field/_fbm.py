@@ -11,20 +11,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import as_float, full_precision, map_chunks
+from fieldjax.core._numerics import as_float, full_precision, map_chunks, row_weights
 from fieldjax.core._pytree import pytree
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.core._status import Info, Status
 from fieldjax.field._class_model import ClassModel, NearestMean, field_targets
 from fieldjax.field._class_sums import SummedFields, sum_field
-from fieldjax.field._snt import (
-    FactoredField,
-    Style,
-    factor_field,
-    invert_field,
-    real_rows,
-    row_weights,
-)
+from fieldjax.field._snt import FactoredField, Style, factor_field, invert_field, real_rows
 
 Model = TypeVar("Model", bound=ClassModel)
 Buckets = ArrayLike | Sequence[ArrayLike]

@@ -10,12 +10,11 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fieldjax.core._linalg import one_by_one_on_cpu
-from fieldjax.core._numerics import as_float, full_precision, map_chunks
+from fieldjax.core._numerics import as_float, full_precision, map_chunks, row_weights
 from fieldjax.core._pytree import pytree
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.field._class_model import NearestMean
 from fieldjax.field._shortlist import SCREENED, map_by_class
-from fieldjax.field._snt import row_weights
 
 _LEAST_VARIANCE = 1e-4  # σ², as a share of the average variance
 _LARGEST_BLOCK = 256  # rows in one product of `_sum_by_class`

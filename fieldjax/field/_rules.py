@@ -13,14 +13,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import argmax, as_float, full_precision, map_chunks
+from fieldjax.core._numerics import argmax, as_float, full_precision, map_chunks, row_weights
 from fieldjax.core._pytree import pytree
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.core._status import Info, Status
 from fieldjax.field._class_model import ClassModel, field_targets
 from fieldjax.field._long_field import LONG, LongField
 from fieldjax.field._shortlist import SCREENED, VOTED, Shortlisting, Shortlists, best_among
-from fieldjax.field._snt import Style, factor_field, row_weights
+from fieldjax.field._snt import Style, factor_field
 
 _LEAST_WIDTH = 256  # longer chunks of narrower rows would leave the cache
 

@@ -12,7 +12,7 @@ from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
 from fieldjax.core._linalg import inverse_root
-from fieldjax.core._numerics import as_float, full_precision
+from fieldjax.core._numerics import as_float, full_precision, row_weights
 from fieldjax.core._pytree import pytree
 from fieldjax.core._status import Status
 
@@ -171,13 +171,6 @@ def invert_field(
     pull, freedom = _shift_terms(mean, solved_mean, n, gamma, regular)
     inverse = jnp.where(regular, t @ t.T - jnp.outer(pull, solved_mean), 0)
     return inverse, pull, freedom, _status(regular, n, jnp.isfinite(energy))
-
-
-def row_weights(x: Array, weights: ArrayLike | None) -> Array:
-    """A weight for each row of `x`: the given ones, or 1."""
-    weights = jnp.ones(x.shape[:-1], x.dtype) if weights is None else jnp.asarray(weights, x.dtype)
-    chex.assert_shape(weights, x.shape[:-1])
-    return weights
 
 
 @jax.jit

@@ -61,7 +61,7 @@ def metric_sample(labels: np.ndarray, ranks: np.ndarray, rng: np.random.Generato
     return rows[evenly(ranks[rows], _METRIC_ROWS)]
 
 
-def validation_sample(
+def rows_to_validate(
     labels: np.ndarray, ranks: np.ndarray, counts: np.ndarray, limit: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which prototypes to learn the class kernels on, and the fold of each.

@@ -142,7 +142,7 @@ def fit_weighted(
     members = _sampling.by_class(labels[kept], ranks[kept], _SPAN_SLOTS)
     limit = _SPAN_DISTANCES // (len(cues) * members.size)
     counts = np.bincount(labels)
-    chosen, fold = _sampling.validation_sample(labels[kept], ranks[kept], counts, limit, rng)
+    chosen, fold = _sampling.rows_to_validate(labels[kept], ranks[kept], counts, limit, rng)
     to_members = d[:, members[..., None], chosen]
     arrays = chosen, v_labels[chosen], fold, np.asarray(held_out)[chosen], to_members
     within = d[:, members[..., None], members[:, None]]

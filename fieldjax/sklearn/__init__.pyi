@@ -6,6 +6,6 @@ from ._kernel import KernelCSC as KernelCSC
 from ._kernel import SpinGlassMRF as SpinGlassMRF
 from ._paper import FieldNCM as FieldNCM
 from ._paper import FieldQDF as FieldQDF
-from ._regression_stream import RegressionStream as RegressionStream
 from ._regressor import FieldRegressor as FieldRegressor
-from ._stream import FieldStream as FieldStream
+from ._streams import FieldStream as FieldStream
+from ._streams import RegressionStream as RegressionStream

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 from sklearn.base import clone, is_classifier
 
-from fieldjax.adapt.evidence.linear import Linear
-from fieldjax.adapt.evidence.trees import Forest, as_forest
+from fieldjax.learners._forest import Forest, as_forest
+from fieldjax.learners._gaussian_process import Linear
 from fieldjax.sklearn import _user_base as shared
-from fieldjax.sklearn._reading import Inputs
+from fieldjax.sklearn._inputs import Inputs
 from fieldjax.sklearn._trained_base import trained_parts
 from fieldjax.sklearn._user_base import Feeding
 from fieldjax.tables._ids import places_among
@@ -18,22 +18,22 @@ from fieldjax.tables._ids import places_among
 _TOLERANCE = 2e-3  # of a conversion to arrays, which holds shares in float16
 
 
-class FittedBase(TypedDict):
+class FittedBaseClassifier(TypedDict):
     classifier: Any
     classes: np.ndarray  # the class number of each of its outputs
     encoded: bool  # whether it gets `Inputs.x`, and not the user's own columns
     means: np.ndarray | None  # for the gaps in those, if it takes none
 
 
-def fit_base(
-    base: Any, rows: Inputs, y: np.ndarray, classes: np.ndarray, seed: int, check_leakage: bool
-) -> tuple[FittedBase, np.ndarray]:
+def fit_base_classifier(
+    base: Any, rows: Inputs, y: np.ndarray, classes: np.ndarray, *, seed: int, check_leakage: bool
+) -> tuple[FittedBaseClassifier, np.ndarray]:
     """`base` fitted to all rows, and each row's evidence from a fit that lacked its field."""
     if isinstance(base, type) or not (hasattr(base, "__sklearn_tags__") and is_classifier(base)):
         raise ValueError(f"base must be a scikit-learn classifier or pipeline, not {base!r}.")
     base = shared.seeded(base, seed)
 
-    def fit(model: Any, some: np.ndarray, feeding: Feeding) -> FittedBase:
+    def fit(model: Any, some: np.ndarray, feeding: Feeding) -> FittedBaseClassifier:
         classifier, outputs = _fit(model, feeding(rows, some), y[some], classes, rows, some)
         encoded, means = feeding
         return {"classifier": classifier, "classes": outputs, "encoded": encoded, "means": means}
@@ -58,10 +58,11 @@ def _fit(
     base: Any, x: Any, y: np.ndarray, classes: np.ndarray, rows: Inputs, some: np.ndarray
 ) -> tuple[Any, np.ndarray]:
     """A copy of `base` that saw the classes in `y` as 0 to k - 1, and their true numbers."""
-    if (part := next(trained_parts(base), None)) is not None:  # it keeps the user's own labels
-        if ((outputs := places_among(part.classes_, classes)) < 0).any():
-            stranger = part.classes_.tolist()[outputs.argmin()]
-            raise ValueError(f"The frozen base has classes that y lacks, such as {stranger!r}.")
+    if parts := list(trained_parts(base)):  # they keep the user's own labels
+        for part in parts:
+            if ((outputs := places_among(part.classes_, classes)) < 0).any():
+                stranger = part.classes_.tolist()[outputs.argmin()]
+                raise ValueError(f"The frozen base has classes that y lacks, such as {stranger!r}.")
         model = shared.fit_copy(base, x, classes[y], rows, some)
         return model, places_among(model.classes_, classes)
     present, y = np.unique(y, return_inverse=True)
@@ -88,7 +89,7 @@ def _renumbered(setting: Any, numbers: dict[Any, int | None], name: str = "") ->
     return {numbers[label]: w for label, w in setting.items() if numbers[label] is not None}
 
 
-def _as_arrays(fitted: FittedBase, rows: Inputs, classes: int) -> FittedBase:
+def _as_arrays(fitted: FittedBaseClassifier, rows: Inputs, classes: int) -> FittedBaseClassifier:
     """The form that a model file can hold, where there is one that gives the same probabilities."""
     model, kind = fitted["classifier"], type(fitted["classifier"]).__name__
     if not shared.is_plain(model):
@@ -104,14 +105,16 @@ def _as_arrays(fitted: FittedBase, rows: Inputs, classes: int) -> FittedBase:
             converted["encoded"], converted["means"] = shared.filling_gaps(rows)
     else:
         trees = [tree.tree_ for tree in getattr(model, "estimators_", [model])]
-        converted["classifier"] = as_forest(trees, np.arange(classes), classes, with_gaps=True)
+        converted["classifier"] = as_forest(
+            trees, outputs=np.arange(classes), n_outputs=classes, with_gaps=True
+        )
     some = shared.rows_to_verify(rows)
     own, found = (np.exp(base_evidence(each, rows, classes, some)) for each in (fitted, converted))
     return converted if np.abs(found - own).max() < _TOLERANCE else fitted
 
 
 def base_evidence(
-    fitted: FittedBase, rows: Inputs, classes: int, some: np.ndarray | None = None
+    fitted: FittedBaseClassifier, rows: Inputs, classes: int, some: np.ndarray | None = None
 ) -> np.ndarray:
     """Log probabilities [rows, classes] of all rows or `some`, to be calibrated."""
     model, x = fitted["classifier"], Feeding(fitted["encoded"], fitted["means"])(rows, some)

@@ -5,29 +5,29 @@ from typing import Any, TypedDict
 import numpy as np
 from sklearn.base import is_regressor
 
-from fieldjax.adapt.evidence.linear import Linear
-from fieldjax.adapt.evidence.trees import Forest, as_forest
+from fieldjax.learners._forest import Forest, as_forest
+from fieldjax.learners._gaussian_process import Linear
 from fieldjax.sklearn import _user_base as shared
-from fieldjax.sklearn._reading import Inputs
+from fieldjax.sklearn._inputs import Inputs
 from fieldjax.sklearn._user_base import Feeding
 
 _TOLERANCE = 1e-3  # of a conversion to arrays, in standard deviations of the predictions
 
 
-class FittedBase(TypedDict):
+class FittedBaseRegressor(TypedDict):
     regressor: Any
     feeding: tuple  # a `Feeding`, as a model file can hold it
 
 
-def fit_base(
-    base: Any, rows: Inputs, y: np.ndarray, seed: int, check_leakage: bool
-) -> tuple[FittedBase, np.ndarray]:
+def fit_base_regressor(
+    base: Any, rows: Inputs, y: np.ndarray, *, seed: int, check_leakage: bool
+) -> tuple[FittedBaseRegressor, np.ndarray]:
     """`base` fitted to all rows, and each row's prediction by a fit that lacked its field."""
     if isinstance(base, type) or not (hasattr(base, "__sklearn_tags__") and is_regressor(base)):
         raise ValueError(f"base must be a scikit-learn regressor or pipeline, not {base!r}.")
     base = shared.seeded(base, seed)
 
-    def fit(model: Any, some: np.ndarray, feeding: Feeding) -> FittedBase:
+    def fit(model: Any, some: np.ndarray, feeding: Feeding) -> FittedBaseRegressor:
         fitted = shared.fit_copy(model, feeding(rows, some), y[some], rows, some)
         return {"regressor": fitted, "feeding": tuple(feeding)}
 
@@ -41,7 +41,7 @@ def fit_base(
     return _as_arrays(whole, rows), shared.held_out(base, outputs, rows, seed)[:, 0]
 
 
-def _as_arrays(fitted: FittedBase, rows: Inputs) -> FittedBase:
+def _as_arrays(fitted: FittedBaseRegressor, rows: Inputs) -> FittedBaseRegressor:
     """The form that a model file can hold, where there is one that predicts the same."""
     if not shared.is_plain(model := fitted["regressor"]):
         return fitted
@@ -53,14 +53,14 @@ def _as_arrays(fitted: FittedBase, rows: Inputs) -> FittedBase:
             return fitted
     else:
         trees = [tree.tree_ for tree in getattr(model, "estimators_", [model])]
-        converted["regressor"] = as_forest(trees, np.arange(1), 1, with_gaps=True)
+        converted["regressor"] = as_forest(trees, outputs=np.arange(1), n_outputs=1, with_gaps=True)
     some = shared.rows_to_verify(rows)
     own, found = (base_predictions(each, rows, some) for each in (fitted, converted))
     return converted if abs(found - own).max() <= _TOLERANCE * own.std() else fitted
 
 
 def base_predictions(
-    fitted: FittedBase, rows: Inputs, some: np.ndarray | None = None
+    fitted: FittedBaseRegressor, rows: Inputs, some: np.ndarray | None = None
 ) -> np.ndarray:
     """Of all rows, or of `some`."""
     model, x = fitted["regressor"], Feeding(*fitted["feeding"])(rows, some)

@@ -11,9 +11,8 @@ from fieldjax.baselines._fisherface import fit_fisherface
 from fieldjax.baselines._prediction import apply_bilinear, apply_mixture, apply_nearest_mean
 from fieldjax.baselines._style_mixture import fit_mixture
 from fieldjax.core._status import Status
-from fieldjax.sklearn._base import FieldEstimator
-from fieldjax.sklearn._predicting import Output, report_statuses
-from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
+from fieldjax.sklearn._inputs import Inputs, OnUnfamiliar
+from fieldjax.sklearn._paper_base import Output, PaperClassifier, report_statuses
 from fieldjax.sklearn._validation import warn
 
 _MOST_CELL_NUMBERS = 10**8
@@ -30,7 +29,7 @@ def _warn_if_known(known: np.ndarray) -> None:
         warn("Rows are classified one by one, so known labels tell nothing about the other rows.")
 
 
-class StyleMixture(FieldEstimator):
+class StyleMixture(PaperClassifier):
     """The style mixture of Sarkar and Nagy: each field has one of a few fixed styles.
 
     Every covariance is the identity, so results depend on the unit of the features. `transform`
@@ -85,7 +84,7 @@ class StyleMixture(FieldEstimator):
         return apply_mixture(self.model_, rows.x, fields, known, output)
 
 
-class BilinearModel(FieldEstimator):
+class BilinearModel(PaperClassifier):
     """The asymmetric bilinear model of Tenenbaum and Freeman, fitted to each new field by EM.
 
     It needs many rows in a field. Without fields it is the nearest class mean. `transform` removes
@@ -143,7 +142,7 @@ class BilinearModel(FieldEstimator):
         return result
 
 
-class Fisherface(FieldEstimator):
+class Fisherface(PaperClassifier):
     """PCA, Fisher's discriminant analysis, and the nearest class mean. It ignores fields.
 
     `subspace_` projects rows on the discriminant axes. `transform` has no style to remove.

@@ -124,3 +124,15 @@ def accuracy(predicted: np.ndarray, y: Any, classes: np.ndarray, sample_weight: 
     right = predicted.astype(object) == as_classes(y, len(predicted), classes).astype(object)
     weights = None if sample_weight is None else as_weights(sample_weight, len(right))
     return float(np.average(right, weights=weights))
+
+
+def hold_known_labels(labels: np.ndarray, known: np.ndarray) -> np.ndarray:
+    return np.where(known >= 0, known, labels)
+
+
+def hold_known_probabilities(p: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """`p` in float64, with rows that add up to 1, and with the known rows certain."""
+    p, held = p.astype(np.float64), np.flatnonzero(known >= 0)
+    p[held] = known[held, None] == np.arange(p.shape[1])
+    p /= p.sum(1, keepdims=True)
+    return p

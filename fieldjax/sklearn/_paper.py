@@ -14,16 +14,15 @@ from fieldjax.field._mqdf import Mqdf
 from fieldjax.field._predictor import RULES, Predictor, needs_styles
 from fieldjax.field._shortlist import SCREENED
 from fieldjax.field._training import fit_method
-from fieldjax.sklearn._base import FieldEstimator
-from fieldjax.sklearn._predicting import Output, report_statuses
-from fieldjax.sklearn._reading import Inputs, OnUnfamiliar
+from fieldjax.sklearn._inputs import Inputs, OnUnfamiliar
+from fieldjax.sklearn._paper_base import Output, PaperClassifier, report_statuses
 from fieldjax.sklearn._validation import check_number, warn
 from fieldjax.tables._ids import places_among
 
 SNTS = {"projection": Mqdf, "mahalanobis": MahalanobisMqdf}
 
 
-class _PaperEstimator(FieldEstimator):
+class _PaperEstimator(PaperClassifier):
     beta: float | None
     gamma: float | None
     max_iter: int | None

@@ -14,7 +14,7 @@ from sklearn.utils import _safe_indexing, get_tags
 from fieldjax.core._batches import place
 from fieldjax.core._devices import spans_hosts
 from fieldjax.core._progress import progress
-from fieldjax.sklearn._reading import Inputs
+from fieldjax.sklearn._inputs import Inputs
 from fieldjax.sklearn._trained_base import has_seen, trained_parts, untrained
 from fieldjax.sklearn._validation import warn
 from fieldjax.storage._classifier_schema import PLAIN_BASES

@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.validation import validate_data
 
 from fieldjax.checks._wild import wild_training_cells
 from fieldjax.core._limits import check_memory
@@ -39,9 +41,7 @@ def as_features(estimator: Any, X: Any, largest: float = LARGEST, gaps: bool = F
         X, _ = as_numbers(X, {}, remedy)
     x = X.to_numpy() if isinstance(X, pd.DataFrame) else X
     if not (type(x) is np.ndarray and x.ndim == 2 and x.size and x.dtype in _FLOATS):
-        # Slow to import and to run, so the command line and streams do without it.
-        from sklearn.utils import check_array
-
+        # It is slow beside the prediction of a few rows, so plain arrays do without it.
         x = check_array(X, dtype=_FLOATS, ensure_all_finite=False, estimator=estimator)
     check_shape(x.shape)
     if -largest <= float(x.min()) <= float(x.max()) <= largest:
@@ -83,8 +83,6 @@ def check_columns(estimator: Any, X: Any, training: bool) -> None:
     is_plain = type(X) is np.ndarray and not hasattr(estimator, "feature_names_in_")
     if is_plain and not training and X.shape[1:] == (estimator.n_features_in_,):
         return  # a short cut for the rows of a stream
-    from sklearn.utils.validation import validate_data
-
     validate_data(estimator, X, reset=training, skip_check_array=True)
     names = [str(name) for name in getattr(X, "columns", ())]
     if training:
@@ -99,8 +97,6 @@ def as_column(values: Any, rows: int, name: str) -> np.ndarray:
     """One value for each row, with every value's type kept."""
     column = as_array(values)
     if column.ndim != 1:
-        from sklearn.utils import column_or_1d
-
         column = column_or_1d(column, warn=True)
     check_length(name, len(column), rows)
     return column
@@ -117,6 +113,12 @@ def check_probabilities_fit(rows: int, classes: int) -> None:
 
 def float_size(x: np.ndarray) -> int:
     return jax.dtypes.canonicalize_dtype(x.dtype).itemsize
+
+
+def as_seed(random_state: int | np.random.RandomState | None) -> int:
+    if isinstance(random_state, numbers.Integral):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))
 
 
 def check_how_many(n: Any) -> None:

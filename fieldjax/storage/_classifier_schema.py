@@ -2,32 +2,32 @@
 
 from typing import Any
 
-from fieldjax.adapt.answers.feed import Answers, Feed
-from fieldjax.adapt.answers.profiles import Profile
-from fieldjax.adapt.answers.stream import StreamState
-from fieldjax.adapt.blend import Blend
-from fieldjax.adapt.columns.embedding import Embedding
-from fieldjax.adapt.columns.gaps import Imputer
-from fieldjax.adapt.columns.tails import Tails
-from fieldjax.adapt.columns.views import Standardised, Views
-from fieldjax.adapt.evidence import Pool
-from fieldjax.adapt.evidence.kernel import KernelMachine
-from fieldjax.adapt.evidence.linear import Linear
-from fieldjax.adapt.evidence.quadratic import Quadratic
-from fieldjax.adapt.evidence.trees import Forest
-from fieldjax.adapt.inference import InferenceConfig
-from fieldjax.adapt.labels.markov import Chain, Markov
-from fieldjax.adapt.labels.mix import AnyMix, FixedMix, FreeMix
-from fieldjax.adapt.memory import Comparison, Memory, Moments, Signs
-from fieldjax.adapt.model import Adapter, FieldModel
-from fieldjax.adapt.one_run import Adaptation
-from fieldjax.adapt.plan import Budget, Plan
-from fieldjax.adapt.runs import Runs
-from fieldjax.adapt.style.gaussian import StylePrior
-from fieldjax.adapt.style.levels import Levels
-from fieldjax.adapt.trust import Trust
+from fieldjax.classify._adapter import Adapter, Runs
+from fieldjax.classify._blend import Blend
+from fieldjax.classify._functional import AdaptedField
+from fieldjax.classify._inference import InferenceConfig
+from fieldjax.classify._label_priors import AnyMix, FixedMix, FreeMix
+from fieldjax.classify._markov import Markov
+from fieldjax.classify._pipeline import FieldModel
+from fieldjax.classify._quantiles import Quantiles
+from fieldjax.classify._stats import ClassStats, RowMeasures
+from fieldjax.classify._style import StylePrior
 from fieldjax.core._archive import Record
-from fieldjax.storage._schema import FIELD_ESTIMATOR, Entry, fields
+from fieldjax.learners._embedding import Embedding
+from fieldjax.learners._forest import Forest
+from fieldjax.learners._gaps import Imputer
+from fieldjax.learners._gaussian_process import Linear
+from fieldjax.learners._kernel_machine import KernelMachine
+from fieldjax.learners._learner import Budget, Pool
+from fieldjax.learners._quadratic import Quadratic
+from fieldjax.learners._tails import Tails
+from fieldjax.learners._views import Moments, Views
+from fieldjax.sources._fields import FieldRows
+from fieldjax.sources._levels import Levels
+from fieldjax.sources._plan import Plan
+from fieldjax.sources._profiles import Profile
+from fieldjax.sources._streams import StreamState
+from fieldjax.storage._schema import FIELD_ESTIMATOR, STREAM, Entry, fields
 
 # The bases that can be kept as arrays, and their modules.
 PLAIN_BASES = {
@@ -75,8 +75,7 @@ SCHEMA = {
     ),
     "tails": Entry(Tails, fields("centre width mean scale")),
     "imputer": Entry(Imputer, fields("loadings noise")),
-    "views": Entry(Views, fields("maps copy_distance")),
-    "standardised_view": Entry(Standardised, fields("variance")),
+    "views": Entry(Views, fields("variance copy_distance")),
     # Evidence
     "evidence": Entry(Pool, fields("classifiers weights bias")),
     "kernel_machine": Entry(KernelMachine, fields("metric centres coefficients intercepts")),
@@ -92,8 +91,9 @@ SCHEMA = {
     "free_mix": Entry(FreeMix, fields("mix concentration")),
     "fixed_mix": Entry(FixedMix, fields("mix slack rounds")),
     "any_mix": Entry(AnyMix, fields("free fixed")),
-    "markov": Entry(Markov, fields("affinity temperature weight")),
-    "chain": Entry(Chain, fields("inner final autocorrelation")),
+    "markov_chain": Entry(
+        Markov, fields("affinity temperature weight inner_temperature inner_weight autocorrelation")
+    ),
     "inference": Entry(
         InferenceConfig, fields("steps ramp damping large_field log_new_share stray_misfit settled")
     ),
@@ -101,39 +101,30 @@ SCHEMA = {
     "adapter": Entry(
         Adapter,
         fields(
-            "views runs blend geometry mix usual_size usual_spread adapts locality chain "
-            "label_prior one_class"
+            "views runs blend mix usual_size usual_spread adapts locality chain label_prior "
+            "one_class",
+            geometry="style_prior",
         ),
     ),
-    "adaptation": Entry(Adaptation, fields("log_posterior log_likelihood log_mix offsets")),
+    "adaptation": Entry(AdaptedField, fields("log_posterior log_likelihood log_mix offsets")),
     "blend": Entry(Blend, fields("single weights gates biases log_half_size")),
-    "trust": Entry(Trust, fields("adapted single scales unusualness")),
+    "trust": Entry(Quantiles, fields("adapted single scales unusualness")),
     # Streams and profiles
-    "profile": Entry(Profile, fields("memory model")),
-    "field_stream": Entry(
-        "FieldStream",
-        fields(
-            "rows_seen",
-            estimator="_estimator",
-            forget="_forget",
-            lag="_lag",
-            feed="_state",
-            latest="_latest",
-        ),
+    "profile": Entry(Profile, fields("model", memory="stats")),
+    "field_stream": Entry("FieldStream", STREAM),
+    "stream_window": Entry(StreamState, fields("rows staleness earlier profile")),
+    "field_rows": Entry(
+        FieldRows,
+        fields("x seen weights known links evidence distinct_weights effective_weights scores"),
     ),
-    "feed": Entry(Feed, fields("state times waiting")),
-    "answers": Entry(Answers, fields("log_probabilities strangeness")),
-    "stream_state": Entry(
-        StreamState, fields("rows seen weights known links given members memory profile work")
-    ),
-    "memory": Entry(Memory, fields("counts sums moments signs")),
+    "class_stats": Entry(ClassStats, fields("counts sums moments measures informed")),
     "moments": Entry(Moments, fields("mean square median")),
-    "comparison": Entry(
-        Comparison, fields("weight fixed_mix_gain fixed_mix_entropy style_gain log_misfit")
-    ),
-    "signs": Entry(
-        Signs,
-        fields("log_evidence probabilities log_misfit reach comparison"),
+    "row_measures": Entry(
+        RowMeasures,
+        fields(
+            "log_evidence probabilities log_misfit reach inlier fixed_mix_gain fixed_mix_entropy "
+            "style_gain free_log_misfit"
+        ),
     ),
 }
 

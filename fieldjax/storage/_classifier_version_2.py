@@ -144,10 +144,8 @@ def _memory(old: Old) -> Record:
 
 
 def _stream_state(old: Old) -> Record:
-    same = {name: old[name] for name in ("rows", "weights", "known", "links", "members")}
-    return Record(
-        "stream_state", same | {"given": old["evidence"], "memory": old["earlier"], "work": ()}
-    )
+    same = {name: old[name] for name in ("rows", "weights", "known", "links")}
+    return Record("stream_state", same | {"given": old["evidence"], "memory": old["earlier"]})
 
 
 def _stream(old: Old) -> Record:

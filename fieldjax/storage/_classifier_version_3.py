@@ -4,16 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fieldjax.adapt.inference import CERTAIN, SURE
+from fieldjax.classify._field import CERTAIN
 from fieldjax.core._archive import Record
-
-
-def _work(evidence: np.ndarray, median: np.ndarray, *rest: np.ndarray) -> tuple:
-    """The runs that answer and the fresh ones were kept apart, and had no odds of a new class."""
-    *both, turn = rest
-    pairs = zip(both[: len(both) // 2], both[len(both) // 2 :], strict=True)
-    steps, labels, misfit, *others = map(np.concatenate, pairs)
-    return evidence, median, steps, labels, misfit, np.full_like(misfit, -SURE), *others, turn
 
 
 def _changes(name: str, old: dict[str, Any]) -> dict[str, Any]:
@@ -25,8 +17,6 @@ def _changes(name: str, old: dict[str, Any]) -> dict[str, Any]:
             return {"scales": np.pad(old["scales"], (1, 0))}
         case "answers":
             return {"strangeness": np.pad(old["strangeness"], [(0, 0), (1, 0)])}
-        case "stream_state":
-            return {"work": _work(*old["work"]) if old["work"] else (), "profile": None}
         case "signs":
             return {"raw_log_misfit": old["log_misfit"]}
     return {}

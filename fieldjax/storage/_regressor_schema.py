@@ -1,12 +1,11 @@
 """The records of `FieldRegressor`, its model and its streams. They came with format 3."""
 
-from fieldjax.adapt.regression.adaptation import Adaptation, Opinions
-from fieldjax.adapt.regression.effects import Effects, Lessons
-from fieldjax.adapt.regression.memory import RegressionMemory
-from fieldjax.adapt.regression.model import RegressionModel
-from fieldjax.adapt.regression.stream import Flow, Window
-from fieldjax.adapt.regression.target import Target
-from fieldjax.storage._schema import FIELD_ESTIMATOR, Entry, fields
+from fieldjax.regress._adaptation import Adaptation
+from fieldjax.regress._effects import Effects, EffectStats
+from fieldjax.regress._pipeline import RegressionModel
+from fieldjax.regress._stats import TargetStats
+from fieldjax.regress._target import Target
+from fieldjax.storage._schema import FIELD_ESTIMATOR, STREAM, Entry, fields
 
 SCHEMA = {
     "field_regressor": Entry(
@@ -22,8 +21,10 @@ SCHEMA = {
     "regression_model": Entry(
         RegressionModel,
         fields(
-            "embedding target views evidence adaptation effects surprises standardising "
-            "usual_style kinship validation levels sources plan ordered"
+            "embedding target views evidence adaptation effects standardising usual_style "
+            "validation levels sources plan ordered",
+            surprises="residual_quantiles",
+            kinship="within_source_correlation",
         ),
     ),
     "target": Entry(Target, fields("centre scale tails span")),
@@ -32,16 +33,9 @@ SCHEMA = {
     ),
     "effects": Entry(Effects, fields("offset slope slopes local frequencies noise")),
     # Profiles and streams
-    "regression_memory": Entry(RegressionMemory, fields("size count moments opinions lessons")),
-    "opinions": Entry(Opinions, fields("plain viewed within plain_square")),
-    "lessons": Entry(Lessons, fields("basis misses levels ones")),
-    "regression_stream": Entry(
-        "RegressionStream",
-        fields("rows_seen")
-        | {
-            name: f"_{name}" for name in ("estimator", "forget", "lag", "flow", "latest", "waiting")
-        },
+    "regression_memory": Entry(
+        TargetStats, fields("size count moments", opinions="scores", lessons="effects")
     ),
-    "flow": Entry(Flow, fields("window memory times profile")),
-    "window": Entry(Window, fields("x seen weights known evidence links")),
+    "lessons": Entry(EffectStats, fields("basis levels ones", misses="residuals")),
+    "regression_stream": Entry("RegressionStream", STREAM),
 }

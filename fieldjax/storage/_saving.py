@@ -1,6 +1,5 @@
 """`save` and `load`: between objects and the records of a model file, by way of the schema."""
 
-import functools
 import importlib
 import inspect
 import os
@@ -18,6 +17,7 @@ from fieldjax.storage import (
     _classifier_version_2,
     _classifier_version_3,
     _estimators_version_2,
+    _merged_records,
     _regressor_schema,
     _schema,
     _version_1,
@@ -63,10 +63,8 @@ def save_with_source(model: Any, path: str | os.PathLike[str], source: dict[str,
     write_tree(path, _as_tree(model), source)
 
 
-def load_with_source(
-    path: str | os.PathLike[str], stand_ins: Mapping[str, type] | None = None
-) -> tuple[Any, dict[str, Any]]:
-    """The model, and the notes that were saved with it. `stand_ins` replace estimators by name."""
+def load_with_source(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
+    """The model, and the notes that were saved with it."""
     version, tree, source = read_tree(path)
     try:
         if version == 1:
@@ -78,9 +76,10 @@ def load_with_source(
             tree = map_records(_classifier_version_3.migrate, tree)
         if version <= 4:
             tree = map_records(_version_4.migrate, tree)
+        tree = map_records(_merged_records.migrate, tree)
         if version == 1:
             tree = map_records(_with_extras_apart, tree)
-        return map_records(functools.partial(_as_object, stand_ins or {}), tree), source
+        return map_records(_as_object, tree), source
     except _NewerError as error:
         raise ValueError(f"{path} holds {error}, from a newer fieldjax: upgrade it.") from None
     except (LookupError, TypeError, AttributeError) as error:
@@ -142,7 +141,7 @@ def _with_settings(base: Any, settings: dict[str, Any]) -> Any:
     return base.set_params(**{k: v for k, v in settings.items() if k in base.get_params()})
 
 
-def _as_object(stand_ins: Mapping[str, type], record: Record) -> Any:
+def _as_object(record: Record) -> Any:
     if record.name == "base":
         kind, settings = record.fields["kind"], record.fields["settings"]
         module = importlib.import_module(_classifier_schema.PLAIN_BASES[kind])
@@ -155,7 +154,7 @@ def _as_object(stand_ins: Mapping[str, type], record: Record) -> Any:
     state = fields.pop(_EXTRAS, {}) | {entry.attributes[k]: value for k, value in fields.items()}
     if isinstance(entry.cls, type):
         return entry.cls(**state)
-    cls = stand_ins.get(entry.cls) or getattr(importlib.import_module(_ESTIMATORS), entry.cls)
+    cls = getattr(importlib.import_module(_ESTIMATORS), entry.cls)
     arguments = inspect.signature(cls).parameters.values() if hasattr(cls, "fit") else ()
     defaults = {a.name: a.default for a in arguments if a.default is not a.empty}
     estimator = object.__new__(cls)

@@ -46,6 +46,10 @@ FIELD_ESTIMATOR = ESTIMATOR | fields(
     time_position="_time_at",
     categories="_categories",
 )
+STREAM = fields("rows_seen") | {
+    name: f"_{name}"
+    for name in ("estimator", "forget", "lag", "state", "times", "latest", "waiting")
+}
 _FIELD_PAPER = FIELD_ESTIMATOR | fields(
     "beta gamma max_iter rule beta_ gamma_ max_iter_ shortlist_ styles_ fields_ n_iter_ objective_",
     temperature="_temperature",

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fieldjax.adapt.blend import HELD_OPEN, Terms
-from fieldjax.adapt.blend.prior import PRIOR
-from fieldjax.adapt.memory import Comparison
+from fieldjax.classify._blend import HELD_OPEN, Terms
+from fieldjax.classify._blend_prior import PRIOR
 from fieldjax.core._archive import Record
 
 # No held-out fields are left to fit the first gate to. So it moves from the prior as a fit would
@@ -83,14 +82,9 @@ def migrate(record: Record) -> Record:
                 "probabilities": old["probabilities"][..., 0, :],
                 "log_misfit": old["raw_log_misfit"],
                 "reach": old["reach"],
-                "comparison": Record("comparison", vars(Comparison.none(0 * old["reach"]))),
+                "comparison": None,
             }
             return Record("signs", signs)
-        case "stream_state" if old["work"]:
-            *work, turn = old["work"]
-            unseen = vars(Comparison.none(0 * old["weights"])).values()
-            more = {"work": (*work, *unseen, turn), "seen": np.ones_like(old["weights"])}
-            return Record(record.name, old | more)
         case "stream_state" | "window":
             return Record(record.name, old | {"seen": np.ones_like(old["weights"])})
     return record

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import minimize
 
 from fieldjax.checks._faults import find_faults
-from fieldjax.checks._moments import Moments
+from fieldjax.checks._moments import ColumnMoments
 from fieldjax.checks._range import fit_range
 from fieldjax.checks._repair import repair
 from fieldjax.checks._units import fit_units
@@ -41,7 +41,7 @@ def test_moments_agree_with_numpy_across_chunks_and_gaps():
     x, group = 1e9 + random.normal(size=(40_000, 4)), random.integers(3, size=40_000)
     x[:, 3] = 0.1
     x[random.random(x.shape) < 0.3] = np.nan
-    moments = Moments.of(x, group, 3)
+    moments = ColumnMoments.of(x, group, 3)
     for found, rows in (moments[1], x[group == 1]), (moments.pooled()[0], x):
         np.testing.assert_array_equal(found.count, np.isfinite(rows).sum(0))
         np.testing.assert_allclose(found.mean, np.nanmean(rows, 0), rtol=1e-12)
@@ -59,7 +59,7 @@ def test_the_fit_of_units_agrees_with_a_general_optimiser():
         return np.nanmean((((x - p[1]) / np.exp(p[0]) - mean) / scale) ** 2) / 2 + p[0]
 
     best = minimize(cost, [0, 0])
-    units = fit_units(Moments.of(x, np.zeros(30, int), 1), mean, scale)
+    units = fit_units(ColumnMoments.of(x, np.zeros(30, int), 1), mean, scale)
     found, expected = (units.factor[0], units.offset[0]), (np.exp(best.x[0]), best.x[1])
     np.testing.assert_allclose(found, expected, rtol=1e-4)
 

@@ -338,8 +338,8 @@ def test_the_default_model_loads_no_more_than_it_needs(folder, tmp_path, vowel, 
     output("fit", "train.csv", *COLUMNS[:2], f"--out={tmp_path / 'model'}")
     program = (
         "import sys; from fieldjax.cli._main import run; assert run(sys.argv[1:]) == 0; "
-        "assert not {'sklearn', 'scipy.special', 'optax'} & set(sys.modules)"
-    )  # JAX itself takes LAPACK from scipy.linalg
+        "assert not {'matplotlib', 'optax', 'sklearn.ensemble'} & set(sys.modules)"
+    )
     argv = "predict", tmp_path / "model", "test.csv", "--proba", "--coverage=0.9", "--novelty"
     found = frame(subprocess.check_output([sys.executable, "-c", program, *argv], text=True))
     model, x = fieldjax.load(tmp_path / "model"), vowel.test.table.filter(regex=r"f\d")

@@ -30,7 +30,7 @@ def style_prior(x):
 
 
 def regression():
-    return fieldjax.load(Path(__file__).parents[1] / "regression/released/v3.fieldjax").model_
+    return fieldjax.load(Path(__file__).parents[1] / "regress/released/v3.fieldjax").model_
 
 
 def streamed(x, model):

@@ -14,11 +14,11 @@ from sklearn.naive_bayes import GaussianNB
 import fieldjax
 from experiments.benchmarks._speed_growth import simulated
 from experiments.benchmarks._timing import compilations
-from fieldjax.adapt.evidence.quadratic import QuadraticLearner
-from fieldjax.adapt.plan import Budget
-from fieldjax.adapt.training import classifier, hosts
+from fieldjax.classify import _training as classifier
 from fieldjax.evaluation import evaluate
 from fieldjax.field import _training
+from fieldjax.learners._learner import Budget
+from fieldjax.learners._quadratic import fit_quadratic
 from fieldjax.sklearn import (
     FieldClassifier,
     FieldNCM,
@@ -27,6 +27,7 @@ from fieldjax.sklearn import (
     SpinGlassMRF,
     StyleMixture,
 )
+from fieldjax.sources import _hosts as hosts
 
 SIZES = [700, 3, 40, 41, 9, 60, 33, 50, 12, 25, 1]
 
@@ -67,15 +68,21 @@ def raw_table(x, groups):
 def from_sums(x, y, groups):
     """What `FieldClassifier` learns from all rows, and how many its evidence would see."""
     with (
-        mock.patch.object(classifier, "draw_episodes", return_value=None),
-        mock.patch.object(classifier, "_final_pools", return_value=()) as pools,
-        mock.patch.multiple(hosts, SHARED_ROWS=0, episode_rows=lambda _: 20),
+        mock.patch.object(classifier, "class_episodes", return_value=None),
+        mock.patch.object(
+            classifier, "_without_validation", side_effect=lambda m, *_: m
+        ) as unvalidated,
+        mock.patch.multiple(hosts, _SHARED_ROWS=0, episode_rows=lambda _: 20),
         warnings.catch_warnings(action="ignore"),
     ):
         fitted = FieldClassifier(class_weight="balanced", field_column="who")
         model = fitted.fit(raw_table(x, groups), y).model_
-    samples, usual, prior = pools.call_args.args[0], fitted._training_range, model.adapter.geometry
-    quadratic = QuadraticLearner()(samples(0, None)._replace(budget=Budget(len(table()[1]), 0, 0)))
+    samples, usual, prior = (
+        unvalidated.call_args.args[1],
+        fitted._training_range,
+        model.adapter.style_prior,
+    )
+    quadratic = fit_quadratic(samples(0, None)._replace(budget=Budget(len(table()[1]), 0, 0)))
 
     def in_own_units(scores):  # but for the last sensor, whose gaps are filled from the sample
         return np.delete(scores * model.embedding.scale + model.embedding.mean, 5, 1)
@@ -97,11 +104,11 @@ def from_sums(x, y, groups):
 
 
 def whole_fits(own=slice(None)):
-    """The errors of both flagships on new fields, from nested ones of which a fifth are shared."""
+    """The errors of both main models on new fields, from nested ones. A fifth are shared."""
     x, y, groups = simulated(60, 200, 0)
     weights = np.arange(len(y)) > 0  # so that only one host drops a row
     old, new, levels = np.isin(groups, range(40)[own]), groups >= 40, np.c_[groups // 2, groups]
-    with mock.patch.multiple(hosts, SHARED_ROWS=0, episode_rows=lambda _: 100):
+    with mock.patch.multiple(hosts, _SHARED_ROWS=0, episode_rows=lambda _: 100):
         models = FieldClassifier(), FieldRegressor()
         found = [
             m.fit(x[old], y[old], levels[old], weights[old]).predict(x[new], levels[new])

@@ -13,10 +13,9 @@ import pytest
 
 import fieldjax
 from experiments.benchmarks._core_calls import CALLS, FITTED, inputs
-from fieldjax.adapt import stages
-from fieldjax.adapt.answers import batches, outputs, profiles
-from fieldjax.adapt.evidence import kernel
-from fieldjax.adapt.training import classifier, evidence
+from fieldjax.classify import _pool_fit, _training
+from fieldjax.learners import _kernel_machine, _learner
+from fieldjax.sources import _fields
 
 pytestmark = pytest.mark.usefixtures("light_fits")
 
@@ -25,6 +24,7 @@ HOST_SIDE = {
     "fit_field_regression",
     "image_features",
     "load",
+    "load_vowels",
     "read_pot",
     "save",
     "stroke_features",
@@ -62,30 +62,29 @@ def test_lowers_cleanly(name):
 @pytest.mark.slow
 def test_the_programs_of_fit_and_predict_lower_cleanly(monkeypatch):
     programs = {
-        "_viewed": (stages, []),
-        "_score": (stages, []),
-        "_explained": (stages, []),
-        "_concluded": (stages, []),
-        "_fit": (kernel, [4, 5]),
-        "_log_factors": (evidence, []),
-        "fit_blend": (classifier, []),
-        "_single_rows": (batches, []),
-        "_style_size": (outputs, []),
-        "_without_style": (outputs, []),
-        "_remembered": (profiles, []),
+        "_run_on_batch": _fields,
+        "_score_chunk": _learner,
+        "_fit_machine": _kernel_machine,
+        "_fit_log_weights": _pool_fit,
+        "fit_blend": _training,
     }
-    for name, (module, _) in programs.items():
+    for name, module in programs.items():
         monkeypatch.setattr(module, name, mock.Mock(wraps=getattr(module, name)))
     x, groups = DATA.rows[0], np.asarray(DATA.groups)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         model = fitted.__wrapped__(FITTED["classify_field"])
         for method in model.diagnose, model.transform:
             method(x, groups)
-        model.predict(x)
-        model.profile(x[:32])
-    for name, (module, static) in programs.items():
+        profile = model.profile(x[:32], known=np.where(np.arange(32) < 2, 0, -1))
+        model.predict(x, groups, profiles={0: profile})
+    stages = {call.args[0]: call for call in _fields._run_on_batch.call_args_list}
+    assert len(stages) == 7
+    for stage, call in stages.items():
+        assert not faults(_fields._run_on_batch._mock_wraps, *call.args, static_argnums=0), stage
+    for name, module in list(programs.items())[1:]:
         spy = getattr(module, name)
-        assert not faults(spy._mock_wraps, *spy.call_args.args, static_argnums=static), name
+        call = functools.partial(spy._mock_wraps, **spy.call_args.kwargs)
+        assert not faults(call, *spy.call_args.args), name
 
 
 def test_every_public_function_has_a_call():

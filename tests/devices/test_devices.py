@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import fieldjax
-from fieldjax.adapt.training.arguments import Labelled
-from fieldjax.adapt.training.hosts import drawn
 from fieldjax.core._batches import Fields
+from fieldjax.sources._arguments import TrainingData
+from fieldjax.sources._hosts import draw_shared_rows
 from tests.devices import jobs
 
 
@@ -106,8 +106,8 @@ def test_a_hosts_sample_thins_long_fields_and_keeps_short_ones_whole_and_every_c
     field, long = np.repeat(np.arange(2001), [100_000] + [50] * 2000), slice(100_000)
     x, labels = np.random.default_rng(0).normal(size=(len(field), 2)), np.arange(len(field)) % 2
     labels[777] = 2
-    own = Labelled(x, labels, field[:, None], None, np.arange(len(x)) if ordered else None)
-    kept = drawn(own, Fields.numbered(field), labels, 0.1, 512)
+    own = TrainingData(x, labels, field[:, None], None, np.arange(len(x)) if ordered else None)
+    kept = draw_shared_rows(own, Fields.numbered(field), labels, share=0.1, enough=512)
     shares = np.bincount(field, kept) / np.bincount(field)
     assert set(shares[1:]) == {0, 1} and kept[777]
     np.testing.assert_allclose([shares[0], shares[1:].mean()], 0.1, atol=0.03)

@@ -4,7 +4,7 @@ import pytest
 from absl import flags
 
 from experiments import few_labels, generalise
-from fieldjax.adapt.blend.prior import PRIOR
+from fieldjax.classify._blend_prior import PRIOR
 
 
 @pytest.fixture(autouse=True)
@@ -23,15 +23,13 @@ def test_each_ablation_lacks_one_part():
 
     forms = dict(generalise.ablations(PRIOR))
     assert {"standardised_evidence", "shortness", "free_mix"} <= forms.keys()
-    assert all(0 < numbers(PRIOR) - numbers(form) <= 2 for form in forms.values())
+    assert all(0 < numbers(PRIOR) - numbers(form) <= 4 for form in forms.values())
 
 
 def test_no_table_is_scored_by_a_prior_that_saw_it(monkeypatch):
     monkeypatch.setattr(generalise._prior, "lessons", lambda table: table)
-    monkeypatch.setattr(generalise._prior, "learn_prior", lambda form, tables, config: tables)
-    monkeypatch.setattr(
-        generalise._prior, "errors", lambda seen, table, _: [table in seen, len(seen)]
-    )
+    monkeypatch.setattr(generalise._prior, "learn_prior", lambda form, tables: tables)
+    monkeypatch.setattr(generalise._prior, "errors", lambda seen, table: [table in seen, len(seen)])
     np.testing.assert_array_equal(generalise.left_out(PRIOR, list("abcdef")), 6 * [[False, 4]])
 
 

@@ -19,9 +19,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier
 
 import fieldjax
-from fieldjax.adapt.evidence.trees import Forest
+from fieldjax.learners._forest import Forest
 from fieldjax.sklearn import _base_classifier
-from fieldjax.sklearn._base_classifier import base_evidence, fit_base
+from fieldjax.sklearn._base_classifier import base_evidence, fit_base_classifier
 from tests.sklearn.test_inputs import Spy
 
 NAMES = np.array(["ant", "bee", "cat"])
@@ -35,7 +35,7 @@ FOREST = RandomForestClassifier(5, random_state=0)
 def fitted(base, X=NUMBERS, y=Y, groups=GROUPS, weights=None):
     """The fitted base, its held-out evidence, and its probabilities for new rows."""
     reader = Spy().fit(X, NAMES[y], groups, weights)
-    found, evidence = fit_base(base, reader.rows_, y, NAMES, 0, check_leakage=True)
+    found, evidence = fit_base_classifier(base, reader.rows_, y, NAMES, seed=0, check_leakage=True)
     return found, evidence, lambda new: np.exp(base_evidence(found, reader._read(new, 0, False), 3))
 
 
@@ -140,7 +140,11 @@ def test_a_forest_with_categorical_splits_gives_its_own_probabilities():
     table, y = np.c_[NUMBERS, np.arange(120) % 12], np.arange(120) % 2
     base = clone(FOREST).set_params(categorical_features=[3])
     rows = Spy().fit(table, y, GROUPS).rows_
-    found = np.exp(base_evidence(fit_base(base, rows, y, NAMES[:2], 0)[0], rows, 2))
+    found = np.exp(
+        base_evidence(
+            fit_base_classifier(base, rows, y, NAMES[:2], seed=0, check_leakage=True)[0], rows, 2
+        )
+    )
     np.testing.assert_allclose(found, clone(base).fit(table, y).predict_proba(table), atol=1e-6)
 
 
@@ -169,7 +173,9 @@ def test_a_frozen_model_keeps_its_own_classes_wherever_it_sits(place, labels):
     trained = GaussianNB().fit(old, labels[y_old % len(labels)])
     y = y % len(labels)
     rows = Spy().fit(x, labels[y], g).rows_
-    found, evidence = fit_base(place(FrozenEstimator(trained)), rows, y, labels, 0, True)
+    found, evidence = fit_base_classifier(
+        place(FrozenEstimator(trained)), rows, y, labels, seed=0, check_leakage=True
+    )
     for log_p in evidence, base_evidence(found, rows, len(labels)):
         assert np.mean(labels[log_p.argmax(1)] == trained.predict(x)) > 0.9
 
@@ -182,7 +188,7 @@ def test_a_frozen_model_that_has_seen_the_rows_is_refused(place, kind):
     with pytest.raises(ValueError, match=r"has seen these rows.*check_leakage=False"):
         fitted(seen, x, y, g)
     rows = Spy().fit(x, NAMES[y], g).rows_
-    fit_base(seen, rows, y, NAMES, 0, check_leakage=False)
+    fit_base_classifier(seen, rows, y, NAMES, seed=0, check_leakage=False)
     fitted(place(FrozenEstimator(clone(kind).fit(other, NAMES[y_other]))), x, y, g)
 
 

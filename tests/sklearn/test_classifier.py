@@ -8,10 +8,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fieldjax
-from fieldjax.adapt.answers import batches
 from fieldjax.core import _limits
 from fieldjax.core._batches import Fields
 from fieldjax.sklearn import FieldClassifier
+from fieldjax.sources import _tables
+from fieldjax.sources._tables import NewTable, split_table
 from tests import oracle
 
 FAULTS = pytest.mark.filterwarnings("ignore:.*unlike the training fields")
@@ -218,13 +219,13 @@ def test_a_field_of_thousands_of_rows_is_labelled_as_well_as_a_short_one(model, 
 
 
 def test_a_long_field_goes_in_parts_that_share_its_known_labels(model, vowel, monkeypatch):
-    monkeypatch.setattr(batches, "LONGEST_FIELD", 100)
+    monkeypatch.setattr(_tables, "LONGEST_FIELD", 100)
     x, y = np.tile(vowel.test.x[:66], (3, 1)), np.tile(vowel.test.y[:66], 3)
     x += 0.05 * np.random.default_rng(0).normal(size=x.shape)
     known = np.where(np.arange(198) < 3, y, -1)
-    new = batches.NewRows(x, Fields(np.zeros(1), np.zeros(198, int)), known)
-    (found,) = batches.in_parts(new, ordered=False, width=21)
-    rows, part = found.index, found.fields.of_row
+    new = NewTable(x, Fields(np.zeros(1), np.zeros(198, int)), known)
+    (found,) = split_table(model.model_, new)
+    rows, part = found.positions, found.fields.of_row
     assert sorted(rows[:198]) == list(range(198)) and np.bincount(part[:198]).tolist() == [99, 99]
     assert np.bincount(part[rows < 3]).tolist() == [3, 3]
     assert np.mean(model.predict(x, 0, np.where(known < 0, np.nan, known)) != y) < 0.25

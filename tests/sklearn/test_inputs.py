@@ -10,13 +10,13 @@ from sklearn.base import clone
 
 from fieldjax.core._progress import progress
 from fieldjax.sklearn import FieldNCM
-from fieldjax.sklearn._base import FieldEstimator
+from fieldjax.sklearn._paper_base import PaperClassifier
 
 NAN = np.nan
 Y, GROUPS = np.arange(6) % 2, np.arange(6) // 3
 
 
-class Spy(FieldEstimator):
+class Spy(PaperClassifier):
     """Its `transform` adds 100 to every encoded cell, and fills the gaps."""
 
     _takes_raw_tables = True

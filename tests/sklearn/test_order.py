@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import fieldjax
-from fieldjax.adapt.answers import batches
 from fieldjax.core._batches import Fields
 from fieldjax.sklearn import FieldClassifier
+from fieldjax.sources._tables import NewTable, split_table
 
 pytestmark = pytest.mark.usefixtures("light_fits")
 
@@ -44,19 +44,23 @@ def test_order_halves_the_error(model, unordered):
 
 
 @pytest.mark.parametrize("run", [25_000, 391])  # the second is the length of a stretch
-def test_each_part_of_a_long_recording_shows_all_classes_and_links_only_neighbours(run):
+def test_each_part_of_a_long_recording_shows_all_classes_and_links_only_neighbours(model, run):
     field = np.repeat([0, 1], [50, 100_000])
     y, unknown = (np.arange(len(field)) - 50) // run % 4, np.full(len(field), -1)
-    new = batches.NewRows(np.zeros((len(field), 1)), Fields.numbered(field), unknown)
-    (found,) = batches.in_parts(new, ordered=True, width=4)
-    np.testing.assert_array_equal(np.sort(found.index), np.arange(len(field)))
+    new = NewTable(
+        np.zeros((len(field), model.model_.embedding.width)), Fields.numbered(field), unknown
+    )
+    (found,) = split_table(model.model_, new)
+    np.testing.assert_array_equal(np.sort(found.positions), np.arange(len(field)))
     short, *parts = found.fields.rows()
-    assert found.index[short].tolist() == list(range(50)) and found.links[short].sum() == 49
+    assert (
+        found.positions[short].tolist() == list(range(50)) and found.rows.links[short].sum() == 49
+    )
     assert len(parts) == 4
     for part in parts:
-        rows = found.index[part]
+        rows = found.positions[part]
         assert len(rows) <= 2**15 and np.bincount(y[rows], minlength=4).min() > len(rows) / 8
-        np.testing.assert_array_equal(found.links[part], np.diff(rows, prepend=-9) == 1)
+        np.testing.assert_array_equal(found.rows.links[part], np.diff(rows, prepend=-9) == 1)
 
 
 def test_times_sort_the_rows_and_the_flag_takes_them_as_they_come(model):

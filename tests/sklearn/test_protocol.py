@@ -4,34 +4,41 @@ import sys
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LinearRegression
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fieldjax.adapt import field
-from fieldjax.adapt.columns.embedding_fit import fit_embedding
-from fieldjax.adapt.training import table
-from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF
+from fieldjax.learners import _learner
+from fieldjax.learners._embedding import fit_embedding
+from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF, FieldRegressor
+from fieldjax.sources import _training_table
 
 pytestmark = pytest.mark.usefixtures("light_fits")
 
 
 @pytest.fixture
 def few_shapes(monkeypatch):
-    """The checks use dozens of tiny shapes. Padding lets them share the flagship's programs."""
+    """The checks use dozens of tiny shapes. Padding lets them share the main models' programs."""
 
-    def padded(*arguments):
-        embedding = fit_embedding(*arguments)
+    def padded(*arguments, **options):
+        embedding = fit_embedding(*arguments, **options)
         width = len(embedding.kept)
         return dataclasses.replace(embedding, axes=np.eye(width, max(width, 10), dtype="f4"))
 
-    monkeypatch.setattr(table, "fit_embedding", padded)
-    monkeypatch.setattr(field, "padded_size", lambda rows, _: max(rows, 256))
+    monkeypatch.setattr(_training_table, "fit_embedding", padded)
+    monkeypatch.setattr(_learner, "padded_size", lambda rows, _: max(rows, 256))
+
+
+@pytest.mark.usefixtures("few_shapes")
+@pytest.mark.filterwarnings("ignore:.*got no groups")
+@parametrize_with_checks([FieldClassifier(), FieldRegressor(base=LinearRegression())])
+def test_estimator_checks_of_the_main_models(estimator, check):
+    check(estimator)
 
 
 # FieldQDF shares its search for settings with FieldNCM, and each new shape is a compilation.
-@pytest.mark.usefixtures("few_shapes")
 @pytest.mark.filterwarnings("ignore:.*got no groups")
 @pytest.mark.slow
-@parametrize_with_checks([FieldClassifier(), FieldQDF(0.3, 0.0, 1, n_axes=1, smoothing=1.0)])
+@parametrize_with_checks([FieldQDF(0.3, 0.0, 1, n_axes=1, smoothing=1.0)])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

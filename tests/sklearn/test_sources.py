@@ -10,9 +10,10 @@ import pyarrow as pa
 import pytest
 
 import fieldjax
-from fieldjax.adapt.drift import revisited
+from fieldjax.classify._pipeline import FieldModel
 from fieldjax.cli._main import run
 from fieldjax.sklearn import FieldClassifier
+from fieldjax.sources._fields import embed_field
 
 
 @pytest.fixture(scope="module")
@@ -85,14 +86,14 @@ def test_training_sources_have_profiles_of_their_own_rows(vowel, vowel_classifie
     profiles, own = vowel_classifier.profiles_, vowel.train.g == 3
     assert list(profiles) == list(range(8))
     made = vowel_classifier.profile(vowel.train.x[own], known=vowel.train.y[own])
-    np.testing.assert_allclose(profiles[3].memory.sums, made.memory.sums, atol=1e-3)
-    model, weights = vowel_classifier.model_, np.ones(66, np.float32)
-    for memory in profiles[3].memory, made.memory:  # each holds for its own rows, until they move
+    np.testing.assert_allclose(profiles[3].stats.sums, made.stats.sums, atol=1e-3)
+    model = vowel_classifier.model_
+    for stats in profiles[3].stats, made.stats:  # each holds for its own rows, until they move
         same, moved = (
-            jax.jit(revisited)(model.adapter.geometry, model.embedding(x), weights, memory).size
+            jax.jit(FieldModel.discount)(model, stats, embed_field(model.embedding, x, None)).size
             for x in (vowel.train.x[own], vowel.train.x[own] + 0.3)
         )
-        assert same > 0.9 * memory.size and moved < 0.5 * memory.size
+        assert same > 0.9 * stats.size and moved < 0.5 * stats.size
 
 
 def test_a_stream_starts_from_a_profile_and_hands_one_back(vowel_classifier, visits):
@@ -105,7 +106,7 @@ def test_a_stream_starts_from_a_profile_and_hands_one_back(vowel_classifier, vis
         ):
             wrong[k] += sum(stream.predict(x[[row]])[0] != y[row] for row in first)
     assert wrong[1] < 0.6 * wrong[0]
-    assert 0 < stream.profile().memory.size <= profile.memory.size + 6
+    assert 0 < stream.profile().stats.size <= profile.stats.size + 6
     assert stream.predict_set().shape == (1, 11)
     assert 0 <= stream.novelty()[0] <= 1
 

@@ -8,12 +8,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import fieldjax
-from fieldjax.adapt.training.episodes import Episodes
-from fieldjax.adapt.training.quantiles import evenly_by_source, surprises
+from fieldjax.classify._regimes import WHOLE_FIELDS
 from fieldjax.sklearn import FieldClassifier
+from fieldjax.sources._episodes import Episodes, residual_quantiles, source_weights
 
 
-@pytest.mark.slow
 def test_sets_cover_and_are_smaller_for_adapting(vowel_classifier, vowel):
     x, y, g = vowel.test.x, vowel.test.y, vowel.test.g
     sets, few = (vowel_classifier.predict_set(x, g, coverage=c) for c in (0.9, 0.01))
@@ -26,10 +25,10 @@ def test_sets_cover_and_are_smaller_for_adapting(vowel_classifier, vowel):
 
 def test_each_source_counts_once_in_a_quantile_and_so_does_a_worse_one():
     source = np.repeat([0, 1], [990, 10])
-    episodes = Episodes(np.arange(1000), source, np.zeros(1000, int))
+    episodes = Episodes(np.arange(1000), source, np.zeros(1000, int), [WHOLE_FIELDS])
     table = SimpleNamespace(weights=np.ones(1000), source=source)
-    np.testing.assert_allclose(np.bincount(*evenly_by_source(episodes, table)), 1)
-    found = surprises(1.0 * source, episodes, table)
+    np.testing.assert_allclose(np.bincount(*source_weights(episodes, table)), 1)
+    found = residual_quantiles(1.0 * source, episodes, table, [WHOLE_FIELDS])
     assert found[[0, 200, 500, 800]].tolist() == [np.inf, 2, 1, 0]
 
 

@@ -20,13 +20,13 @@ from fieldjax.sklearn import (
     KernelCSC,
     StyleMixture,
 )
-from fieldjax.sklearn._base import FieldEstimator
+from fieldjax.sklearn._paper_base import PaperClassifier
 
 RELEASED = Path(__file__).parents[1] / "storage" / "released"
 SWAP = [1, 0, *range(2, 10)]
 
 
-class Repairing(FieldEstimator):
+class Repairing(PaperClassifier):
     """It keeps what it is handed, and its `transform` moves nothing."""
 
     _takes_raw_tables, field_column = True, "speaker"

@@ -83,8 +83,8 @@ def test_an_old_model_no_longer_erases_rare_rows(version, vowel):
 
 
 def test_a_version_3_stream_keeps_what_its_window_showed():
-    memory = fieldjax.load(RELEASED[0].with_name("v3-FieldStream.fieldjax")).profile().memory
-    np.testing.assert_allclose(memory.signs.probabilities.sum() / memory.size, 1, atol=0.02)
+    memory = fieldjax.load(RELEASED[0].with_name("v3-FieldStream.fieldjax")).profile().stats
+    np.testing.assert_allclose(memory.measures.probabilities.sum() / memory.size, 1, atol=0.02)
     np.testing.assert_allclose(memory.moments.median[:2] / memory.size, [0.5, -0.51], atol=0.02)
 
 
@@ -120,6 +120,8 @@ def test_the_schema_has_every_field_and_argument():
     for entry in _saving._SCHEMA.values():
         if dataclasses.is_dataclass(entry.cls):
             assert {f.name for f in dataclasses.fields(entry.cls)} == {*entry.attributes.values()}
+        elif isinstance(entry.cls, type):
+            assert {*entry.cls._fields} == {*entry.attributes.values()}
         elif not entry.cls.endswith("Stream"):
             arguments = inspect.signature(getattr(fieldjax.sklearn, entry.cls)).parameters
             assert arguments.keys() <= {*entry.attributes.values()}

@@ -1,1 +1,0 @@
-"""The host driver of training: folds, validation episodes and stages. It prepares data in NumPy."""

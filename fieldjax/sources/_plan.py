@@ -1,0 +1,80 @@
+"""Every choice of method that depends on the size of a table."""
+
+import dataclasses
+from typing import Self
+
+from fieldjax.learners._learner import Budget
+
+MANY_CLASSES = 256  # from here on, scores for every pair of row and class cost too much
+BATCH_ROWS = 256  # fields up to this size share one compiled program
+_SHORTLIST = 48
+_FOLDS = 5
+
+
+def shortlist_size(classes: int) -> int | None:
+    """How many of its likeliest classes a row moves among in inference, or None for all.
+
+    A table that needs shortlists also gets MQDF as its only base learner, one view, and one
+    validated fold.
+    """
+    return _SHORTLIST if classes >= MANY_CLASSES else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """How a table of these sizes is learned."""
+
+    rows: int
+    features: int  # that the model uses, after any reduction to principal axes
+    classes: int
+    fields: int
+    shortlists: bool  # see `shortlist_size`
+    views: int  # 1 for the raw view alone
+    folds: int  # that the fields are split into
+    validated_folds: int
+    episode_rows: int  # the most in a validation episode
+    remembers_sources: bool  # whether the model keeps a profile of each
+    for_fold: Budget
+    final: Budget
+
+    def with_folds(self, folds: int) -> Self:
+        validated = min(self.validated_folds, folds)
+        return dataclasses.replace(self, folds=folds, validated_folds=validated)
+
+    def describe(self) -> str:
+        final = self.final
+        evidence = f"a kernel of up to {final.centres:,} centres and {final.trees} extra trees"
+        return (
+            f"{self.rows:,} rows, {self.features} features, {self.classes:,} classes and "
+            f"{self.fields:,} fields. The built-in evidence is "
+            f"{'MQDF' if self.shortlists else evidence}, from {min(final.rows, self.rows):,} rows, "
+            f"in the raw {'view' if self.views == 1 else 'and the standardised view'}. Each row "
+            f"moves among {f'its {_SHORTLIST} likeliest' if self.shortlists else 'all'} classes. "
+            f"Validation holds out {self.validated_folds} of {self.folds} folds, in episodes of up "
+            f"to {self.episode_rows:,} rows."
+        )
+
+
+def episode_rows(classes: int) -> int:
+    """An episode must be able to show the class mix. Beyond that, many short ones say the most."""
+    return max(BATCH_ROWS, 2 ** max(classes, min(4 * classes, 1023)).bit_length())
+
+
+def plan_for(*, rows: int, features: int, classes: int, fields: int) -> Plan:
+    shortlists = shortlist_size(classes) is not None
+    folds = min(fields, _FOLDS) if fields > 1 else _FOLDS
+    every_row = Budget(rows=rows, centres=0, trees=0)
+    return Plan(
+        rows=rows,
+        features=features,
+        classes=classes,
+        fields=fields,
+        shortlists=shortlists,
+        views=1 if shortlists or fields == 1 else 2,
+        folds=folds,
+        validated_folds=1 if shortlists else folds,
+        episode_rows=episode_rows(classes),
+        remembers_sources=1 < fields <= 2**22 / (classes * features),
+        for_fold=every_row if shortlists else Budget(rows=4096, centres=512, trees=32),
+        final=every_row if shortlists else Budget(rows=16_384, centres=1024, trees=96),
+    )
