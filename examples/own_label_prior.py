@@ -4,12 +4,10 @@ Run it with: python examples/own_label_prior.py
 """
 
 import dataclasses
-from importlib import resources
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import Array
 
 import fieldjax
@@ -38,9 +36,7 @@ class NeighboursAgree:
 CONFIG = fieldjax.FieldConfig(label_prior=NeighboursAgree(strength=1.0, width=0.5))
 
 if __name__ == "__main__":
-    table = pd.read_csv(str(resources.files("fieldjax") / "data" / "vowel.csv"))
-    x, y = table.filter(regex=r"f\d").to_numpy(), table.vowel.to_numpy()
-    speaker = table.speaker.to_numpy()
+    x, y, speaker = fieldjax.load_vowels()
     old = speaker < 8
 
     model = fieldjax.fit_field_model(x[old], y[old], speaker[old], CONFIG)

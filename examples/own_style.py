@@ -4,11 +4,9 @@ Run it with: python examples/own_style.py
 """
 
 import dataclasses
-from importlib import resources
 
 import jax
 import numpy as np
-import pandas as pd
 from jax import Array
 
 import fieldjax
@@ -53,9 +51,7 @@ def fit_shift(sample: fieldjax.Sample) -> Shift:
 CONFIG = fieldjax.FieldConfig(style=fit_shift)
 
 if __name__ == "__main__":
-    table = pd.read_csv(str(resources.files("fieldjax") / "data" / "vowel.csv"))
-    x, y = table.filter(regex=r"f\d").to_numpy(), table.vowel.to_numpy()
-    speaker = table.speaker.to_numpy()
+    x, y, speaker = fieldjax.load_vowels()
     old = speaker < 8
 
     model = fieldjax.fit_field_model(x[old], y[old], speaker[old], CONFIG)

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
-from absl import app
 
-from experiments._common import QUICK, SEED, data_path, markdown_table, write_results
+from experiments._common import QUICK, SEED, data_path, launch, markdown_table, write_results
 from experiments.benchmarks._tables import ONLY, quick_table
 from fieldjax.checks._faults import find_faults
 from fieldjax.checks._range import TrainingRange, fit_range
@@ -128,4 +127,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

@@ -12,9 +12,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from absl import app, flags
+from absl import flags
 
-from experiments._common import QUICK, SEED, markdown_table, write_results
+from experiments._common import QUICK, SEED, launch, markdown_table, write_results
 from experiments.benchmarks._core_calls import CALLS, FITTED, inputs
 from experiments.benchmarks._device_jobs import Job, jobs
 from experiments.benchmarks._timing import timed
@@ -128,4 +128,4 @@ if __name__ == "__main__":
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the peers need room too
     # Here, as other launchers have a flag of this name, and one process may import them all.
     flags.DEFINE_string("only", "", "Run only the calls and jobs whose name holds this text.")
-    app.run(main)
+    launch(main)

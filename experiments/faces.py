@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import app
 from PIL import Image
 
-from experiments._common import QUICK, SEED, data_path, markdown_table, write_results
+from experiments._common import QUICK, SEED, data_path, launch, markdown_table, write_results
 from experiments.field_paper import _fields
 from experiments.field_paper._fields import Method, Rows
 from fieldjax import fit_pca
@@ -101,4 +100,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

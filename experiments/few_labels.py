@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from absl import app, flags
+from absl import flags
 
-from experiments._common import OUT_DIR, SEED, markdown_table, write_results
+from experiments._common import OUT_DIR, SEED, launch, markdown_table, write_results
 from experiments.benchmarks._label_parts import LABELS, PARTS, RIVALS, Trial
 from experiments.benchmarks._tables import LEAST_ERROR, Table, chosen_tables, in_turn
 from fieldjax.storage._atomic import replacing
@@ -91,4 +91,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from absl import app, flags
+from absl import flags
 from tqdm import tqdm
 
-from experiments._common import OUT_DIR, QUICK, SEED, markdown_table, write_results
+from experiments._common import OUT_DIR, QUICK, SEED, launch, markdown_table, write_results
 from experiments.benchmarks import _prior
 from experiments.benchmarks._awkward import CUTS, simulated_tables
 from experiments.benchmarks._readings import FoldReadings, readings
@@ -127,4 +127,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

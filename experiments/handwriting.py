@@ -22,11 +22,19 @@ from typing import Any
 
 import jax
 import numpy as np
-from absl import app, flags
+from absl import flags
 from matplotlib.figure import Figure
 
 import fieldjax
-from experiments._common import OUT_DIR, QUICK, SEED, data_path, markdown_table, write_results
+from experiments._common import (
+    OUT_DIR,
+    QUICK,
+    SEED,
+    data_path,
+    launch,
+    markdown_table,
+    write_results,
+)
 from experiments.field_paper import _casia, _fields
 from experiments.field_paper._fields import Method, Rows
 from fieldjax.core._progress import showing_progress
@@ -233,4 +241,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

@@ -4,6 +4,7 @@ The network moves each row and gives its evidence. It is trained on the vowel da
 speakers twice: by the log loss of single rows, and by that of `classify_field`.
 """
 
+import functools
 from collections.abc import Callable
 from importlib import resources
 from typing import Any
@@ -13,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
-from absl import app, flags
+from absl import flags
 from jax import Array
 
 import fieldjax
-from experiments._common import QUICK, SEED, markdown_table, write_results
+from experiments._common import QUICK, SEED, launch, markdown_table, write_results
 
 STEPS = flags.DEFINE_integer("steps", 400, "Steps of Adam, each on one training speaker.")
 RUNS = flags.DEFINE_integer("runs", 5, "How many seeds to average over.")
@@ -56,7 +57,7 @@ def adapted(model: fieldjax.FieldModel, weights: dict[str, Array], x: Array) -> 
     return fieldjax.classify_field(model, rows, evidence=evidence)[0]
 
 
-@jax.jit(static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def train(classify: Callable, steps: int, model: Any, key: Array, x: Array, y: Array) -> Any:
     optimiser = optax.chain(optax.clip_by_global_norm(1), optax.adamw(0.01, weight_decay=0.1))
 
@@ -106,4 +107,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import app
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.svm import SVC
 
 import fieldjax
-from experiments._common import OUT_DIR, QUICK, SEED, markdown_table, write_results
+from experiments._common import OUT_DIR, QUICK, SEED, launch, markdown_table, write_results
 from experiments.kernel_paper import _objects_data as data
 from fieldjax.core._progress import progress, showing_progress
 from fieldjax.features._histograms import CUES
@@ -190,4 +189,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

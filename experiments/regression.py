@@ -10,10 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from absl import app
 from sklearn.model_selection import GroupKFold
 
-from experiments._common import SEED, markdown_table, write_results
+from experiments._common import SEED, launch, markdown_table, write_results
 from experiments.benchmarks._tables import Table, in_folder, in_turn
 from fieldjax.sklearn import FieldRegressor
 
@@ -95,4 +94,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

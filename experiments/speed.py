@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from absl import app, flags
+from absl import flags
 
-from experiments._common import QUICK, SEED, markdown_table, write_results
+from experiments._common import QUICK, SEED, launch, markdown_table, write_results
 from experiments.benchmarks._timing import Race, product_rates, run_race
 
 # Imported before the flags are read, because a part may have flags of its own.
@@ -72,4 +72,4 @@ def _write(rates: dict[str, float], races: list[dict[str, Any]], tables: dict[st
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

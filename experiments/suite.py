@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from absl import app, flags
+from absl import flags
 from tqdm import tqdm
 
-from experiments._common import SEED, write_results
+from experiments._common import SEED, launch, write_results
 from experiments.benchmarks import _suite_parts
 from experiments.benchmarks._suite_parts import Fold, Rows, cache_folder
 from experiments.benchmarks._suite_report import report
@@ -95,4 +95,4 @@ def main(_: list[str]) -> None:
 
 if __name__ == "__main__":
     flags.register_validator("parts", lambda parts: set(parts) <= set(PARTS), f"one of {[*PARTS]}")
-    app.run(main)
+    launch(main)

@@ -1,10 +1,6 @@
 """Table 2 of the field paper, on the shipped vowel table: python -m experiments.vowel"""
 
-from importlib import resources
-
 import numpy as np
-import pandas as pd
-from absl import app
 from sklearn.cluster import KMeans
 from sklearn.linear_model import RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
@@ -12,9 +8,10 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from experiments._common import QUICK, SEED, write_results
+from experiments._common import QUICK, SEED, launch, write_results
 from experiments.field_paper import _fields
 from experiments.field_paper._fields import Method, Rows
+from fieldjax import load_vowels
 from fieldjax.core._progress import showing_progress
 
 PAPER = {
@@ -75,10 +72,7 @@ def methods(train: Rows, seed: int, quick: bool) -> list[Method]:
 
 
 def main(_: list[str]) -> None:
-    with (resources.files("fieldjax") / "data" / "vowel.csv").open() as file:
-        table = pd.read_csv(file)
-    x = table.filter(regex=r"f\d").to_numpy()
-    rows = Rows(x, table.vowel.to_numpy(), table.speaker.to_numpy())
+    rows = Rows(*load_vowels())
     train, test = rows[rows.field < 8], rows[rows.field >= 8]
     with showing_progress():
         chosen = methods(train, SEED.value, QUICK.value)
@@ -87,4 +81,4 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

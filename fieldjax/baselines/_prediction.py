@@ -70,12 +70,12 @@ def _evidence(mixture: Mixture, rows: tuple[Array, Array]) -> Array:
     return mixture.evidence(*rows)
 
 
-@jax.jit(static_argnames="output")
+@functools.partial(jax.jit, static_argnames="output")
 def _mixture_rule(mixture: Mixture, output: str, rows: tuple[Array, Array]) -> Array:
     return _as_asked(mixture.posterior(*rows), output)
 
 
-@jax.jit(static_argnames="output")
+@functools.partial(jax.jit, static_argnames="output")
 def _bilinear_rule(
     model: Bilinear, settings: Any, output: str, rows: tuple[Array, Array], weights: Array
 ) -> tuple[Array, Array]:
@@ -88,7 +88,7 @@ def _bilinear_rule(
     return jax.vmap(one_field)(*rows, weights)
 
 
-@jax.jit(static_argnames="output")
+@functools.partial(jax.jit, static_argnames="output")
 def _nearest_mean(
     subspace: Subspace | None, model: NearestMean, variance: Array, output: str, x: Array
 ) -> Array:

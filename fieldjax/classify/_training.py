@@ -43,7 +43,7 @@ from fieldjax.classify._validation import (
     validation_sample,
 )
 from fieldjax.core._batches import Fields, take
-from fieldjax.core._devices import from_each_host
+from fieldjax.core._devices import from_each_host, from_first_host
 from fieldjax.core._sizes import chunks
 from fieldjax.learners._learner import Pool, score_rows
 from fieldjax.learners._views import fit_views
@@ -143,8 +143,9 @@ def train_classifier(
         model, sample = _without_validation(model, samples, config), None
     if mix is not None:  # only now, as the episodes have the training mix, which cannot confirm it
         model = replace(model, adapter=model.adapter.with_mix(mix))
+    model = from_first_host(model)
     if table.plan.remembers_sources:
-        model = replace(model, sources=training_stats(samples.own, adapter.style_prior))
+        model = replace(model, sources=training_stats(samples.own, model.adapter.style_prior))
     return model, sample
 
 

@@ -34,6 +34,9 @@ def use_devices(devices: Sequence[Any] | None = None) -> Iterator[None]:
 
     Args:
       devices: some of `jax.devices()`, and as many from each host. By default, all.
+
+    Raises:
+      ValueError: if the devices repeat, or hosts give different numbers of them.
     """
     chosen = tuple(jax.devices() if devices is None else devices)
     if not chosen or len({d for d in chosen if isinstance(d, jax.Device)}) < len(chosen):
@@ -90,6 +93,22 @@ def from_each_host(value: T) -> list[T]:
     return [read_archive(zipfile.ZipFile(file), "value") for file in received]
 
 
+def from_first_host(tree: T) -> T:
+    """The first host's values in a pytree whose structure is the same on all of them.
+
+    Sums on a GPU come in no fixed order, so hosts that do the same work can round differently.
+    """
+    if not spans_hosts():
+        return tree
+    leaves, structure = jax.tree.flatten(jax.device_get(tree))
+    first = from_each_host(leaves if jax.process_index() == 0 else [])[0]
+    restored = (  # a NumPy scalar crosses as a Python one
+        type(own)(leaf) if isinstance(own, np.generic) else leaf
+        for own, leaf in zip(leaves, first, strict=True)
+    )
+    return jax.tree.unflatten(structure, restored)
+
+
 def summed(tree: T) -> T:
     """A pytree of arrays, added up over the hosts."""
     return _combined(lambda each: sum(each[1:], each[0]), tree)
@@ -126,7 +145,7 @@ def over_all_rows(function: Callable[..., T], rows: dict[str, np.ndarray], **sta
     return jax.device_get(_reduced(jax.tree.map(placed, rows), mesh, function, (*static.items(),)))
 
 
-@jax.jit(static_argnums=(1, 2, 3))
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def _reduced(rows: Any, mesh: Mesh, function: Callable[..., T], static: tuple) -> T:
     def on_one_device(rows: Any) -> T:
         return function(**rows, **dict(static), axis_name=AXIS)

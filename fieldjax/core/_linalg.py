@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fieldjax.core._numerics import full_precision
+
 
 def one_by_one_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     """Makes `vmap` loop over a function that calls LAPACK, where it runs on a CPU.
@@ -31,14 +33,14 @@ def eigh(matrix: Array) -> tuple[Array, ...]:
 
 
 @eigh.defjvp
+@full_precision
 def _eigh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
     """Vectors of equal values have no derivative among themselves, and are left unturned."""
     values, vectors = eigh(*primals)
-    product = functools.partial(jnp.matmul, precision="highest")
-    change = product(product(vectors.mT, tangents[0]), vectors)
+    change = vectors.mT @ tangents[0] @ vectors
     gaps = values[..., None, :] - values[..., None]
     turns = change / jnp.where(gaps == 0, jnp.inf, gaps)
-    return (values, vectors), (jnp.diagonal(change, 0, -2, -1), product(vectors, turns))
+    return (values, vectors), (jnp.diagonal(change, 0, -2, -1), vectors @ turns)
 
 
 @one_by_one_on_cpu
@@ -55,6 +57,7 @@ def inverse_root(matrix: Array) -> Array:
 
 
 @inverse_root.defjvp
+@full_precision
 def _inverse_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """The loop of `one_by_one_on_cpu` cannot be run backward."""
     root = inverse_root(*primals)

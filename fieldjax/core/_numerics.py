@@ -40,6 +40,11 @@ def row_weights(x: Array, weights: ArrayLike | None) -> Array:
     return weights
 
 
+def safe_sqrt(x: Array) -> Array:
+    """The root of `x`, or 0 with a slope of 0 where `x` is not positive."""
+    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+
+
 def shares_of(weights: Array) -> Array:
     """`weights` over their sum along the last axis. All zeros stay zeros."""
     return weights / (weights.sum(-1, keepdims=True) + 1e-12)

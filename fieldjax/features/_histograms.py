@@ -17,7 +17,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from fieldjax.core._devices import fetched
-from fieldjax.core._numerics import full_precision
+from fieldjax.core._numerics import as_float, full_precision
 from fieldjax.core._sizes import chunk_rows
 
 DERIVATIVE_BINS = 16
@@ -113,14 +113,13 @@ def _as_colour(image: np.ndarray) -> np.ndarray:
 
 def _histogram(image: Any, count: Callable[[Any, Any], Array], margin: int) -> Array:
     tiles, inside = _tiles(image, margin)
-    counts: Any
+    pixels = math.prod(image.shape[:2])
     if isinstance(image, jax.core.Tracer):
-        counts = count(jnp.stack(tiles), np.stack(inside)).sum(0)
-    else:
-        batches = zip(_batches(tiles), _batches(inside), strict=True)
-        results = (count(*(_filled(np.stack(part)) for part in batch)) for batch in batches)
-        counts = sum(found.sum(0, dtype=float) for found in fetched(results))
-    return jnp.asarray(counts / math.prod(image.shape[:2]), jnp.float32)
+        return count(jnp.stack(tiles), np.stack(inside)).sum(0) / pixels
+    batches = zip(_batches(tiles), _batches(inside), strict=True)
+    results = (count(*(_filled(np.stack(part)) for part in batch)) for batch in batches)
+    counts = sum(found.sum(0, dtype=float) for found in fetched(results))
+    return jnp.asarray(counts / pixels, jnp.float32)
 
 
 def _tiles(image: Any, margin: int) -> tuple[list[Any], list[np.ndarray]]:
@@ -172,11 +171,11 @@ def _joint_counts(first: Array, second: Array, inside: Array) -> Array:
     return jnp.einsum("tip,tjp->tij", first, second).reshape(len(inside), -1)
 
 
-@jax.jit(static_argnames="sigma")
+@functools.partial(jax.jit, static_argnames="sigma")
 @full_precision
 def _derivative_counts(tiles: Array, inside: Array, sigma: float) -> Array:
     blur, slope = _filters(sigma, margin=(tiles.shape[1] - _TILE) // 2)
-    grey = tiles.astype(jnp.float32)
+    grey = as_float(tiles)
     dx, dy = (
         _memberships(derivative, -DERIVATIVE_RANGE, DERIVATIVE_RANGE, DERIVATIVE_BINS)
         for derivative in (blur @ (grey @ slope.T), slope @ (grey @ blur.T))
@@ -187,7 +186,7 @@ def _derivative_counts(tiles: Array, inside: Array, sigma: float) -> Array:
 @jax.jit
 @full_precision
 def _colour_counts(tiles: Array, inside: Array) -> Array:
-    channels = jnp.unstack(tiles.astype(jnp.float32), axis=-1)
+    channels = jnp.unstack(as_float(tiles), axis=-1)
     red, green, blue = (_memberships(channel, 0, 256, COLOUR_BINS) for channel in channels)
     red_green = (red[:, :, None] * green[:, None]).reshape(len(tiles), COLOUR_BINS**2, -1)
     return _joint_counts(red_green, blue, inside)

@@ -30,7 +30,18 @@ class Subspace:
 @functools.partial(jax.jit, static_argnames="n_components")
 @full_precision
 def fit_pca(x: ArrayLike, n_components: int) -> Subspace:
-    """The orthonormal axes along which the rows `x` vary most."""
+    """Finds the orthonormal axes along which rows vary most (principal component analysis).
+
+    Args:
+      x: [rows, features].
+      n_components: the number of axes, at most that of the rows or of the features. It is static.
+
+    Returns:
+      A projection with a `centre` and `axes` [features, components]. Call it on rows.
+
+    Raises:
+      ValueError: if there cannot be so many axes.
+    """
     x = as_float(x)
     chex.assert_rank(x, 2)
     _check_components(n_components, min(x.shape), "rows and features")
@@ -46,7 +57,7 @@ def fit_pca(x: ArrayLike, n_components: int) -> Subspace:
 def fit_fda(
     x: ArrayLike, y: ArrayLike, n_classes: int, n_components: int, shrinkage: float = 1e-4
 ) -> Subspace:
-    """The axes that best separate the classes, scaled to unit variance within a class.
+    """Finds the axes that best separate the classes (Fisher's discriminant analysis).
 
     Args:
         x: Rows, `[n, features]`.
@@ -55,6 +66,12 @@ def fit_fda(
         n_components: The number of axes: fewer than the classes, and at most the features.
         shrinkage: This share of each feature's variance within classes is added to it, so that
             collinear features do no harm.
+
+    Returns:
+        A projection, as from `fit_pca`. It gives each axis a variance of 1 within a class.
+
+    Raises:
+        ValueError: There cannot be so many axes.
     """
     x, y = as_float(x), jnp.asarray(y)
     chex.assert_rank(x, 2)

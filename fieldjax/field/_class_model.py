@@ -25,19 +25,22 @@ from fieldjax.field._snt import FactoredField, real_rows
 
 
 class ClassModel(Protocol):
-    """p(z | y) in the style-free space. Any pytree with these four methods will do."""
+    """The model p(z | y) of rows without their styles, which `fit_fbm` and the rules take.
+
+    Any pytree with these four methods will do. `NearestMean` and `Mqdf` are built in.
+    """
 
     def log_density(self, z: Array) -> Array:
-        """log p(z | y) as [rows, classes], up to one constant."""
+        """Returns log p(z | y) as [rows, classes], up to one constant, for z [rows, features]."""
 
     def targets(self, x: Array, y: Array) -> Array:
-        """Where the SNT should bring each row of class y: s of eq. 22, as [rows, features]."""
+        """Returns where the SNT should bring rows x of classes y: s of eq. 22, [rows, features]."""
 
     def sums(self, z: Array, y: Array, weights: Array) -> Any:
-        """Sufficient statistics: a pytree of arrays that add up over any split of the rows."""
+        """Returns sufficient statistics: a pytree of arrays that add up over any split of rows."""
 
     def refit(self, sums: Any) -> Self:
-        """The model of the rows that gave `sums`."""
+        """Returns the model of the rows that gave `sums`."""
 
 
 def field_targets(
@@ -66,16 +69,34 @@ def _check_labels(y: ArrayLike, n_classes: int, weights: ArrayLike | None) -> No
 
 @pytree
 class NearestMean:
-    """Gaussians with identity covariance: the nearest class mean (NCM) classifier of eq. 17."""
+    """The nearest class mean (NCM) of eq. 17: a `ClassModel` of Gaussians with unit covariance.
 
-    means: Array  # [classes, features]
-    counts: Array  # [classes]. A class without rows is never predicted.
+    Attributes:
+      means: [classes, features].
+      counts: [classes]. A class without rows is never predicted.
+    """
+
+    means: Array
+    counts: Array
 
     @classmethod
     def fit(
         cls, x: ArrayLike, y: ArrayLike, n_classes: int, weights: ArrayLike | None = None
     ) -> "NearestMean":
-        """The model of rows x [rows, features] with labels y [rows] in range(n_classes)."""
+        """Computes the mean of each class.
+
+        Args:
+          x: [rows, features].
+          y: [rows] class numbers.
+          n_classes: the number of classes. It is static.
+          weights: [rows], with 0 for padding. By default, all are 1.
+
+        Returns:
+          The model.
+
+        Raises:
+          ValueError: if a label is negative, or not below `n_classes`. Traced ones are not checked.
+        """
         given, x, y = y, as_float(x), jnp.asarray(y)
         chex.assert_rank([x, y], [2, 1])
         chex.assert_equal_shape_prefix([x, y], 1)
@@ -98,12 +119,13 @@ class NearestMean:
 
     @full_precision
     def log_density(self, z: Array) -> Array:
+        """Returns log p(z | y) as [rows, classes], up to one constant."""
         z, means, bias = self._centred(z)
         return z @ means.T + bias - (z**2).sum(1, keepdims=True) / 2
 
     @full_precision
     def likeliest(self, z: Array, count: int) -> tuple[Array, Array]:
-        """Log densities and class numbers, each [rows, count], the likeliest first."""
+        """Returns each row's `count` best log densities and their classes, the likeliest first."""
         z, means, bias = self._centred(z)
         # With the bias inside the product, no other pass writes the scores.
         table = jnp.pad(jnp.vstack([means.T, bias]), ((0, 0), (0, -len(means) % GROUP)))
@@ -118,7 +140,7 @@ class NearestMean:
 
     @full_precision
     def log_density_among(self, z: Array, classes: Array) -> Array:
-        """Of z [rows, versions, features] in classes [rows, k], as [rows, versions, k]."""
+        """Scores z [rows, versions, features] in classes [rows, k], as [rows, versions, k]."""
         z, means, bias = self._centred(z)
 
         def score(rows: tuple[Array, Array]) -> Array:
@@ -131,17 +153,20 @@ class NearestMean:
         return map_chunks(score, (z, classes), chunk_rows(width))
 
     def targets(self, x: Array, y: Array) -> Array:
+        """Returns the mean of each row's class, as [rows, features]."""
         return jnp.asarray(self.means)[y]
 
     def deviations(self, z: Array, y: Array, weights: Array) -> Array:
-        """Each row less its class's mean, or zero for padding."""
+        """Returns each row less its class's mean, or zeros for padding."""
         return real_rows(z - self.targets(z, y), weights)
 
     def sums(self, z: Array, y: Array, weights: Array) -> tuple[Array, Array]:
+        """Returns each class's weight, and the sum of its rows' deviations from its mean."""
         moves = weights[:, None] * self.deviations(z, y, weights)
         classes = len(self.means)
         return jax.ops.segment_sum(weights, y, classes), jax.ops.segment_sum(moves, y, classes)
 
     def refit(self, sums: tuple[Array, Array]) -> "NearestMean":
+        """Returns the model of the rows that gave `sums`."""
         counts, moves = sums
         return NearestMean(self.means + moves / jnp.where(counts > 0, counts, 1)[:, None], counts)

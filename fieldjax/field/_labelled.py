@@ -12,7 +12,7 @@ from fieldjax.core._batches import Fields
 from fieldjax.field._fbm import fit_fbm
 
 
-@jax.jit(static_argnames="keep_styles")
+@functools.partial(jax.jit, static_argnames="keep_styles")
 def _train(model: Any, buckets: Any, settings: dict[str, Any], keep_styles: bool) -> Any:
     (model, styles), info = fit_fbm(model, *buckets, **settings)
     return model, styles if keep_styles else None, info

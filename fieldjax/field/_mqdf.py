@@ -9,28 +9,43 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax.core._linalg import one_by_one_on_cpu
-from fieldjax.core._numerics import as_float, full_precision, map_chunks, row_weights
+from fieldjax.core._linalg import eigh
+from fieldjax.core._loops import repeat
+from fieldjax.core._numerics import as_float, full_precision, map_chunks, row_weights, safe_sqrt
 from fieldjax.core._pytree import pytree
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.field._class_model import NearestMean
 from fieldjax.field._shortlist import SCREENED, map_by_class
 
 _LEAST_VARIANCE = 1e-4  # σ², as a share of the average variance
-_LARGEST_BLOCK = 256  # rows in one product of `_sum_by_class`
+_ROUNDING = 1e-6  # a share of a class's total variance
+_LARGEST_BLOCK = 256  # rows in one product of `Mqdf.sums`
 
 
 @pytree
 class Mqdf:
-    """Gaussians that keep their T main axes, and share one variance in all other directions."""
+    """The modified quadratic discriminant function (MQDF), as a `ClassModel`.
+
+    Each class is a Gaussian that keeps its T main axes. All classes share one variance, σ², in the
+    other directions. The targets of the SNT are those of eq. 18-21.
+
+    Attributes:
+      centres: the class means.
+      axes: φ, as [classes, T, features].
+      variances: λ, as [classes, T].
+      traces: [classes] the sum of all of a class's eigenvalues.
+      n_axes: how many of the T axes are used. It is traced, so that it can be swept.
+      delta: how many standard deviations a target may lie from its mean (eq. 20).
+      smoothing: σ² over its estimate. Axes from few rows are noisy, which more makes up for.
+    """
 
     centres: NearestMean
-    axes: Array  # φ: [classes, T, features]
-    variances: Array  # λ: [classes, T]
-    traces: Array  # [classes]: the sum of all of a class's eigenvalues
-    n_axes: Array  # how many of the T axes are used. It is traced, so that it can be swept.
-    delta: Array  # how many standard deviations a target may lie from its mean (eq. 20)
-    smoothing: Array  # σ² over its estimate. Axes from few rows are noisy, which more makes up for.
+    axes: Array
+    variances: Array
+    traces: Array
+    n_axes: Array
+    delta: Array
+    smoothing: Array
 
     @classmethod
     def fit(
@@ -43,7 +58,23 @@ class Mqdf:
         weights: ArrayLike | None = None,
         smoothing: ArrayLike = 1.0,
     ) -> Self:
-        """The model of rows x [rows, features] with labels y [rows] in range(n_classes)."""
+        """Computes the mean and the main axes of each class. It can be differentiated.
+
+        Args:
+          x: [rows, features].
+          y: [rows] class numbers.
+          n_classes: the number of classes. It is static.
+          n_axes: T, how many principal axes each class keeps. It is static.
+          delta: δ of eq. 20.
+          weights: [rows], with 0 for padding. By default, all are 1.
+          smoothing: σ², the variance off the axes, as a multiple of its estimate.
+
+        Returns:
+          The model.
+
+        Raises:
+          ValueError: if a label is negative, or not below `n_classes`. Traced ones are not checked.
+        """
         centres = NearestMean.fit(x, y, n_classes, weights)
         x, y = as_float(x), jnp.asarray(y)
         axes = jnp.zeros((n_classes, min(n_axes, x.shape[1]), x.shape[1]), x.dtype)
@@ -53,6 +84,7 @@ class Mqdf:
 
     @full_precision
     def log_density(self, z: Array) -> Array:
+        """Returns log p(z | y) as [rows, classes], up to one constant."""
         centre = self.centres.means.mean(0)  # or an offset cancels in float32
         stretch, log_det, minor = self._terms()
         size = chunk_rows(len(z) * self.axes.shape[1])
@@ -68,7 +100,7 @@ class Mqdf:
 
     @full_precision
     def likeliest(self, z: Array, count: int) -> tuple[Array, Array]:
-        """Log densities and class numbers, each [rows, count], from the classes of nearest mean."""
+        """As `NearestMean.likeliest`, among the 128 classes whose means are nearest to a row."""
         axes, means = jnp.asarray(self.axes), jnp.asarray(self.centres.means)
         stretch, log_det, minor = self._terms()
 
@@ -87,7 +119,7 @@ class Mqdf:
 
     @full_precision
     def log_density_among(self, z: Array, classes: Array) -> Array:
-        """Of z [rows, versions, features] in classes [rows, k], as [rows, versions, k]."""
+        """Scores z [rows, versions, features] in classes [rows, k], as [rows, versions, k]."""
         stretch, log_det, minor = self._terms()
 
         def squares(rows: tuple[Array, Array]) -> Array:
@@ -104,10 +136,14 @@ class Mqdf:
         return spherical / minor + (relief - log_det[classes][:, None]) / 2
 
     def targets(self, x: Array, y: Array) -> Array:
+        """Returns each row's projection on its class's axes, clipped by δ (eq. 18-21)."""
         means = self.centres.targets(x, y)
+        # A class with few rows has axes that are only rounding, and whose derivatives are wild.
+        is_real = self.variances > _ROUNDING * self.traces[:, None]
+        deviations = safe_sqrt(is_real * self.variances)
 
         def clip(along: Array, y: Array) -> Array:
-            reach = self.delta * jnp.sqrt(jnp.maximum(jnp.asarray(self.variances)[y], 0))
+            reach = self.delta * deviations[y]
             return jnp.clip(along, -reach, reach)
 
         return lax.cond(
@@ -127,15 +163,34 @@ class Mqdf:
 
     @full_precision
     def sums(self, z: Array, y: Array, weights: Array) -> tuple[tuple[Array, Array], Array]:
-        def of_block(label: Array, z: Array, weights: Array) -> tuple[tuple[Array, Array], Array]:
-            deviations = self.centres.deviations(z, label, weights)
-            moves = weights[:, None] * deviations
-            return (weights.sum(), moves.sum(0)), moves.T @ deviations
+        """Returns `NearestMean.sums`, and each class's scatter [classes, features, features]."""
+        centres, weights = self.centres, jnp.asarray(weights)
+        order, y = jnp.argsort(y), jnp.asarray(y)
+        classes, features = centres.means.shape
+        size, counts = min(-(-len(y) // classes), _LARGEST_BLOCK), jnp.bincount(y, length=classes)
+        blocks = -(-counts // size)
+        first_row, last_block = jnp.cumsum(counts) - counts, jnp.cumsum(blocks)
 
-        z, y, weights = map(jnp.asarray, (z, y, weights))
-        return _sum_by_class(of_block, z, y, weights, len(self.axes))
+        # Each block has rows of one class, so its scatter is one product and z is never copied.
+        def add_block(data: tuple, block: Array, sums: Any) -> Any:
+            centres, z, weights, order, counts, blocks, first_row, last_block = data
+            label = (last_block <= block).sum()
+            offsets = (block - last_block[label] + blocks[label]) * size + jnp.arange(size)
+            rows = order[first_row[label] + offsets]
+            own = weights[rows] * (offsets < counts[label])
+            deviations = centres.deviations(z[rows], label, own)
+            moves = own[:, None] * deviations
+            found = (own.sum(), moves.sum(0)), moves.T @ deviations
+            return jax.tree.map(lambda total, part: total.at[label].add(part), sums, found)
+
+        z = jnp.asarray(z)
+        total, moves, scatter = (jnp.zeros((classes, *[features] * k), z.dtype) for k in range(3))
+        data = centres, z, weights, order, counts, blocks, first_row, last_block
+        most = classes + len(y) // size
+        return repeat(add_block, most, data, ((total, moves), scatter), last_block[-1])
 
     def refit(self, sums: tuple[tuple[Array, Array], Array]) -> Self:
+        """Returns the model of the rows that gave `sums`."""
         (counts, moves), scatter = sums
         n_axes = self.axes.shape[1]
         safe_counts = jnp.where(counts > 0, counts, 1)
@@ -143,7 +198,7 @@ class Mqdf:
         def main_axes(one: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             count, move, scatter = one
             scatter -= jnp.outer(move, move) / count
-            values, vectors = one_by_one_on_cpu(lambda a: jnp.linalg.eigh(a))(scatter)
+            values, vectors = eigh((scatter + scatter.T) / 2)
             return values[::-1][:n_axes], vectors.T[::-1][:n_axes], jnp.trace(scatter)
 
         major, axes, total = lax.map(main_axes, (safe_counts, moves, scatter))
@@ -162,7 +217,7 @@ class Mqdf:
         _, n_axes, features = self.axes.shape
         variances, minor = self._spectrum()
         log_det = jnp.log(variances).sum(1) + (features - n_axes) * jnp.log(minor)
-        return jnp.sqrt((variances - minor) / variances / minor), log_det, minor
+        return safe_sqrt((variances - minor) / variances / minor), log_det, minor
 
     def _spectrum(self) -> tuple[Array, Array]:
         """λ [classes, T], where an axis that is not kept has σ²; and σ²."""
@@ -179,25 +234,3 @@ class Mqdf:
         floor = _LEAST_VARIANCE * jnp.where(average > 0, average, 1)
         minor = jnp.maximum(self.smoothing * minor, floor)
         return jnp.maximum(kept, minor), minor
-
-
-def _sum_by_class(
-    function: Callable[..., Any], z: Array, y: Array, weights: Array, classes: int
-) -> Any:
-    """Sums `function(label, z, weights)` over blocks of rows of one class, so z is never copied."""
-    size = min(-(-len(z) // classes), _LARGEST_BLOCK)
-    counts = jnp.bincount(y, length=classes)
-    blocks = -(-counts // size)
-    order = jnp.argsort(y)
-    first_row, last_block = jnp.cumsum(counts) - counts, jnp.cumsum(blocks)
-
-    def add_block(block: Array, sums: Any) -> Any:
-        label = (last_block <= block).sum()
-        offsets = (block - last_block[label] + blocks[label]) * size + jnp.arange(size)
-        rows = order[first_row[label] + offsets]
-        found = function(label, z[rows], weights[rows] * (offsets < counts[label]))
-        return jax.tree.map(lambda total, part: total.at[label].add(part), sums, found)
-
-    shapes = jax.eval_shape(function, y[0], z, weights)
-    start = jax.tree.map(lambda a: jnp.zeros_like(z, a.dtype, (classes, *a.shape)), shapes)
-    return lax.fori_loop(0, last_block[-1], add_block, start)

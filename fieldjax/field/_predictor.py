@@ -87,7 +87,7 @@ class Predictor:
         return z
 
 
-@jax.jit(static_argnames=("output", "shortlist"))
+@functools.partial(jax.jit, static_argnames=("output", "shortlist"))
 def _single_rows(
     model: ClassModel,
     voters: Style | None,
@@ -111,7 +111,7 @@ def _single_rows(
     return jax.nn.softmax((scores - scores.max(1, keepdims=True)) / temperature)  # huge ones too
 
 
-@jax.jit(static_argnames=("output", "shortlist"))
+@functools.partial(jax.jit, static_argnames=("output", "shortlist"))
 def _transfer(
     model: ClassModel,
     settings: Array,

@@ -42,9 +42,15 @@ def _best_class(score: Callable[[Array], Array], x: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnames="shortlist")
 def bdr(model: ClassModel, x: ArrayLike, *, shortlist: bool = False) -> Array:
-    """The Bayes Decision Rule (eq. 9): the class of each row of x [rows, features].
+    """Labels rows one by one, by the Bayes Decision Rule (BDR, eq. 9).
 
-    With `shortlist`, `Mqdf` scores only the 128 classes of nearest mean.
+    Args:
+      model: a fitted `ClassModel`. All classes have the same prior.
+      x: [rows, features].
+      shortlist: whether `Mqdf` scores only the 128 classes of nearest mean.
+
+    Returns:
+      Class numbers [rows].
     """
     chex.assert_rank(x, 2)
     if shortlist:
@@ -80,9 +86,16 @@ def shortlisted(model: ClassModel, styles: Style | None, x: Array) -> tuple[Arra
 
 @functools.partial(jax.jit, static_argnames="shortlist")
 def vdr(model: ClassModel, styles: Style, x: ArrayLike, *, shortlist: bool = False) -> Array:
-    """The Voted Decision Rule (eq. 10): each row is tried in every one of the stacked styles.
+    """Labels rows by the Voted Decision Rule (VDR, eq. 10), which tries every training style.
 
-    With `shortlist`, they vote only on the 16 classes that are likeliest in their mean style.
+    Args:
+      model: a fitted `ClassModel`.
+      styles: the stacked styles that `fit_fbm` returns.
+      x: [rows, features].
+      shortlist: whether the styles vote only on the 16 classes that are likeliest in their mean.
+
+    Returns:
+      Class numbers [rows].
     """
     chex.assert_rank([x, styles.matrix], [2, 3])
     if shortlist:
@@ -102,23 +115,36 @@ def tbr(
     known: ArrayLike | None = None,
     max_steps: ArrayLike = 100,
     shortlist: bool = False,
+    start: ArrayLike | None = None,
 ) -> tuple[Transfer, Info]:
-    """The Transfer Bayesian Rule (eq. 13): labels and style of one new field, by self-training.
+    """Labels one new field and finds its style, by the Transfer Bayesian Rule (TBR, eq. 13).
 
-    It starts from the identity and runs until no label changes.
+    It alternates between the labels and the SNT, from the identity, until no label changes. The
+    derivatives of its rows and style hold the labels fixed.
 
     Args:
-      model: a fitted class model.
+      model: a fitted `ClassModel`.
       x: [rows, features].
-      weights: [rows]. Weight 0 is padding.
-      beta, gamma: the penalties of `solve_snt`.
+      weights: [rows], with 0 for padding. By default, all are 1.
+      beta: β̃ of eq. 25, as in `solve_snt`.
+      gamma: γ̃ of eq. 25.
       known: [rows] class numbers to hold fixed, and -1 elsewhere.
-      max_steps: the most SNTs to solve, and one at least.
+      max_steps: the most SNTs to solve. It always solves one.
       shortlist: for thousands of classes. Each row then moves among its 16 likeliest classes, and
         lists in doubt are renewed. Under `vmap` that saves nothing: use `lax.map`.
+      start: [rows] the class numbers to start from. By default, those of `bdr`.
 
     Returns:
-      The `.labels`, normalised `.rows` and `.style`, and an `Info` whose objective is eq. 22.
+      A result with the `labels` [rows], the normalised `rows` and the `style`, and an `Info` whose
+      objective is eq. 22.
+
+    Examples:
+      >>> import fieldjax
+      >>> x, y, speaker = fieldjax.load_vowels()
+      >>> model = fieldjax.NearestMean.fit(x[speaker < 8], y[speaker < 8], n_classes=11)
+      >>> found, info = fieldjax.tbr(model, x[speaker == 8], beta=0.03)
+      >>> found.labels.shape, fieldjax.Status(info.status).name
+      ((66,), 'OK')
     """
     x = as_float(x)
     chex.assert_rank(x, 2)
@@ -146,7 +172,10 @@ def tbr(
         return labels, with_known(best), steps + 1, lists
 
     lists = Shortlists.of(cast(Shortlisting, model), field.x) if shortlist else None
-    first = with_known(lists.classes[:, 0] if lists else bdr(model, field.x))
+    if start is None:
+        start = lists.classes[:, 0] if lists else bdr(model, field.x)
+    first = with_known(jnp.asarray(start, jnp.int32))
+    # Labels have no derivative, so only the last SNT, below, is differentiated.
     end = lax.while_loop(
         lambda state: moving(state) & (state[2] < jnp.maximum(max_steps, 1)),
         step,
@@ -157,3 +186,27 @@ def tbr(
     z, objective = field.normalize(targets)
     status = jnp.maximum(status, jnp.where(moving(end), Status.STEP_LIMIT, Status.OK))
     return Transfer(labels, z, field.style(targets)), Info(steps, objective, status)
+
+
+def tbr_step(
+    model: ClassModel,
+    x: ArrayLike,
+    labels: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    beta: ArrayLike,
+    gamma: ArrayLike = 0.0,
+    known: ArrayLike | None = None,
+) -> tuple[Transfer, Info]:
+    """Runs one step of `tbr`, for an alternation with a stopping rule of your own.
+
+    It solves the field's SNT for the given labels, and then labels the normalised rows anew.
+
+    Args:
+      model: as in `tbr`, like all arguments but `labels`.
+      labels: [rows] the class numbers so far. Start from `bdr(model, x)`.
+
+    Returns:
+      As `tbr` does. The status is `Status.STEP_LIMIT` if a label changed.
+    """
+    return tbr(model, x, weights, beta=beta, gamma=gamma, known=known, max_steps=1, start=labels)

@@ -28,7 +28,7 @@ from fieldjax.field._fbm import fit_fbm
 from fieldjax.field._labelled import Labelled
 
 
-@jax.jit(static_argnames="mesh")
+@functools.partial(jax.jit, static_argnames="mesh")
 @full_precision
 def _pooled_fit(mesh: Mesh, model: Any, buckets: Any) -> Any:
     @jax.shard_map(mesh=mesh, in_specs=(WHOLE, SPLIT), out_specs=WHOLE, check_vma=False)
@@ -40,7 +40,7 @@ def _pooled_fit(mesh: Mesh, model: Any, buckets: Any) -> Any:
     return refit(model, buckets)
 
 
-@jax.jit(static_argnames=("mesh", "keep_styles"))
+@functools.partial(jax.jit, static_argnames=("mesh", "keep_styles"))
 def _pooled_fbm(mesh: Mesh, model: Any, buckets: Any, settings: Any, keep_styles: bool) -> Any:
     @jax.shard_map(
         mesh=mesh, in_specs=(WHOLE, SPLIT, WHOLE), out_specs=(WHOLE, SPLIT, WHOLE), check_vma=False

@@ -19,14 +19,21 @@ from fieldjax.core._status import Status
 
 @pytree
 class Style:
-    """The map z = x @ matrix + shift. It is the identity unless `status` is `Status.OK`."""
+    """The Style Normalized Transformation (SNT) of one field: `z = x @ matrix + shift`.
 
-    matrix: Array  # [features, features]
-    shift: Array  # [features]
+    Attributes:
+      matrix: [features, features].
+      shift: [features].
+      status: a `Status`. Unless it is `Status.OK`, the map is the identity.
+    """
+
+    matrix: Array
+    shift: Array
     status: Array
 
     @full_precision
     def __call__(self, x: ArrayLike) -> Array:
+        """Returns the rows x [rows, features] without their style."""
         return jnp.asarray(x) @ self.matrix + self.shift
 
 
@@ -182,7 +189,7 @@ def solve_snt(
     gamma: ArrayLike = 0.0,
     weights: ArrayLike | None = None,
 ) -> Style:
-    """The affine map that brings a field's rows nearest to their targets (eq. 22-25).
+    """Solves for the affine map that brings a field's rows nearest to their targets (eq. 22-25).
 
     Args:
       x: [rows, features].
@@ -191,10 +198,14 @@ def solve_snt(
       gamma: γ̃ of eq. 25, which holds the shift near zero.
       weights: [rows], weighing every sum, n included. Weight 0 is padding.
 
-    >>> x = jnp.array([[0.0], [1.0], [2.0]])
-    >>> style = solve_snt(x, 2 * x + 1, beta=0.0)
-    >>> [round(z, 3) for z in style(x)[:, 0].tolist()]
-    [1.0, 3.0, 5.0]
+    Returns:
+      The map. Its status is `Status.SINGULAR` if the rows do not determine it.
+
+    Examples:
+      >>> x = jnp.array([[0.0], [1.0], [2.0]])
+      >>> style = solve_snt(x, 2 * x + 1, beta=0.0)
+      >>> [round(z, 3) for z in style(x)[:, 0].tolist()]
+      [1.0, 3.0, 5.0]
     """
     x = as_float(x)
     targets = jnp.asarray(targets, x.dtype)

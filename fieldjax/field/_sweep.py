@@ -27,7 +27,7 @@ class Folds:
     test: Array  # [folds, tested, rows] weights
 
 
-@jax.jit(static_argnames=("rule", "batch"))
+@functools.partial(jax.jit, static_argnames=("rule", "batch"))
 def held_out_errors(
     models: ClassModel,
     folds: Folds,

@@ -1,5 +1,7 @@
 """The generalised Gaussian kernel of eq. 9, and sums of its square over prototypes."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -14,9 +16,14 @@ from fieldjax.core._sizes import chunk_rows
 
 @pytree
 class Kernel:
-    """K(x, y) = exp(−ρ Σ |x^a − y^a|^b), where x^a stands for sign(x) |x|^a.
+    """The generalised Gaussian kernel of eq. 9: K(x, y) = exp(−ρ Σ abs(xᵃ − yᵃ)ᵇ).
 
-    All three numbers are positive. K is positive definite for b ≤ 2.
+    For a negative x, xᵃ stands for −(−x)ᵃ. All three numbers are positive.
+
+    Attributes:
+      a: the power of each feature.
+      b: the power of each difference. K is positive definite for b ≤ 2.
+      rho: ρ, the inverse width.
     """
 
     a: ArrayLike = 1.0
@@ -44,8 +51,8 @@ def abs_power(u: Array, b: ArrayLike) -> Array:
 def _abs_power_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
     (u, b), (du, db) = primals, tangents
     power = abs_power(u, b)
-    # The floor is only ever met where `power` is 0, so it turns NaN into 0 and biases nothing.
-    size = jnp.maximum(jnp.abs(u), jnp.finfo(u.dtype).tiny)
+    # The floor turns NaN into 0 at u = 0. Its square is finite, as second derivatives need.
+    size = jnp.maximum(jnp.abs(u), 4 * jnp.finfo(u.dtype).tiny ** 0.5)
     return power, b * jnp.sign(u) * (power / size) * du + power * jnp.log(size) * db
 
 
@@ -96,7 +103,7 @@ def kernel_sum(x: ArrayLike, prototypes: ArrayLike, kernel: Kernel, *, log: bool
     return _kernel_sum(x, prototypes, kernel, _is_known_to_be(kernel.a, 1), path, log)
 
 
-@jax.jit(static_argnames=("plain", "path", "log"))
+@functools.partial(jax.jit, static_argnames=("plain", "path", "log"))
 def _kernel_sum(
     u: Array, v: Array, kernel: Kernel, plain: bool, path: int | None, log: bool
 ) -> Array:

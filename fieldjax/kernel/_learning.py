@@ -1,21 +1,30 @@
 """Learning (a, b, ρ) for the paper's rules, on a leave-one-out loss."""
 
 import dataclasses
+import functools
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 from jax.scipy.special import logit
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import argmax, as_float, map_chunks
+from fieldjax.core._numerics import argmax, map_chunks
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.core._status import Info, Status
 from fieldjax.kernel._kernel import Kernel, abs_power, signed_power
 from fieldjax.kernel._optimiser import minimise
-from fieldjax.kernel._rules import UniformModel, first_pass, shortlist, shortlisted_logits
+from fieldjax.kernel._rules import (
+    UniformModel,
+    first_pass,
+    masked_prototypes,
+    shortlist,
+    shortlisted_logits,
+    uniform_model,
+)
 
 _RIVALS = 8  # classes that a held-out row is scored against, its own included
 _BATCH_TERMS = 2**22  # rows × rivals × slots × features in one step
@@ -97,7 +106,7 @@ class _LeaveOneOut:
         return cls(start, distances.at[every, every // mask.shape[1]].set(-2), pairs, cues)
 
     @property
-    def _testable(self) -> Array:
+    def testable(self) -> Array:
         """Which slots hold a row that leaves some of its class behind."""
         return (self.start.mask & (self.start.mask.sum(1, keepdims=True) > 1)).ravel()
 
@@ -108,7 +117,7 @@ class _LeaveOneOut:
         """Random indices, [*shape, batch]."""
         n_classes, slots, d = self.start.prototypes.shape
         batch = max(_BATCH_TERMS // (min(_RIVALS, n_classes) * slots * d), _LEAST_BATCH)
-        return _sample(key, self._testable, (*shape, min(batch, _MOST_BATCH, n_classes * slots)))
+        return _sample(key, self.testable, (*shape, min(batch, _MOST_BATCH, n_classes * slots)))
 
     def model(self, free: Array, log_gain: Array, reference: Array | None = None) -> UniformModel:
         """The model of `_kernel`'s unbounded numbers: one set for all classes, or one for each."""
@@ -127,10 +136,12 @@ class _LeaveOneOut:
         hit = jnp.where(classes == self.labels(indices)[:, None], log_p, 0).sum(1)
         # Any label may be wrong, which bounds the say of an outlier.
         floor = -jnp.log(model.mask.sum().astype(hit.dtype) * len(model.mask))
-        return jnp.where(self._testable[indices], -jnp.logaddexp(hit, floor), 0)
+        return jnp.where(self.testable[indices], -jnp.logaddexp(hit, floor), 0)
 
 
-def _learn_shared(task: _LeaveOneOut, batches: Array) -> tuple[tuple[Array, Array], Array]:
+def _learn_shared(
+    task: _LeaveOneOut, batches: Array, optimizer: optax.GradientTransformation | None
+) -> tuple[tuple[Array, Array], Array]:
     """The arguments of `task.model` for one kernel under eq. 8, and the losses of `batches`."""
 
     def loss(params: tuple[Array, Array], step: Array) -> tuple[Array, Array]:
@@ -141,7 +152,7 @@ def _learn_shared(task: _LeaveOneOut, batches: Array) -> tuple[tuple[Array, Arra
     free = logit((powers - _LOW) / (jnp.array(_HIGH, powers.dtype) - _LOW))
     free = jnp.append(free, jnp.array([_FIRST_LOG_RHO] + [0] * len(task.cues), free.dtype))
     start = free, jnp.array(_FIRST_LOG_GAIN, free.dtype)
-    return minimise(loss, start, len(batches), _SHARED_RATE)
+    return minimise(loss, start, len(batches), _SHARED_RATE, optimizer)
 
 
 def _clearest_class(labels: Array, losses: Array, n_classes: int) -> Array:
@@ -151,7 +162,11 @@ def _clearest_class(labels: Array, losses: Array, n_classes: int) -> Array:
 
 
 def _learn_by_class(
-    task: _LeaveOneOut, batches: Array, shared: tuple[Array, Array], reference: Array
+    task: _LeaveOneOut,
+    batches: Array,
+    shared: tuple[Array, Array],
+    reference: Array,
+    optimizer: optax.GradientTransformation | None,
 ) -> tuple[UniformModel, Array]:
     """A kernel for each class under eq. 18, pulled toward the shared one, and each step's loss."""
     (centre, log_gain), mask = shared, task.start.mask
@@ -165,11 +180,11 @@ def _learn_by_class(
         return mean + pull, mean
 
     start = jnp.zeros((len(mask), len(centre)), centre.dtype), log_gain
-    params, losses = minimise(loss, start, len(batches), _CLASS_RATE)
+    params, losses = minimise(loss, start, len(batches), _CLASS_RATE, optimizer)
     return model(*params), losses
 
 
-@jax.jit(static_argnames=("shared", "cues", "steps"))
+@functools.partial(jax.jit, static_argnames=("shared", "cues", "steps", "optimizer"))
 def learn_kernels(
     key: Array,
     prototypes: ArrayLike,
@@ -179,8 +194,9 @@ def learn_kernels(
     reference: ArrayLike | None = None,
     cues: tuple[int, ...] = (),
     steps: int = 100,
+    optimizer: optax.GradientTransformation | None = None,
 ) -> tuple[UniformModel, Info]:
-    """Learns (a, b, ρ) for each class, by the cross-entropy of prototypes left out in turn.
+    """Learns (a, b, ρ) for each class, by minimising `leave_one_out_loss`.
 
     One kernel is learned first, under eq. 8. Then each class's kernel moves away from it under
     eq. 18, against a pull back. Each step scores a batch of prototypes against their nearest
@@ -194,30 +210,39 @@ def learn_kernels(
         reference: The index of the reference class. By default, the class that the one kernel
             recognises best.
         cues: Widths of consecutive blocks of columns, for each of which a scale is learned too.
-        steps: Steps of Adam in each of the two stages.
+        steps: How many steps to take in each of the two stages.
+        optimizer: Any optax optimiser, for both stages. It acts on unbounded forms of a, b and ρ.
+            By default, Adam with a rate that falls to zero from 0.15, and then from 0.02.
 
     Returns:
-        A model, whose `kernels`, `reference` and `scales` go to `csc_scores`, and how the solver
-        ended. Its objective is the held-out loss over the last half of the last stage.
+        A model, whose `kernels`, `reference`, `scales` and `temper` go to `csc_predict`, and an
+        `Info`. Its objective is the held-out loss over the last half of the last stage.
+
+    Examples:
+        >>> import fieldjax, optax
+        >>> noise = jax.random.normal(jax.random.key(0), (3, 10, 2))
+        >>> prototypes = 4.0 * jnp.arange(3)[:, None, None] + noise
+        >>> model, info = learn_kernels(jax.random.key(1), prototypes, optimizer=optax.lion(1e-2))
+        >>> kernels, reference = model.kernels, model.reference
+        >>> labels, _ = fieldjax.csc_predict(prototypes[2], prototypes, kernels, reference)
+        >>> labels.tolist() == 10 * [2]
+        True
     """
-    prototypes = as_float(prototypes)
-    chex.assert_rank(prototypes, 3)
-    n_classes, slots, d = prototypes.shape
-    mask = jnp.ones((n_classes, slots), bool) if mask is None else jnp.asarray(mask, bool)
-    chex.assert_shape(mask, (n_classes, slots))
+    prototypes, mask = masked_prototypes(prototypes, mask)
+    n_classes, _, d = prototypes.shape
     chex.assert_equal(sum(cues or [d]), d)
     pair_key, batch_key = jax.random.split(key)
-    task = _LeaveOneOut.of(pair_key, jnp.where(mask[..., None], prototypes, 0), mask, cues)
+    task = _LeaveOneOut.of(pair_key, prototypes, mask, cues)
     first, second = task.batches(batch_key, (2, steps))
     late = slice(steps // 2, None)
 
-    params, losses = _learn_shared(task, first)
+    params, losses = _learn_shared(task, first, optimizer)
     if shared:
         model = task.model(*params)
     else:
         if reference is None:
             reference = _clearest_class(task.labels(first[late]), losses[late], n_classes)
-        model, losses = _learn_by_class(task, second, params, jnp.asarray(reference))
+        model, losses = _learn_by_class(task, second, params, jnp.asarray(reference), optimizer)
 
     objective = losses[late].mean()
     finite = jnp.isfinite(objective) & jnp.isfinite(jnp.log(model.kernels.rho)).all()
@@ -225,7 +250,38 @@ def learn_kernels(
     return model, Info(jnp.asarray(steps if shared else 2 * steps), objective, status)
 
 
-@jax.jit(static_argnames="rows")
+@jax.jit
+def leave_one_out_loss(
+    kernels: Kernel,
+    prototypes: ArrayLike,
+    reference: ArrayLike | None,
+    mask: ArrayLike | None = None,
+    scales: Array | None = None,
+    temper: ArrayLike = 1.0,
+) -> Array:
+    """The mean cross-entropy of the prototypes, when each is classified by all the others.
+
+    `learn_kernels` minimises this, on batches of prototypes. Each is scored against its 8 nearest
+    classes, and its loss is bounded, so that a wrong label cannot dominate.
+
+    Args:
+        kernels: (a, b, ρ), each a scalar or [classes].
+        prototypes: The training rows of each class, [classes, slots, d].
+        reference: The index of the reference class of eq. 18, or None for the rule of eq. 8.
+        mask: Which slots hold a row, [classes, slots]. By default, all.
+        scales: A factor on each column of x^a for each class, [classes, d]. By default, 1.
+        temper: An inverse temperature, as in `csc_predict`. `learn_kernels` learns it too.
+
+    Returns:
+        A scalar, which can be differentiated with respect to the kernels and the prototypes.
+    """
+    model = uniform_model(prototypes, kernels, reference, mask, scales, temper)
+    task = _LeaveOneOut.of(jax.random.key(0), model.prototypes, model.mask, cues=())
+    losses = task.losses(model, jnp.arange(model.mask.size))
+    return losses.sum() / jnp.maximum(task.testable.sum(), 1)
+
+
+@functools.partial(jax.jit, static_argnames="rows")
 def winners_ranks(key: Array, model: UniformModel, rows: int) -> Array:
     """For `rows` held-out prototypes: how long a shortlist must be to hold the exact winner."""
     indices = _sample(key, model.mask, (rows,))

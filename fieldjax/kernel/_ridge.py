@@ -3,6 +3,8 @@
 A label of −1 marks a row of padding.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -71,7 +73,7 @@ def centred_distances(u: Array) -> Array:
     return squared_distances(u, u) * (1 - jnp.eye(len(u), dtype=u.dtype))
 
 
-@jax.jit(static_argnames="n_classes")
+@functools.partial(jax.jit, static_argnames="n_classes")
 @full_precision
 def quick_loss(d: Array, labels: Array, n_classes: int) -> Array:
     """The best held-out loss of a few widths, ridges and gains: a way to compare embeddings."""
@@ -87,7 +89,7 @@ def quick_loss(d: Array, labels: Array, n_classes: int) -> Array:
     return jnp.where(jnp.isnan(losses), jnp.inf, losses).min()
 
 
-@jax.jit(static_argnames="cues")
+@functools.partial(jax.jit, static_argnames="cues")
 def distance_terms(u: Array, cues: tuple[int, ...]) -> Array:
     """Σ |u| and Σ u² in each cue, for each pair of embedded rows, [2, cues, n, n]."""
 
@@ -98,7 +100,7 @@ def distance_terms(u: Array, cues: tuple[int, ...]) -> Array:
     return jnp.moveaxis(map_chunks(terms, u, chunk_rows(u.size)), 0, 2)
 
 
-@jax.jit(static_argnames="n_classes")
+@functools.partial(jax.jit, static_argnames="n_classes")
 @full_precision
 def learn_metric(terms: Array, labels: Array, n_classes: int) -> tuple[Array, Array, Array]:
     """Learns the weights of `distance_terms`, [2, cues], and the ridge λ, by leave-one-out loss.
@@ -126,14 +128,14 @@ def learn_metric(terms: Array, labels: Array, n_classes: int) -> tuple[Array, Ar
     return shares / units, noise, shares.sum(0)
 
 
-@jax.jit(static_argnames="n_classes")
+@functools.partial(jax.jit, static_argnames="n_classes")
 @full_precision
 def solve_exact(d: Array, labels: Array, n_classes: int, noise: Array) -> tuple[Array, Array]:
     """Weights and held-out scores, both [p, classes], where every row is a prototype."""
     return _ridge(d, labels, n_classes, noise)
 
 
-@jax.jit(static_argnames="n_classes")
+@functools.partial(jax.jit, static_argnames="n_classes")
 @full_precision
 def solve_sparse(
     rows: tuple[Array, Array],

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax.core._numerics import as_float, map_chunks
+from fieldjax.core._numerics import argmax, as_float, map_chunks
 from fieldjax.core._pytree import pytree, static
 from fieldjax.core._sizes import chunk_rows
 from fieldjax.kernel._kernel import Kernel, abs_power, manhattan_distances, nearest, signed_power
@@ -32,6 +32,36 @@ class UniformModel:
     reference: Array | None  # the index of the class H0
     temper: Array  # an inverse temperature: it turns differences of log sums into log-odds
     shortlist: int | None = static(default=None)  # classes that pass the cascade's first stage
+
+
+def masked_prototypes(prototypes: ArrayLike, mask: ArrayLike | None) -> tuple[Array, Array]:
+    """The prototypes with zeros in their empty slots, and the mask of the others."""
+    prototypes = as_float(prototypes)
+    chex.assert_rank(prototypes, 3)
+    mask = jnp.ones(prototypes.shape[:2], bool) if mask is None else jnp.asarray(mask, bool)
+    chex.assert_shape(mask, prototypes.shape[:2])
+    return jnp.where(mask[..., None], prototypes, 0), mask
+
+
+def uniform_model(
+    prototypes: ArrayLike,
+    kernels: Kernel,
+    reference: ArrayLike | None,
+    mask: ArrayLike | None,
+    scales: Array | None,
+    temper: ArrayLike = 1.0,
+) -> UniformModel:
+    """From the arguments of the public functions."""
+    prototypes, mask = masked_prototypes(prototypes, mask)
+    dtype = prototypes.dtype
+    return UniformModel(
+        prototypes=prototypes,
+        mask=mask,
+        kernels=jax.tree.map(lambda v: jnp.broadcast_to(v, len(mask)).astype(dtype), kernels),
+        scales=scales,
+        reference=None if reference is None else jnp.asarray(reference),
+        temper=jnp.asarray(temper, dtype),
+    )
 
 
 def log_mean_kernel(
@@ -107,16 +137,43 @@ def csc_scores(
     >>> sign.tolist()
     [[0.0, 1.0, -1.0]]
     """
-    x, prototypes = as_float(x), as_float(prototypes)
-    chex.assert_shape(prototypes, (None, None, x.shape[-1]))
-    chex.assert_rank(x, 2)
-    mask = jnp.ones(prototypes.shape[:2], bool) if mask is None else jnp.asarray(mask, bool)
-    chex.assert_shape(mask, prototypes.shape[:2])
-    kernels = jax.tree.map(lambda v: jnp.broadcast_to(v, len(prototypes)).astype(x.dtype), kernels)
-    model = UniformModel(prototypes, mask, kernels, scales, jnp.asarray(reference), jnp.ones(()))
-    own, null = log_means(x, model, jnp.arange(len(prototypes)))
+    x, model = as_float(x), uniform_model(prototypes, kernels, reference, mask, scales)
+    chex.assert_shape(x, (None, model.prototypes.shape[2]))
+    own, null = log_means(x, model, jnp.arange(len(model.mask)))
     assert null is not None
     return log_difference(own, null)
+
+
+@jax.jit
+def csc_predict(
+    x: ArrayLike,
+    prototypes: ArrayLike,
+    kernels: Kernel,
+    reference: ArrayLike | None,
+    mask: ArrayLike | None = None,
+    scales: Array | None = None,
+    temper: ArrayLike = 1.0,
+) -> tuple[Array, Array]:
+    """Labels rows by the greatest of their `csc_scores`, and gives probabilities that agree.
+
+    Args:
+        x: Rows, [n, d]. All arguments but the two below are those of `csc_scores`.
+        reference: The index of the reference class, or None for the SG-MRF rule of eq. 8.
+        temper: An inverse temperature. `learn_kernels` returns one that calibrates.
+
+    Returns:
+        The class numbers [n], and the probabilities [n, classes].
+
+    Examples:
+        >>> prototypes = jnp.array([[[0.0]], [[1.0]], [[9.0]]])
+        >>> labels, p = csc_predict(jnp.array([[1.2], [8.0]]), prototypes, Kernel(), reference=0)
+        >>> labels.tolist()
+        [1, 2]
+    """
+    x, model = as_float(x), uniform_model(prototypes, kernels, reference, mask, scales, temper)
+    chex.assert_shape(x, (None, model.prototypes.shape[2]))
+    logits = rule_logits(*log_means(x, model, jnp.arange(len(model.mask))))
+    return argmax(logits), jax.nn.softmax(model.temper * logits)
 
 
 def rule_logits(own: Array, null: Array | None) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldjax.core._batches import Fields
-from fieldjax.core._devices import from_each_host, summed
+from fieldjax.core._devices import from_each_host, from_first_host, summed
 from fieldjax.core._groups import group_means
 from fieldjax.learners._gaussian_process import fit_kernel_regression, fit_linear_regression
 from fieldjax.learners._learner import Learner, Pool
@@ -143,6 +143,7 @@ def fit_field_regression(
         plan=table.plan,
         ordered=ordered,
     )
+    model = from_first_host(model)
     return replace(model, sources=_source_stats(model, own))
 
 
@@ -177,6 +178,7 @@ def _score_target_episodes(
         first=first / first.sum(),
         sources=independent_units(episodes, table),
     )
+    weights = from_first_host(weights)  # so that all hosts keep the same learners
     in_turn = iter(weights)
     by_learner = [{k: next(in_turn) for k in view} for view in by_view]
     return rows._replace(scores=(scores @ weights).astype(np.float32)), by_learner

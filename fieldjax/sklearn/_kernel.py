@@ -19,6 +19,7 @@ from fieldjax.core._process import check_process
 from fieldjax.core._progress import verbosely
 from fieldjax.kernel._prediction import KernelModel, describe_classes, map_logits
 from fieldjax.kernel._training import fit_uniform, fit_weighted
+from fieldjax.sklearn._inputs import ColumnLike, RandomStateLike, TableLike
 from fieldjax.sklearn._labels import accuracy, encode_labels
 from fieldjax.sklearn._validation import (
     as_features,
@@ -40,7 +41,7 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
     """What the kernel estimators share. Subclasses supply `_fit`."""
 
     max_prototypes: int
-    random_state: Any
+    random_state: RandomStateLike
     _column_names: list[str] = []  # noqa: RUF012
     _training_range: TrainingRange | None = None
 
@@ -51,8 +52,19 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
         raise NotImplementedError
 
     @verbosely
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learns the kernels from labelled rows."""
+    def fit(self, X: TableLike, y: ColumnLike) -> Self:
+        """Learns the kernels from labelled rows.
+
+        Args:
+            X: [rows, features] of finite numbers.
+            y: [rows] labels of any type.
+
+        Returns:
+            The fitted estimator.
+
+        Raises:
+            ValueError: X has a gap or text, a label is missing, or there is only one class.
+        """
         self.__dict__.pop("classes_", None)  # a failed fit must not pass for a model
         check_indexes(X=X, y=y)
         x = self._read(X, training=True)
@@ -75,32 +87,55 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     @verbosely
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable class of each row."""
+    def predict(self, X: TableLike) -> np.ndarray:
+        """Labels rows one by one.
+
+        Args:
+            X: [rows, features], with the columns of training.
+
+        Returns:
+            The most probable class of each row.
+
+        Raises:
+            UnfamiliarFieldError: Columns seem to be swapped.
+        """
         x = self._new_rows(X)
         return self.classes_[map_logits(self.model_, x, lambda logits: logits.argmax(1))]
 
     @verbosely
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Probabilities [rows, classes], in the order of `classes_`."""
+    def predict_proba(self, X: TableLike) -> np.ndarray:
+        """Computes class probabilities. The argument is that of `predict`.
+
+        Returns:
+            Probabilities [rows, classes], in the order of `classes_`.
+        """
         x = self._new_rows(X)
         check_probabilities_fit(len(x), len(self.classes_))
         return map_logits(self.model_, x, lambda logits: softmax(logits.astype(float), axis=1))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that `predict` gets right."""
+    def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike | None = None) -> float:
+        """Measures the accuracy of `predict`.
+
+        Args:
+            X: [rows, features].
+            y: [rows] the true labels.
+            sample_weight: [rows]. By default, all rows count alike.
+
+        Returns:
+            The share of rows that are labelled rightly.
+        """
         check_indexes(X=X, y=y, sample_weight=sample_weight)
         return accuracy(self.predict(X), y, self.classes_, sample_weight)
 
     def describe(self) -> pd.DataFrame:
-        """What each class learned, as a table with a row for each class.
+        """Lists what each class learned.
 
-        Columns:
-            prototypes: How many training rows it keeps.
-            a, b, rho: Its kernel of eq. 9, under the paper's rules.
-            reference: Whether it is the reference class, whose own kernel eq. 18 never uses.
-            narrowness: With learned prototype weights, its ρ over that of a typical class.
-            One for each cue, if there are several: that cue's share of its distance.
+        Returns:
+            A table with a row for each class. `prototypes` is how many training rows it keeps.
+            Under the paper's rules, `a`, `b` and `rho` are its kernel of eq. 9, and `reference`
+            marks the reference class. With learned prototype weights, `narrowness` is its ρ over
+            that of a typical class. With several cues, each has a column for its share of the
+            class's distance.
         """
         check_is_fitted(self)
         cues = getattr(self, "cues", None)
@@ -116,7 +151,7 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _read(self, X: Any, training: bool) -> np.ndarray:
+    def _read(self, X: TableLike, training: bool) -> np.ndarray:
         check_process()
         if isinstance(X := as_dense(X), pd.DataFrame):
             check_columns(self, X, training)
@@ -129,7 +164,7 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
     def _names(self) -> list[Any]:
         return list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
 
-    def _without_wild_cells(self, x: np.ndarray, X: Any) -> np.ndarray:
+    def _without_wild_cells(self, x: np.ndarray, X: TableLike) -> np.ndarray:
         wild, notice = find_wild_cells(x, X, self._names)
         if not notice:
             return x
@@ -143,7 +178,7 @@ class _KernelClassifier(ClassifierMixin, BaseEstimator):
     def _shifted(self, x: np.ndarray) -> np.ndarray:
         return np.subtract(x, self._origin, out=np.empty(x.shape, np.float32), casting="same_kind")
 
-    def _new_rows(self, X: Any) -> np.ndarray:
+    def _new_rows(self, X: TableLike) -> np.ndarray:
         check_is_fitted(self)
         x, usual = self._read(X, training=False), self._training_range
         if usual and (swapped := [self._names[at] for at in swapped_columns(usual, x)]):
@@ -168,7 +203,11 @@ class SpinGlassMRF(_KernelClassifier):
     """
 
     def __init__(
-        self, *, max_prototypes: int = 3072, random_state: Any = 0, verbose: bool = False
+        self,
+        *,
+        max_prototypes: int = 3072,
+        random_state: RandomStateLike = 0,
+        verbose: bool = False,
     ) -> None:
         self.max_prototypes = max_prototypes
         self.random_state = random_state
@@ -214,7 +253,7 @@ class KernelCSC(_KernelClassifier):
         reference: Any = None,
         cascade: bool = True,
         max_prototypes: int = 3072,
-        random_state: Any = 0,
+        random_state: RandomStateLike = 0,
         verbose: bool = False,
     ) -> None:
         self.cues = cues

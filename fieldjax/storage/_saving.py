@@ -40,18 +40,31 @@ class _NewerError(Exception):
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
-    """Writes a model to exactly `path`, whole or not at all.
+    """Writes a model to exactly `path`, whole or not at all. The file holds no code.
 
     Args:
-      estimator: a fitted estimator, a stream, or one of fieldjax's pytrees. It may also be a
-        tuple, list or dict of them and of arrays.
+      estimator: a fitted estimator, a stream, a profile, or one of fieldjax's pytrees. It may also
+        be a tuple, list or dict of those and of arrays.
       path: where to write it.
+
+    Raises:
+      TypeError: if it holds what no model file can, such as a pipeline or a part of your own.
     """
     save_with_source(estimator, path, _SOURCES.get(estimator, {}) if _is_ours(estimator) else {})
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Reads what `save` wrote. A cut, damaged, foreign or newer file raises ValueError."""
+    """Reads what `save` wrote, in this release or any earlier one. It runs no code from the file.
+
+    Args:
+      path: the model file.
+
+    Returns:
+      What was saved, with NumPy arrays.
+
+    Raises:
+      ValueError: if the file is cut short, damaged, no model file, or from a newer release.
+    """
     model, source = load_with_source(path)
     if source and _is_ours(model):
         _SOURCES[model] = source

@@ -20,7 +20,10 @@ _END_OF_STROKE, _END_OF_RECORD = _PAIR.pack(-1, 0), _PAIR.pack(-1, -1)
 
 
 def read_pot(path: str | os.PathLike[str]) -> Characters:
-    """Reads one writer's characters.
+    """Reads one writer's pen strokes from a file in CASIA's POT format.
+
+    Args:
+        path: The file.
 
     Returns:
         A sequence whose items are lists of strokes, each an array `[points, 2]` of x and y with

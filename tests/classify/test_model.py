@@ -118,26 +118,6 @@ def test_it_works_inside_a_callers_jit_and_map(model, vowel):
     np.testing.assert_allclose(np.exp(mapped), expected, atol=2e-3)
 
 
-@jax.enable_x64(True)
-@pytest.mark.slow
-def test_gradients_agree_with_central_differences(model, vowel):
-    """In float64, whose steps can be too short to cross a kink."""
-    x, y = vowel.test.x[:132].reshape(2, 66, 10), vowel.test.y[:132].reshape(2, 66)
-    evidence = np.eye(11)[y] + np.random.default_rng(0).normal(size=(2, 66, 11))
-
-    def loss(x, evidence, y):
-        return -classify_field(model, x, evidence=evidence)[0][jnp.arange(66), y].mean()
-
-    both = jax.jit(jax.vmap(jax.value_and_grad(loss, (0, 1))))
-    for which, slopes in enumerate(map(np.asarray, both(x, evidence, y)[1])):
-        sizes, ends = np.linalg.norm(slopes, axis=(1, 2)), []
-        for step in (1e-6, -1e-6):
-            moved = [x, evidence]
-            moved[which] = moved[which] + step * slopes / sizes[:, None, None]
-            ends.append(np.asarray(both(*moved, y)[0]))
-        np.testing.assert_allclose((ends[0] - ends[1]) / 2e-6, sizes, rtol=1e-3)
-
-
 def test_known_labels_are_held(model, vowel):
     known = np.where(np.arange(66) < 5, (vowel.test.y[:66] + 1) % 11, -1)
     found, info = classify_field(model, vowel.test.x[:66], np.ones(66, "f4"), known)

@@ -17,7 +17,7 @@ from experiments.benchmarks._timing import compilations
 from fieldjax.classify import _training as classifier
 from fieldjax.evaluation import evaluate
 from fieldjax.field import _training
-from fieldjax.learners._learner import Budget
+from fieldjax.learners._learner import Budget, score_rows
 from fieldjax.learners._quadratic import fit_quadratic
 from fieldjax.sklearn import (
     FieldClassifier,
@@ -108,7 +108,14 @@ def whole_fits(own=slice(None)):
     x, y, groups = simulated(60, 200, 0)
     weights = np.arange(len(y)) > 0  # so that only one host drops a row
     old, new, levels = np.isin(groups, range(40)[own]), groups >= 40, np.c_[groups // 2, groups]
-    with mock.patch.multiple(hosts, _SHARED_ROWS=0, episode_rows=lambda _: 100):
+
+    def rounded_differently(*arguments, **options):  # as on a GPU
+        return score_rows(*arguments, **options) * (1 + 0.01 * jax.process_index())
+
+    with (
+        mock.patch.multiple(hosts, _SHARED_ROWS=0, episode_rows=lambda _: 100),
+        mock.patch("fieldjax.sources._samples.score_rows", rounded_differently),
+    ):
         models = FieldClassifier(), FieldRegressor()
         found = [
             m.fit(x[old], y[old], levels[old], weights[old]).predict(x[new], levels[new])

@@ -22,7 +22,7 @@ def results_of(name, folder, *flags):
     done = launch(name, folder, *flags)
     assert done.returncode == 0, done.stderr
     assert (folder / "out" / f"{name}.md").read_text() in done.stdout
-    return json.loads((folder / "out" / f"{name}.json").read_text())
+    return json.loads((folder / "out" / f"{name}.json").read_text())["results"]
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ DATA = Path(os.environ.get("FIELDJAX_DATA", "FIELDJAX_DATA"))
 def test_quick_mode(tmp_path):
     command = [sys.executable, "-m", "experiments.objects", "--quick", f"--out_dir={tmp_path}"]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
-    table = json.loads((tmp_path / "objects.json").read_text())["errors"][
+    table = json.loads((tmp_path / "objects.json").read_text())["results"]["errors"][
         "Table 1: trained on black"
     ]
     assert max(table["black"].values()) < 15 < min(table["textured"].values())

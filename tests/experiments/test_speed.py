@@ -26,7 +26,7 @@ def quick_collections():
 def launch(name, folder, *flags):
     command = [sys.executable, "-m", f"experiments.{name}", "--quick", f"--out_dir={folder}"]
     subprocess.run([*command, *flags], check=True, cwd=Path(__file__).parents[2])
-    return json.loads((folder / f"{name}.json").read_text())
+    return json.loads((folder / f"{name}.json").read_text())["results"]
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ def test_quick_mode_resumes(tmp_path):
     def launch(*flags):
         command = [sys.executable, "-m", "experiments.suite", "--quick", f"--out_dir={tmp_path}"]
         subprocess.run([*command, *flags], check=True, cwd=Path(__file__).parents[2])
-        return json.loads((tmp_path / "suite.json").read_text())["quick10"]
+        return json.loads((tmp_path / "suite.json").read_text())["results"]["quick10"]
 
     first, figures = launch("--parts=peers"), launch("--parts=default,known,transform,peers")
     assert figures["peers/seconds"] == first["peers/seconds"]

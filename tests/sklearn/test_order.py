@@ -53,9 +53,8 @@ def test_each_part_of_a_long_recording_shows_all_classes_and_links_only_neighbou
     (found,) = split_table(model.model_, new)
     np.testing.assert_array_equal(np.sort(found.positions), np.arange(len(field)))
     short, *parts = found.fields.rows()
-    assert (
-        found.positions[short].tolist() == list(range(50)) and found.rows.links[short].sum() == 49
-    )
+    assert found.positions[short].tolist() == list(range(50))
+    assert found.rows.links[short].sum() == 49
     assert len(parts) == 4
     for part in parts:
         rows = found.positions[part]
