@@ -17,7 +17,7 @@ from absl import flags
 from experiments._common import QUICK, SEED, launch, markdown_table, write_results
 from experiments.benchmarks._core_calls import CALLS, FITTED, inputs
 from experiments.benchmarks._device_jobs import Job, jobs
-from experiments.benchmarks._timing import timed
+from experiments.benchmarks._timing import float64, timed
 
 # Of numbers, relative to the largest; and the share of labels that may differ, by near ties.
 TOLERANCE = 2e-3
@@ -47,7 +47,7 @@ def _in_float64(call: Callable[..., Any], arguments: Any, cpu: Any) -> np.ndarra
     def widened(a: np.ndarray) -> np.ndarray:
         return a.astype(np.float64) if a.dtype == np.float32 else a
 
-    with jax.enable_x64(True):
+    with float64():
         return np.asarray(jax.jit(call)(*jax.device_put(jax.tree.map(widened, arguments), cpu)))
 
 

@@ -1,67 +1,79 @@
+"""Each notebook runs in a kernel that, like Colab's, has imported numpy and matplotlib already."""
+
 import importlib.util
 import json
-import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
-import matplotlib.pyplot as plt
+import nbformat
 import pytest
-
-pytestmark = pytest.mark.usefixtures("light_fits")
+from IPython.core.inputtransformer2 import TransformerManager
+from nbclient import NotebookClient
 
 COLAB = Path(__file__).parents[1] / "colab"
+NAMES = sorted(path.stem for path in COLAB.glob("*.ipynb"))
 CLAIMS = {
-    "core": lambda seen: seen["errors"]["TBR"] < seen["errors"]["single rows"],
-    "learning": lambda seen: seen["errors"].iloc[2] < seen["errors"].iloc[0],
-    "objects": lambda seen: seen["error"] < 0.5,  # from four images a class
-    "sensors": lambda seen: (seen["errors"].pct_change()[1:] < -0.2).all(),
-    "tour": lambda seen: seen["wrong"]["fields"].mean() < seen["wrong"]["single rows"].mean(),
+    "core": 'errors["TBR"] < errors["single rows"]',
+    "embeddings": "errors.iloc[1] < errors.iloc[0]",
+    "learning": "errors.iloc[2] < errors.iloc[0]",
+    "objects": "error < 0.3",
+    "penalties": 'losses["gradient"] <= losses["grid"]',
+    "sensors": "(errors.pct_change()[1:] < -0.2).all()",
+    "tour": 'wrong["fields"].mean() < wrong["single rows"].mean()',
 }
 
 
-@pytest.mark.filterwarnings("ignore:FieldClassifier got no groups")
-@pytest.mark.parametrize("name", sorted(path.stem for path in COLAB.glob("*.ipynb")))
+def read(name):
+    return nbformat.read(COLAB / f"{name}.ipynb", as_version=4)
+
+
+def outputs(notebook):
+    return [output for cell in notebook.cells for output in cell.get("outputs", ())]
+
+
+def check_outputs(notebook):
+    assert any("image/png" in output.get("data", ()) for output in outputs(notebook))
+    assert not [each for each in outputs(notebook) if each.get("name") == "stderr"]
+
+
 @pytest.mark.slow
-def test_a_notebook_runs_and_shows_what_it_claims(name, monkeypatch):
-    pictures = []
-
-    def show():
-        pictures.append(plt.gcf())
-        plt.close("all")
-
-    plt.switch_backend("agg")
-    monkeypatch.setattr(plt, "show", show)
-    monkeypatch.setenv("FIELDJAX_QUICK", "1")
-    seen = {"__name__": "__main__"}
-    for cell in json.loads((COLAB / f"{name}.ipynb").read_bytes())["cells"]:
-        if cell["cell_type"] == "code":
-            exec(compile("".join(cell["source"]), f"{name}, {cell['id']}", "exec"), seen)
-    assert len(pictures) >= 3
-    assert CLAIMS[name](seen)
+@pytest.mark.notebook
+@pytest.mark.parametrize("name", NAMES)
+def test_a_notebook_runs_and_shows_what_it_claims(name):
+    if name == "embeddings":
+        pytest.importorskip("transformers", reason="needs the embeddings extra")
+    notebook = read(name)
+    before, after = "import numpy, matplotlib.pyplot", f"assert {CLAIMS[name]}"
+    notebook.cells = [nbformat.v4.new_code_cell(before), *notebook.cells]
+    notebook.cells.append(nbformat.v4.new_code_cell(after))
+    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": COLAB}}).execute()
+    check_outputs(notebook)
 
 
-def install_cell(path):
-    cells = json.loads(path.read_bytes())["cells"]
-    return next("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+@pytest.mark.parametrize("name", NAMES)
+def test_a_notebook_can_be_read_without_running_it(name):
+    notebook = read(name)
+    check_outputs(notebook)
+    assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
+    assert "site-packages" not in json.dumps(outputs(notebook))
 
 
 @pytest.mark.parametrize(
-    ("given", "in_checkout", "installed"),
-    [
-        ("", True, ".."),
-        ("", False, None),
-        ("https://example.org/fieldjax.git", False, "git+https://example.org/fieldjax.git"),
-        ("fieldjax-0.1.0-py3-none-any.whl", False, "fieldjax-0.1.0-py3-none-any.whl"),
-    ],
+    ("source", "in_checkout", "installs"),
+    [("..", True, True), ("..", False, False), ("fieldjax-0.2.0-py3-none-any.whl", False, True)],
 )
-def test_the_install_cell(given, in_checkout, installed, tmp_path, monkeypatch):
-    (cell,) = set(map(install_cell, COLAB.glob("*.ipynb")))  # all notebooks have the same one
-    cell, commands = cell.replace('SOURCE = ""', f"SOURCE = {given!r}"), []
+def test_the_install_cell(source, in_checkout, installs, tmp_path, monkeypatch):
+    (cell,) = {read(name).cells[2].source for name in NAMES}  # all notebooks have the same one
+    code = TransformerManager().transform_cell(
+        cell.replace('SOURCE = ".."', f"SOURCE = {source!r}")
+    )
+    magics = []
+    shell = SimpleNamespace(run_line_magic=lambda name, line: magics.append(name))
     monkeypatch.chdir(COLAB if in_checkout else tmp_path)
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
-    monkeypatch.setattr(subprocess, "run", lambda command, **_: commands.append(command[-1]))
-    if installed:
-        exec(cell, {})
+    if installs:
+        exec(code, {"get_ipython": lambda: shell})
     else:
         with pytest.raises(SystemExit, match="Set SOURCE"):
-            exec(cell, {})
-    assert commands == [installed] * bool(installed)
+            exec(code, {"get_ipython": lambda: shell})
+    assert magics == ["pip"] * installs

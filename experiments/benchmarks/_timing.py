@@ -67,17 +67,36 @@ def with_peak(function: Callable[[], Any]) -> tuple[float | None, Any]:
 @contextlib.contextmanager
 def compilations() -> Iterator[list[float]]:
     """A list that gets the seconds of each of XLA's compilations within the block."""
-    seconds = []
-
-    def listen(event: str, duration_secs: float, **_: Any) -> None:
-        if event.endswith("backend_compile_duration"):
-            seconds.append(duration_secs)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
+    seconds: list[float] = []
+    _listeners()[id(seconds)] = seconds
     try:
         yield seconds
     finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+        del _listeners()[id(seconds)]
+
+
+@functools.cache
+def _listeners() -> dict[int, list[float]]:
+    """The lists that get each compilation's time. Older releases of JAX cannot drop a listener."""
+    lists: dict[int, list[float]] = {}
+
+    def listen(event: str, duration_secs: float, **_: Any) -> None:
+        for seconds in lists.values() if event.endswith("backend_compile_duration") else ():
+            seconds.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    return lists
+
+
+@contextlib.contextmanager
+def float64(enabled: bool = True) -> Iterator[None]:
+    """`jax.enable_x64`, which the oldest supported JAX lacks."""
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", enabled)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_x64", before)
 
 
 def product_rates(n: int) -> dict[str, float]:

@@ -1,8 +1,8 @@
-"""What a field's known labels teach beyond its style: where, locally, the model goes wrong.
+"""What a field's known labels teach beyond its style: where the model goes wrong on that field.
 
-A row's residual is its one-hot label less its probabilities. Over its expected size, it is a
-Gaussian process of the row's position, plus noise. The process has the share `locality` of the
-variance: near 1 where errors come in clumps, and near 0 where they are independent.
+The correction is a `local_correction`. Its prior, and the choice of rows to label, rest on
+`locality`. That is the share of the variance of held-out residuals that a Gaussian process of a
+row's position explains: near 1 where errors come in clumps, and near 0 where they are independent.
 """
 
 from collections.abc import Iterable
@@ -13,18 +13,23 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from fieldjax.core._linalg import inverse_root
-from fieldjax.core._numerics import full_precision, map_chunks, squared_distances
+from fieldjax.core._numerics import squared_distances, weighted_mean
 from fieldjax.core._pytree import Leaf
-from fieldjax.core._sizes import chunk_rows
-from fieldjax.learners._kernel_machine import matern
+from fieldjax.learners._local import DISCARDS, local_correction, relevant_columns
 
-MOST_KNOWN = 256  # rows that are solved for together
 UNTRIED_LOCALITY = 0.5
 _MOST_LOCALITY = 0.9  # as some labels are wrong
 _SHARPNESS = 2.0  # one over the kernel's squared width, in variances within a class
 _TEMPERATURE = 1.5  # a new style makes sure rows wrong too, so labels may overrule them
 _LEAST_VARIANCE = 0.1  # of a residual, for the same reason
+
+_RIDGES = np.array([0.05, 0.6, 8.0])
+_SOFTENING = 2.5  # the temperature at which the model's probabilities are corrected
+_DISCARD_COST = 2.0  # in log probability, of discarding the whole of the model's answer
+_RIDGE_COST, _USUAL_LOCALITY = 0.7, 0.15  # of each greater ridge, times the log of their ratio
+_BALANCING = 1 / 3  # how far the field's class mix is moved to that of its known rows
+_LEAST_MIX_RATIO = 0.18  # as a model that is wrong may give a class no rows at all
+_LEAST_SHARE = 0.05  # of its probability that a class keeps
 
 
 def _in_kernel_widths(z: Leaf) -> Leaf:
@@ -37,27 +42,57 @@ def _residual_size(p: Leaf) -> Leaf:
     return (1 + _LEAST_VARIANCE - (p**2).sum(1, keepdims=True)) ** 0.5
 
 
-@full_precision
 def correct_near_known(
-    log_p: Array, *, z: Array, known: Array, weights: Array, locality: Array
+    log_p: Array, *, x: Array, known: Array, weights: Array, locality: Array
 ) -> Array:
-    """The log probabilities, moved by the posterior mean of the residuals."""
-    p, given = jax.nn.softmax(log_p / _TEMPERATURE), (known >= 0) & (weights > 0)
-    some = jnp.argsort(jnp.where(given, jnp.sin(1e3 * z[:, 0]), 2))[:MOST_KNOWN]
-    real, size = given[some, None].astype(p.dtype), _residual_size(p)
-    truth = real * jax.nn.one_hot(known[some], p.shape[1], dtype=p.dtype)
-    # Rows may be labelled because of their class, as controls are. What they take from classes with
-    # no known row is then mostly chance, so it counts only as far as errors come in clumps.
-    at_stake = p[some] * jnp.maximum(truth.max(0), locality)
-    residuals = real * (truth * at_stake.sum(1, keepdims=True) - at_stake) / size[some]
+    """The log probabilities, once a learner of the known rows has had its say.
 
-    z = _in_kernel_widths(z - z[some[0]])
-    noise = (1 / locality - 1) * jnp.eye(len(some), dtype=z.dtype)
-    root = real * inverse_root(real * matern(z[some], z[some]) * real.T + noise)
-    coefficients = root @ (root.T @ residuals)
-    change = map_chunks(lambda part: matern(part, z[some]) @ coefficients, z, chunk_rows(len(some)))
-    moved = jnp.maximum(p + size * change, p / 20) + 1e-30
-    return jax.nn.log_softmax(_TEMPERATURE * jnp.log(moved))
+    The learner moves probability among the classes that have known rows. The others may still be in
+    the field, since users may label only some classes, such as controls. So they lose probability
+    only as far as the model gives known rows to them.
+    """
+    p, given = jnp.exp(log_p), ((known >= 0) & (weights > 0)).astype(log_p.dtype)
+    truth = jax.nn.one_hot(known, p.shape[1], dtype=p.dtype)
+    shares = weighted_mean(given, truth)
+    is_shown = shares > 0
+    unshown = p @ ~is_shown
+
+    # Known rows are often picked evenly from classes that are not even in the field.
+    mix = is_shown * weighted_mean(weights, p) + 1e-12
+    ratios = mix / mix.sum() / jnp.where(is_shown, shares, 1)
+    tilt = _BALANCING * jnp.log(ratios + _LEAST_MIX_RATIO)
+    soft = jax.nn.softmax(log_p / _SOFTENING - tilt, where=is_shown)
+
+    ridge_costs = _RIDGE_COST * jnp.log(locality / _USUAL_LOCALITY) * jnp.arange(len(_RIDGES))
+    change = local_correction(
+        relevant_columns(x, weights, jnp.where(given[:, None], truth, p)),
+        weights=given,
+        residuals=jnp.c_[truth - soft, unshown],
+        leads=jnp.c_[soft - shares, 0 * unshown],
+        ridges=_RIDGES,
+        log_prior=-ridge_costs[:, None] - _DISCARD_COST * DISCARDS,
+        least_error=_LEAST_VARIANCE,
+        scored=slice(-1),
+    )
+    moved = jnp.maximum(soft + change[:, :-1], _LEAST_SHARE * soft) + 1e-30
+    shown = jax.nn.softmax(_SOFTENING * (jnp.log(moved) + tilt), where=is_shown)
+    nearby = change[:, -1].clip(0) ** 2 / (unshown + 1e-12)
+    anywhere = _share_of_false_claims(unshown, given=given, weights=weights, shares=shares)
+    lost = jnp.maximum(nearby, anywhere).clip(max=1 - _LEAST_SHARE)[:, None]
+    of_shown = (p @ is_shown)[:, None] + lost * unshown[:, None]
+    return jnp.log(jnp.where(is_shown, of_shown * shown, (1 - lost) * p) + 1e-30)
+
+
+def _share_of_false_claims(unshown: Array, *, given: Array, weights: Array, shares: Array) -> Array:
+    """How much of the probability of the classes without a known row is a mistake.
+
+    If they claim known rows as often as other rows, they are not in the field. That argument is
+    weak where they claim most rows, and void where all known rows are of one class.
+    """
+    claims = unshown**2  # a faint doubt is no claim
+    rate = weighted_mean(given, claims) / (weighted_mean(weights, claims) + 1e-12)
+    variety = jnp.minimum(2 * (1 - shares @ shares), 1)
+    return jnp.minimum(rate, 1) ** 2 * variety * (1 - weighted_mean(weights, unshown))
 
 
 def row_correlations(z: np.ndarray) -> np.ndarray:

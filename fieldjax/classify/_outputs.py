@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fieldjax.classify._known import MOST_KNOWN, expected_errors, row_correlations, worth_labelling
+from fieldjax.classify._known import expected_errors, row_correlations, worth_labelling
 from fieldjax.classify._pipeline import FieldModel, Posterior
 from fieldjax.classify._stats import ClassStats
 from fieldjax.classify._style import StylePrior, class_log_likelihood, offset_posterior
@@ -45,6 +45,7 @@ def class_diagnostics(model: FieldModel, table: NewTable) -> dict[str, np.ndarra
             "status": posterior.info.status,
             "style_size": sizes[part.fields.of_row],
             "changed": log_p.argmax(1) != posterior.single_label,
+            "label": log_p.argmax(1),
             "training_mix": posterior.fixed_mix,
         }
 
@@ -103,7 +104,7 @@ def rows_to_label(model: FieldModel, table: NewTable, n: int) -> np.ndarray:
     z, chosen = model.embedding(table.x) @ model.adapter.style_prior.basis, []
     for others, known in unknown_rows(table, most=max(_CANDIDATES, n)):
         if n < len(others):
-            both = np.append(known[:MOST_KNOWN], others)
+            both = np.append(known[:_CANDIDATES], others)
             given = len(both) - len(others)
             others = both[worth_labelling(row_correlations(z[both]), errors[both], given, n)]
         chosen.append(others)

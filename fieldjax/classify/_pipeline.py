@@ -43,6 +43,7 @@ from fieldjax.core._pytree import Leaf, pytree, static
 from fieldjax.core._status import Info
 from fieldjax.learners._embedding import Embedding
 from fieldjax.learners._learner import Pool
+from fieldjax.learners._local import if_partly_known
 from fieldjax.learners._views import Moments, Views
 from fieldjax.sources._fields import FieldRows, Run, field_moments, run_inline, view_rows
 from fieldjax.sources._levels import Levels
@@ -139,8 +140,17 @@ class FieldModel:
 
     def describe(self) -> str:
         """Returns a paragraph on how the sizes of the training table shaped the method."""
-        plan = self.plan.describe() if self.plan else "This model's file records no plan."
-        return plan + " All rows of a group get one label." * self.one_class
+        if not (plan := self.plan):
+            return "This model's file records no plan."
+        learners = (
+            f"a kernel of up to {plan.final.centres:,} centres and {plan.final.trees} extra trees"
+        )
+        learners = "MQDF" if plan.shortlists else learners
+        among = f"its {self.adapter.shortlist} likeliest of" if plan.shortlists else "all"
+        return (
+            f"{plan.describe(learners if self.evidence else None)}{self.embedding.describe()} "
+            f"Each row moves among {among} {plan.classes:,} classes."
+        ) + " All rows of a group get one label." * self.one_class
 
     # The rest is what tables, profiles and streams need of a `SourceModel`.
 
@@ -256,12 +266,12 @@ def apply_known_labels(
     if rows.known is not None:
         correct = functools.partial(
             correct_near_known,
-            z=z,
+            x=rows.x,
             known=rows.known,
             weights=rows.distinct_weights,
             locality=adapter.locality,
         )
-        log_p = lax.cond((rows.known >= 0).any(), correct, lambda same: same, log_p)
+        log_p = if_partly_known(rows.known >= 0, rows.distinct_weights, correct, log_p)
         log_p = with_known(log_p, rows.known)
     if not (priors := adapter.final_priors):
         return log_p, None

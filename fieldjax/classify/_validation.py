@@ -9,7 +9,7 @@ import numpy as np
 from fieldjax.classify._adapter import Adapter
 from fieldjax.classify._blend import BlendInputs
 from fieldjax.classify._blend_fit import ValidationSample
-from fieldjax.classify._known import MOST_KNOWN, fit_locality
+from fieldjax.classify._known import fit_locality
 from fieldjax.classify._pipeline import Posterior, adapt, with_known_column
 from fieldjax.classify._pool_fit import padding_penalty, truth_first
 from fieldjax.classify._regimes import CLASS_REGIMES, WHOLE_FIELDS
@@ -21,7 +21,7 @@ from fieldjax.sources._fields import FieldRows, batched
 from fieldjax.sources._training_table import TrainingTable
 
 SAMPLE_ROWS, RIVALS = 8192, 5  # that the blend is fitted to. One size needs only one program.
-_LOCAL_FIELDS = 12  # that show how far errors come in clumps
+_LOCAL_FIELDS, _LOCAL_ROWS = 12, 256  # that show how far errors come in clumps
 _LEAST_GAIN = 0.02  # of the log loss of single rows
 _EASY_LOSS = 0.03  # below which held-out fields are too easy to show a gain
 _UNEVEN = 3.0  # a dispersion from which the training fields plainly have mixes of their own
@@ -148,7 +148,7 @@ def held_out_locality(
         some = episodes.take(own)
         adapter, y = adapters[table.fold[some.rows[0]]], table.y[some.rows]
         log_p = adapt_fields(adapter, take(rows, own), some.fields).log_probabilities
-        kept = slice(None, None, len(own) // MOST_KNOWN + 1)
+        kept = slice(None, None, len(own) // _LOCAL_ROWS + 1)
         return rows.x[own[kept]] @ adapter.style_prior.basis, log_p[kept].copy(), y[kept]
 
     is_whole, first = episodes.of(WHOLE_FIELDS), episodes.fields.rows()[:_LOCAL_FIELDS]

@@ -17,7 +17,7 @@ from fieldjax.cli._images import is_for_images
 from fieldjax.cli._inputs import field_numbers
 from fieldjax.cli._messages import tell
 from fieldjax.cli._new_rows import ModelInput, read_new, read_new_in_batches
-from fieldjax.cli._training_rows import Training, read_class_mix, read_training
+from fieldjax.cli._training_rows import Training, read_bounds, read_class_mix, read_training
 from fieldjax.core._wording import first_few
 from fieldjax.sklearn._regressor import FieldRegressor
 from fieldjax.storage._atomic import replacing
@@ -53,7 +53,7 @@ def fit(path: str) -> None:
                 "There is no --field, so the model learns no styles. Name the sources' column."
             )
             warnings.warn(message, stacklevel=1)
-        model.fit(data.x, pd.Series(y, data.x.index), groups=data.groups)
+        model.fit(data.x, pd.Series(y, data.x.index), groups=data.groups, **_stored(data))
         _restore_types(model, y, data.y)
     else:
         model.fit(data.x, y)
@@ -72,21 +72,22 @@ def evaluate(path: str) -> None:
     model, y = _estimator(data)
     if hasattr(model, "field_column") and data.groups is None:
         raise ValueError(
-            "evaluate holds out whole fields: name their column with --field. "
+            "evaluate holds out whole groups: name their column with --field. "
             "For rows that have none, use --model=csc."
         )
     _tell_columns(data)
-    options = {"folds": FLAGS.folds, "hold_out": data.hold_out} | _depth()
+    options = {"folds": FLAGS.folds, "hold_out": data.hold_out} | _stored(data) | _depth()
     _show(evaluation.evaluate(model, data.x, y, data.groups, **options), path)
 
 
 def score(model_path: str, path: str) -> None:
     from fieldjax import evaluation
 
-    _check_output(FLAGS.report, model_path, path)
+    _check_output(FLAGS.report, model_path, *filter(None, [FLAGS.profiles]), path)
     model, source = _load(model_path)
     rows = read_new(path, model, source, labelled=True)
-    _show(evaluation.score(model, rows.x, rows.y, rows.options.get("groups"), **_depth()), path)
+    options = {name: value for name, value in rows.options.items() if name != "known"}
+    _show(evaluation.score(model, rows.x, rows.y, **options, **_depth()), path)
 
 
 def predict(model_path: str, path: str) -> None:
@@ -177,13 +178,22 @@ def _estimator(data: Training) -> tuple[Any, np.ndarray]:
     if name != "field":
         settings = {"cues": cues} if cues and name == "csc" else {}
         return getattr(estimators, _MODELS[name])(**settings), data.y
-    order = {"ordered": FLAGS.ordered, "time_column": data.time}
+    shared = {
+        "ordered": FLAGS.ordered,
+        "time_column": data.time,
+        "check_leakage": not FLAGS.trust_evidence,
+    }
     if FLAGS.target:
-        return estimators.FieldRegressor(**order, on_unfamiliar=FLAGS.on_unfamiliar), data.y
+        own = {"bounds": read_bounds(), "on_unfamiliar": FLAGS.on_unfamiliar}
+        return estimators.FieldRegressor(**shared, **own), data.y
     # Its random draws follow the order of the classes, and 10 sorts before 2 only as text. With
     # text for labels, a Parquet file gives the very model that the same table does as CSV.
     y = pd.Series(data.y).astype(str).to_numpy(object)
-    return estimators.FieldClassifier(read_class_mix(y), **order), y
+    return estimators.FieldClassifier(read_class_mix(y), **shared), y
+
+
+def _stored(data: Training) -> dict[str, pd.DataFrame]:
+    return {} if data.evidence is None else {"evidence": data.evidence}
 
 
 def _restore_types(model: Any, text: np.ndarray, labels: np.ndarray) -> None:
@@ -274,7 +284,8 @@ def _as_text(sets: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def _depth() -> dict[str, Any]:
-    return {"coverage": FLAGS.coverage or COVERAGE, "thorough": bool(FLAGS.report)}
+    coverage = FLAGS.coverage or COVERAGE
+    return {"coverage": coverage, "thorough": bool(FLAGS.report), "positive": FLAGS.positive}
 
 
 def _show(result: Any, path: str) -> None:

@@ -22,6 +22,9 @@ _TEXTS = {
     "time": "COLUMN: the time of each row, to use their order.",
     "class_mix": "MIX: of each field, as auto, as_trained, one_class or LABEL=SHARE,...",
     "cues": "NAME,...: for images, some of dxdy1, dxdy2, dxdy4, colour.",
+    "evidence": "COLUMN,...: a model's stored probabilities by class, or its predictions.",
+    "bounds": "LOW,HIGH: of the target. Either may be left empty.",
+    "positive": "LABEL: of two classes, the one whose recall is the sensitivity.",
     "known": "COLUMN: labels or targets for some rows, to learn from.",
     "profiles": "FILE: from the profile command, for fields to start from.",
     "keep": "COLUMN,...: columns to write beside the results, such as ids.",
@@ -37,6 +40,7 @@ _SWITCHES = {
     "novelty": "Also write how unlike every class each row is.",
     "keep_all": "Use even what looks like totals, a row counter or a misspelling.",
     "drop_unlabelled": "Leave out the rows without a label or a target.",
+    "trust_evidence": "Skip the test that the model of --evidence never saw these rows.",
     "json": "Print the figures as JSON.",
 }
 for _name, _help in _TEXTS.items():
@@ -89,17 +93,21 @@ _TRAINING = (
     "model",
     "class_mix",
     "cues",
+    "evidence",
+    "trust_evidence",
+    "bounds",
     "drop_unlabelled",
     "on_unfamiliar",
 )
-_SCORING = "coverage", "json", "report"
-_PROFILING = "field", "known", "on_unfamiliar", "out", *_TABLE
+_SCORING = "positive", "coverage", "json", "report"
+_LABELLED = "label", "target", "field", "drop_unlabelled"
+_PROFILING = "field", "known", "evidence", "on_unfamiliar", "out", *_TABLE
 _APPLYING = "profiles", *_PROFILING
 COMMANDS = {
     "demo": Command((), "Compare the methods on new speakers' vowels."),
     "evaluate": Command(
         ("DATA",),
-        "Measure the gain on held-out fields.",
+        "Measure the gain on held-out groups.",
         (*_TRAINING, "folds", "hold_out", *_SCORING, *_TABLE),
     ),
     "fit": Command(("TRAIN",), "Train a model and save it to --out.", (*_TRAINING, "out", *_TABLE)),
@@ -111,7 +119,7 @@ COMMANDS = {
     "score": Command(
         ("MODEL", "DATA"),
         "Measure a saved model on labelled rows.",
-        ("label", "target", "field", "drop_unlabelled", "on_unfamiliar", *_SCORING, *_TABLE),
+        (*_LABELLED, "evidence", "profiles", "on_unfamiliar", *_SCORING, *_TABLE),
     ),
     "transform": Command(("MODEL", "INPUT"), "Remove each field's style from the rows.", _APPLYING),
     "diagnose": Command(("MODEL", "INPUT"), "Say how each field differs, as CSV.", _APPLYING),

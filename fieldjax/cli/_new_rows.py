@@ -37,7 +37,7 @@ class ModelInput:
     """Rows for a fitted model."""
 
     x: Any
-    options: dict[str, Any]  # groups=, known= and profiles=, where there are any
+    options: dict[str, Any]  # groups=, known=, profiles= and evidence=, where there are any
     ids: pd.DataFrame  # the columns that say what each row is, to write beside the results
     table: Table | None  # None for images
     y: Any = None
@@ -102,6 +102,9 @@ class _Wanted:
         self.model, self.adapts = model, hasattr(model, "field_column")
         if FLAGS.known and not self.adapts:
             raise ValueError(f"--known needs a field model, and this is a {type(model).__name__}.")
+        if FLAGS.evidence and not isinstance(model, AdaptiveEstimator):
+            raise ValueError(f"--evidence does not suit this model, a {type(model).__name__}.")
+        self.trained_evidence = source.get("evidence", [])
         self.inside, self.time = _named_by(model, "field_column"), _named_by(model, "time_column")
         self.trained_fields = self.inside or source.get("field", [])
         self.regresses = isinstance(model, FieldRegressor)
@@ -120,6 +123,13 @@ class _Wanted:
         advice = " Name its fields with --field=COLUMN, or give --field= if all have one source."
         return list(table.find(self.trained_fields, advice).values())
 
+    def evidence(self, table: Table) -> list[str]:
+        """Those of training, unless --evidence says otherwise."""
+        if FLAGS.evidence:
+            return columns_of(table, FLAGS.evidence)
+        advice = " Name the stored outputs with --evidence=COLUMN,..."
+        return list(table.find(self.trained_evidence, advice).values())
+
     def ids(self, table: Table) -> list[str]:
         return list(dict.fromkeys([*columns_of(table, FLAGS.keep), *self.fields(table)]))
 
@@ -127,6 +137,7 @@ class _Wanted:
         """Whether numbers or times are written out, so that one row may settle how others read."""
         numbers = [name for name, kind in self.kinds.items() if kind is Kind.NUMBER]
         numbers += columns_of(table, FLAGS.known, several=False) if self.regresses else []
+        numbers += self.evidence(table)
         kinds = [schema.field(column).type for column in table.find(numbers + self.time).values()]
         return any(is_text(k) or pa.types.is_dictionary(k) or pa.types.is_time(k) for k in kinds)
 
@@ -139,7 +150,8 @@ class _Wanted:
             groups = _as_trained(groups, model._level_names)
         flag = self.label if labelled else FLAGS.known  # no command takes both
         targets = columns_of(table, flag, several=False) if self.regresses else []
-        kinds = self.kinds | dict.fromkeys(targets, Kind.NUMBER)
+        evidence = self.evidence(table)
+        kinds = self.kinds | dict.fromkeys(targets + evidence, Kind.NUMBER)
         x = _inputs.features_and_times(table, kinds, self.time, groups, False, raw)
         given = None if self.regresses else _classes(table, flag, model.classes_, labelled)
         for name in targets:
@@ -153,6 +165,7 @@ class _Wanted:
             is_nested = isinstance(groups, pd.DataFrame)
             x[name] = pd.MultiIndex.from_frame(groups).to_flat_index() if is_nested else groups
         options = {"groups": groups, "known": known} if self.adapts else {}
+        options |= {"evidence": x[evidence]} if evidence else {}
         return ModelInput(x[list(model.feature_names_in_)], options | self.profiles, ids, table, y)
 
 

@@ -20,7 +20,7 @@ from fieldjax.tables._strays import counters
 from fieldjax.tables._table import NO_FIELD, NO_LABEL, Table
 from fieldjax.tables._text import as_text, listed
 
-_FOR_THE_DEFAULT_MODEL = "target class_mix categorical time ordered"
+_FOR_THE_DEFAULT_MODEL = "target class_mix categorical time ordered evidence bounds"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Training:
     source: dict[str, Any]  # how it was read. A model keeps this, so `predict` needs no flags.
     time: str | None = None  # the column of x that holds times
     hold_out: str | None = None  # the column of groups that --hold_out means
+    evidence: pd.DataFrame | None = None
 
 
 def read_training(path: str) -> Training:
@@ -44,7 +45,10 @@ def read_training(path: str) -> Training:
     refuse_flags("cues", "applies to a folder of images only")
     if FLAGS.target:
         refuse_flags("class_mix", "applies to classes, and --target is a number")
+    else:
+        refuse_flags("bounds", "applies to a number, which --target names")
     flags = FLAGS.label, FLAGS.target, FLAGS.field, FLAGS.time, FLAGS.ignore, FLAGS.categorical
+    flags += (FLAGS.evidence,)
     expected = [name for flag in flags if flag for name in (flag, *split(flag))]
     return _from_table(_inputs.read(path, expected, _inputs.gap_marks()), raw=name == "field")
 
@@ -59,13 +63,14 @@ def _from_table(table: Table, raw: bool) -> Training:
         columns_of(table, flag, several=False)
         for flag in (FLAGS.label, FLAGS.target, FLAGS.time, FLAGS.hold_out)
     )
-    field, ignored, categorical = (
-        columns_of(table, flag) for flag in (FLAGS.field, FLAGS.ignore, FLAGS.categorical)
+    field, ignored, categorical, evidence = (
+        columns_of(table, flag)
+        for flag in (FLAGS.field, FLAGS.ignore, FLAGS.categorical, FLAGS.evidence)
     )
-    _check_roles(table, label=label, target=target, field=field, time=time)
+    _check_roles(table, label=label, target=target, field=field, time=time, evidence=evidence)
     if {*hold_out} - {*field}:
         table.problems.append(f"--hold_out names {hold_out[0]!r}, which is no column of --field.")
-    others = {*label, *target, *field, *time, *ignored, ROW_NAMES}
+    others = {*label, *target, *field, *time, *evidence, *ignored, ROW_NAMES}
     kind = Kind.EITHER if raw else Kind.NUMBER
     kinds = {n: Kind.CATEGORY if n in categorical else kind for n in table.names if n not in others}
     if not kinds:
@@ -76,25 +81,39 @@ def _from_table(table: Table, raw: bool) -> Training:
     values = {name: table.values(name, remedies[name], not FLAGS.keep_all) for name in remedies}
     # As text, the ids sort alike in every file format.
     groups = _inputs.as_groups([as_text(values[name]) for name in field])
-    numbers = dict.fromkeys(target, Kind.NUMBER)
+    numbers = dict.fromkeys(target + evidence, Kind.NUMBER)
     x = _inputs.features_and_times(table, kinds | numbers, time, groups, training=True, raw=raw)
     values |= {name: read_targets(table, x, name, complete=True) for name in target}
     for name in () if FLAGS.keep_all else label:
         refuse_measurements(table, values[name])
     table.check()
-    x = x.drop(columns=target + _counters(x[list(kinds)], groups))
+    stored = x[evidence] if evidence else None
+    x = x.drop(columns=target + evidence + _counters(x[list(kinds)], groups))
     categorical = [name for name in x if x[name].dtype.kind != "f"]
     (outcome,) = label + target
     source = {"target" if target else "label": outcome, "field": field, "categorical": categorical}
-    source |= {"missing": list(table.missing)}
+    source |= {"missing": list(table.missing)} | ({"evidence": evidence} if evidence else {})
     return Training(
-        x,
-        values[outcome].to_numpy(),
-        groups,
-        source,
-        next(iter(time), None),
-        next(iter(hold_out), None),
+        x=x,
+        y=values[outcome].to_numpy(),
+        groups=groups,
+        source=source,
+        time=next(iter(time), None),
+        hold_out=next(iter(hold_out), None),
+        evidence=stored,
     )
+
+
+def read_bounds() -> tuple[float | None, float | None] | None:
+    if FLAGS.bounds is None:
+        return None
+    try:
+        low, high = (float(end) if end else None for end in split(FLAGS.bounds))
+    except ValueError:
+        raise ValueError(
+            f"--bounds must be LOW,HIGH, as 0,100 or 0, are: {FLAGS.bounds!r}."
+        ) from None
+    return low, high
 
 
 def read_class_mix(y: np.ndarray) -> str | dict[Any, float]:

@@ -16,7 +16,17 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from fieldjax.evaluation._study import ADAPTED, PLAIN, TITLES, TREES, UNORDERED, Z_SCORED
+from fieldjax.evaluation._study import (
+    ADAPTED,
+    COMMONEST,
+    MEAN,
+    PLAIN,
+    STORED,
+    TITLES,
+    TREES,
+    UNORDERED,
+    Z_SCORED,
+)
 
 MOST_FIELDS, MOST_CLASSES = 40, 24  # that a figure names
 _COLOURS = {
@@ -25,6 +35,9 @@ _COLOURS = {
     UNORDERED: "#7fb2d9",
     Z_SCORED: "#b8860b",
     TREES: "#3f8f5b",
+    STORED: "#8a5fb0",
+    COMMONEST: "#c9ced4",
+    MEAN: "#c9ced4",
 }
 _LOSS = "#c8401f"
 _PALETTE = [f"C{k}" for k in range(10)] + ["#1b1b6b", "#f2c500"]
@@ -98,11 +111,10 @@ def errors(error: dict[str, float], intervals: dict[str, list[float]], in_percen
 
 @_svg
 def field_gains(error: pd.DataFrame, measure: str, in_percent: bool) -> Figure:
-    """Each field with and without adaptation."""
-    gain = error[PLAIN].abs() - error[ADAPTED].abs()
-    error = error.iloc[np.argsort(gain.to_numpy(), kind="stable")]
+    """Each group with and without adaptation."""
     before, after, rows = error[PLAIN], error[ADAPTED], np.arange(len(error))
-    colours = np.where(abs(after) > abs(before), _LOSS, _COLOURS[ADAPTED]).tolist()
+    is_worse = after < before if "accuracy" in measure else abs(after) > abs(before)
+    colours = np.where(is_worse, _LOSS, _COLOURS[ADAPTED]).tolist()
     if len(error) <= MOST_FIELDS:
         figure, axes = _figure(1.1 + 0.2 * len(error))
         axes.hlines(rows, before, after, colours)
@@ -110,7 +122,7 @@ def field_gains(error: pd.DataFrame, measure: str, in_percent: bool) -> Figure:
         axes.scatter(after, rows, 22, colours, zorder=3)
         axes.scatter([], [], 22, _COLOURS[ADAPTED], label=TITLES[ADAPTED])
         axes.set_yticks(rows, _short(error.index))
-        axes.set(xlabel=measure, ylabel="field", ylim=(len(error) - 0.3, -0.7))
+        axes.set(xlabel=measure, ylabel="group", ylim=(len(error) - 0.3, -0.7))
         figure.legend(loc="outside upper center", ncols=2)
     else:
         figure, axes = _figure(4.2)
@@ -126,11 +138,82 @@ def field_gains(error: pd.DataFrame, measure: str, in_percent: bool) -> Figure:
     return figure
 
 
+def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
+    figure, axes = _figure(4.6)
+    axes.axline((0, 0), slope=1, color="0.8", linewidth=1)
+    axes.set(xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    return figure, axes
+
+
+@_svg
+def roc(found: pd.DataFrame) -> Figure:
+    """Each method's ROC curve."""
+    figure, axes = _unit_square("false alarms (1 − specificity)", "found (sensitivity)")
+    for method, curve in found.items():
+        axes.plot(
+            np.r_[0, found.index], np.r_[0, curve], color=_COLOURS[method], label=TITLES[method]
+        )
+    figure.legend(loc="outside lower center", ncols=2)
+    return figure
+
+
+@_svg
+def reliability(claims: dict[str, pd.DataFrame]) -> Figure:
+    """How often each method's stated probabilities come true."""
+    figure, axes = _unit_square("stated probability", "share that came true")
+    for method, bins in claims.items():
+        axes.plot(
+            bins.probability, bins.outcome, ".-", color=_COLOURS[method], label=TITLES[method]
+        )
+    figure.legend(loc="outside lower center", ncols=2)
+    return figure
+
+
+@_svg
+def shifts(values: pd.DataFrame) -> Figure:
+    """How far each column is shifted in each group."""
+    figure, axes = _figure(2.1 + 0.17 * len(values))
+    reach = float(np.clip(np.nan_to_num(values.abs().max(axis=None)), 1, 3))
+    colours = matplotlib.colormaps["RdBu_r"].with_extremes(bad="0.6")
+    image = axes.imshow(
+        values, colours, vmin=-reach, vmax=reach, aspect="auto", interpolation="none"
+    )
+    axes.set_xticks(range(values.shape[1]), _short(values.columns), rotation=90, size=9)
+    axes.set_yticks(range(len(values)), _short(values.index), size=9)
+    figure.colorbar(image, location="top", aspect=30, pad=0.02, label="standard deviations")
+    return figure
+
+
+@_svg
+def importance(rises: pd.Series, in_percent: bool) -> Figure:
+    """How far the error rises when each column is shuffled."""
+    figure, axes = _figure(0.9 + 0.2 * len(rises))
+    axes.barh(np.arange(len(rises)), rises, color=_COLOURS[ADAPTED])
+    axes.set_yticks(range(len(rises)), _short(rises.index), size=9)
+    axes.set(xlabel="rise in the error", ylim=(len(rises) - 0.4, -0.6))
+    if in_percent:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.locator_params("x", nbins=5)
+    return figure
+
+
+@_svg
+def curve(error: pd.Series, count: str, in_percent: bool) -> Figure:
+    """The error as a group has more rows, or more known ones."""
+    figure, axes = _figure(3)
+    axes.plot(error.to_numpy(), "o-", color=_COLOURS[ADAPTED], clip_on=False)
+    axes.set_xticks(range(len(error)), list(map(str, error.index)))
+    axes.set(xlabel=count, ylabel="error", ylim=(0, 1.1 * error.max() or 0.01))
+    if in_percent:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
 @_svg
 def predicted_against_true(
     true: np.ndarray, predicted: np.ndarray, field: np.ndarray, frame: np.ndarray
 ) -> Figure:
-    """Each row's prediction against its target, coloured by field."""
+    """Each row's prediction against its target, coloured by group."""
     figure, axes = _figure(4.4)
     colours = np.array(_PALETTE)[field % len(_PALETTE)].tolist()
     axes.plot(frame, frame, color="0.4", linewidth=1)
@@ -154,7 +237,7 @@ def rows(points: np.ndarray, y: np.ndarray, classes: list[str], frame: np.ndarra
 
 @_svg
 def timeline(labels: pd.DataFrame, y: np.ndarray, classes: list[str]) -> Figure:
-    """One field's true and predicted labels, in time order."""
+    """One group's true and predicted labels, in time order."""
     figure, axes = _figure(1.3 + 0.3 * labels.shape[1])
     colours = to_rgba_array(_colour_classes(figure, y, classes).tolist())
     axes.imshow(colours[labels.to_numpy().T], aspect="auto", interpolation="nearest")

@@ -6,46 +6,57 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fieldjax.evaluation import _regression
 from fieldjax.evaluation._scores import summarise
 from fieldjax.evaluation._study import Study
-from fieldjax.evaluation._verdict import as_text, verdict
+from fieldjax.evaluation._tables import as_text
+from fieldjax.evaluation._verdict import verdict
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
-    """Scores on labelled rows. Print it for their tables and the verdict.
+    """Scores on labelled rows. Print it for tables and a verdict. A notebook shows the report.
 
     Attributes:
       figures: the scores in JSON's types, as `fieldjax evaluate --json` prints them.
       predictions: each row's label, or number, by each method, with the index of X.
+      probabilities: by each method that has them, a table with a column for each class.
     """
 
     figures: dict[str, Any]
     predictions: pd.DataFrame
+    probabilities: dict[str, pd.DataFrame]
     _study: Study
 
     def __repr__(self) -> str:
-        return (as_text if self._study.classes else _regression.as_text)(self.figures)
+        return as_text(self.figures)
 
     def to_html(self, name: str = "this data") -> str:
-        """One page that needs no network and runs no script. `name` goes in its title."""
-        from fieldjax.evaluation import _regression_report, _report  # matplotlib loads slowly
+        """Writes the report.
 
-        page = _report.page if self._study.classes else _regression_report.page
+        Args:
+          name: of the data, for the title.
+
+        Returns:
+          One page of HTML, which needs no network and runs no script.
+        """
+        from fieldjax.evaluation._report import page  # matplotlib loads slowly
+
         return page(self._study, self.figures, name)
+
+    def _repr_html_(self) -> str:
+        from fieldjax.evaluation._report import page
+
+        return page(self._study, self.figures, "this data", is_whole=False)
 
 
 def conclude(study: Study, labels: np.ndarray) -> Evaluation:
     """The evaluation of a study whose classes the user knows as `labels`."""
+    figures, predictions, index = summarise(study), study.predictions, study.x.index
     if study.classes:
-        figures = summarise(study)
-        predictions = {method: labels[numbers] for method, numbers in study.predictions.items()}
-    else:
-        figures, predictions = _regression.summarise(study), study.predictions
-    words = (verdict if study.classes else _regression.verdict)(figures)
+        predictions = {method: labels[numbers] for method, numbers in predictions.items()}
     return Evaluation(
-        figures | {"verdict": " ".join(words)},
-        pd.DataFrame(predictions, study.x.index).infer_objects(),
-        study,
+        figures=figures | {"verdict": " ".join(verdict(figures))},
+        predictions=pd.DataFrame(predictions, index).infer_objects(),
+        probabilities={m: pd.DataFrame(p, index, labels) for m, p in study.probabilities.items()},
+        _study=study,
     )

@@ -1,6 +1,5 @@
 """Predicts labelled rows with models that never saw their fields."""
 
-import copy
 import dataclasses
 import warnings
 from collections.abc import Mapping
@@ -11,14 +10,26 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from fieldjax.checks import UnfamiliarFieldError
 from fieldjax.core._devices import spans_hosts
 from fieldjax.core._progress import progress
 from fieldjax.evaluation import _rivals
+from fieldjax.evaluation._answers import (
+    Answer,
+    Answers,
+    adapts,
+    ask,
+    from_probabilities,
+    one_by_one,
+    own_answers,
+    stored_for,
+)
 from fieldjax.evaluation._evaluation import Evaluation, conclude
+from fieldjax.evaluation._probes import probe
 from fieldjax.evaluation._rows import Rows, read_rows
 from fieldjax.evaluation._study import (
     ADAPTED,
+    COMMONEST,
+    MEAN,
     PLAIN,
     TITLES,
     TREES,
@@ -30,33 +41,23 @@ from fieldjax.evaluation._study import (
 )
 from fieldjax.evaluation._units import Split, hold_out_units, resampled_units
 from fieldjax.sklearn import FieldClassifier, FieldRegressor, KernelCSC, SpinGlassMRF
+from fieldjax.sklearn._inputs import ColumnLike, GroupsLike, Profiles, TableLike
 from fieldjax.sklearn._validation import check_coverage, warn
 from fieldjax.tables._columns import describe_gaps
 
 
-@dataclasses.dataclass
-class _Answers:
-    """What one fitted model, and its rivals, say about some rows."""
-
-    rows: np.ndarray
-    labels: dict[str, np.ndarray]
-    fell_back: bool = False
-    one_class: bool = False  # whether the model gives all rows of a field one label
-    unfamiliar: list[Any] = dataclasses.field(default_factory=list)  # the ids of such fields
-    sets: pd.DataFrame | None = None  # whether each is `covered`, and its `size`
-    cleaned: pd.DataFrame | None = None
-
-
 def evaluate(
     model: Any,
-    X: Any,
-    y: Any,
-    groups: Any = None,
+    X: TableLike,
+    y: ColumnLike,
+    groups: GroupsLike = None,
     *,
     folds: int = 5,
     hold_out: Any = None,
     coverage: float = 0.9,
     thorough: bool = False,
+    positive: Any = None,
+    evidence: TableLike | None = None,
 ) -> Evaluation:
     """Cross-validates over whole fields, and says whether adapting to them helps.
 
@@ -66,22 +67,31 @@ def evaluate(
     Args:
       model: a field estimator, which is compared with itself on single rows and with boosted
         trees, or any other estimator, which is only scored. It is cloned for each fold.
-      X, y, groups: as `fit` takes them. Without groups, a model that does not adapt is scored
-        on held-out rows of each class.
+      X: as `fit` takes it, like `y` and `evidence`.
+      groups: each row's field. Without groups, a model that does not adapt is scored on held-out
+        rows of each class.
       folds: how many ways to hold out, at most.
       hold_out: of several columns of `groups`, the name or position of the one whose values are
         held out whole. It is the first, unless this asks for, say, new sessions of known people.
       coverage: of the prediction sets or intervals, for a model that has them.
-      thorough: also tries z-scoring each field, and keeps what the report's pictures show of
-        `transform` and of a kernel model. It takes about twice as long.
+      thorough: also tries z-scoring each field, measures the error with fewer rows and with known
+        labels, and keeps what the report's pictures need. It takes about twice as long.
+      positive: of two classes, the one whose recall is the sensitivity. By default, the later one.
+
+    Returns:
+      The `Evaluation`, whose keys the manual's page on evaluation lists.
+
+    Raises:
+      ValueError: if there are fewer than two fields, or a fold has only one class to train on.
     """
     check_coverage(coverage)
     if spans_hosts():
         raise ValueError("evaluate runs on one host. Call it in use_devices(jax.local_devices()).")
-    rows = read_rows(model, X, y, groups)
-    if _adapts(model):
+    rows = read_rows(clone(model), X, y, groups, evidence=evidence)
+    positive = _positive_class(rows, positive)
+    if adapts(model):
         if rows.fields is None:
-            raise ValueError("evaluate holds out whole fields: pass groups=, or set field_column.")
+            raise ValueError("evaluate holds out whole groups: pass groups=, or set field_column.")
         model = clone(model).set_params(field_column=None)  # so that it can also do without
         model.set_params(on_unfamiliar="predict")
         if rows.time_column is not None:
@@ -94,17 +104,19 @@ def evaluate(
     if rows.targets is None:
         _check_classes(rows, splits)
     z = None
-    if thorough and rows.fields:
+    if thorough and rows.fields and evidence is None:
         z = _rivals.z_scored(rows.features, rows.fields.of_row)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r".* cells are missing")  # told once, below
         answers = [
-            _one_fold(model, rows, split, coverage, thorough, z)
+            _one_fold(model, rows, split, coverage=coverage, thorough=thorough, z=z)
             for split in progress(splits, "Folds", delay=0)
         ]
     if gaps := describe_gaps(np.where(rows.features.isna(), np.nan, 0), rows.features):
         warn(f"{gaps} They count as unknown.")
-    study = _study(model, rows, units, answers, len(splits), coverage)
+    _add_baseline(rows, answers, [_usual_answer(rows, train) for train, _ in splits])
+    study = _study(model, rows, units, answers, folds=len(splits), coverage=coverage)
+    study = dataclasses.replace(study, positive=positive)
     if thorough and isinstance(model, KernelCSC | SpinGlassMRF):
         whole = clone(model).fit(rows.features, rows.labels[:])
         study = dataclasses.replace(study, kernels=_kernels(whole, rows))
@@ -113,28 +125,49 @@ def evaluate(
 
 def score(
     model: Any,
-    X: Any,
-    y: Any,
-    groups: Any = None,
+    X: TableLike,
+    y: ColumnLike,
+    groups: GroupsLike = None,
     *,
     coverage: float = 0.9,
     thorough: bool = False,
+    positive: Any = None,
+    evidence: TableLike | None = None,
+    profiles: Profiles | None = None,
 ) -> Evaluation:
-    """As `evaluate`, for a fitted model on labelled rows that it was not trained on.
+    """Scores a fitted model on labelled rows that it was not trained on.
 
-    Nothing is trained, so the model's only rival is itself on single rows. A model with a
-    `field_column` always reads its fields, and has none.
+    Nothing is trained, so the model is compared only with itself on single rows, and with the
+    trivial baseline. A model with a `field_column` always reads its fields, and has no single rows.
+
+    Args:
+      model: any fitted classifier or regressor.
+      X: as in `evaluate`, like the other arguments.
+      profiles: as in `FieldClassifier.predict`. Only the model with adaptation uses them.
+
+    Returns:
+      The `Evaluation`. A class that the model lacks counts as wrong.
+
+    Raises:
+      ValueError: if no label is a class of the model.
     """
     check_is_fitted(model)
     check_coverage(coverage)
-    rows = read_rows(model, X, y, groups, getattr(model, "classes_", ()))
+    if profiles is not None and not hasattr(model, "profile"):
+        raise ValueError(f"A {type(model).__name__} takes no profiles.")
+    rows = read_rows(model, X, y, groups, classes=getattr(model, "classes_", ()), evidence=evidence)
+    positive, every = _positive_class(rows, positive), np.arange(len(rows.table))
     if rows.targets is None:
         _check_strangers(model, rows)
-    everything = np.arange(len(rows.table))
-    answers = _answer(model, rows, rows.table, everything, coverage, thorough)
-    if ADAPTED in answers.labels and rows.field_column is None:
-        answers.labels[PLAIN] = _one_by_one(model, rows.table)
-    study = _study(model, rows, resampled_units(rows), [answers], 0, coverage)
+    answers = own_answers(
+        model, rows, rows.table, every, coverage=coverage, thorough=thorough, profiles=profiles
+    )
+    if ADAPTED in answers.by_method and rows.field_column is None:
+        answers.by_method[PLAIN] = one_by_one(model, rows, rows.table, every)
+    answers.probes = probe(model, rows, rows.table, answers, thorough=thorough and not profiles)
+    _add_baseline(rows, [answers], [_trained_answer(model, rows)])
+    study = _study(model, rows, resampled_units(rows), [answers], folds=0, coverage=coverage)
+    study = dataclasses.replace(study, positive=positive)
     if isinstance(model, KernelCSC | SpinGlassMRF):
         study = dataclasses.replace(study, kernels=_kernels(model, rows))
     return conclude(study, rows.labels.values)
@@ -154,8 +187,17 @@ def _check_strangers(model: Any, rows: Rows) -> None:
         )
 
 
-def _adapts(model: Any) -> bool:
-    return hasattr(model, "field_column")
+def _positive_class(rows: Rows, positive: Any) -> int:
+    names = rows.labels.names
+    if positive is None:
+        return 1
+    if rows.targets is not None or len(names) != 2:
+        raise ValueError("positive= names one of exactly two classes, which this target lacks.")
+    if str(positive) not in names:
+        raise ValueError(
+            f"positive= is {positive!r}. The classes are {names[0]!r} and {names[1]!r}."
+        )
+    return names.index(str(positive))
 
 
 def _too_much_for_trees(rows: Rows) -> bool:
@@ -167,7 +209,7 @@ def _check_classes(rows: Rows, splits: list[Split]) -> None:
     y = rows.labels.of_row
     for train, test in splits:
         if len(np.unique(y[train])) < 2:
-            raise ValueError("A fold has one class left to train on. Each needs several fields.")
+            raise ValueError("A fold has one class left to train on. Each needs several groups.")
         if unseen := [rows.labels.names[k] for k in np.setdiff1d(y[test], y[train])]:
             warn(f"Class {unseen[0]!r} occurs in one fold only, so all its rows count as wrong.")
 
@@ -182,95 +224,76 @@ def _for_fold(model: Any, absent: set[Any]) -> Any:
 
 
 def _one_fold(
-    model: Any, rows: Rows, split: Split, coverage: float, thorough: bool, z: pd.DataFrame | None
-) -> _Answers:
+    model: Any, rows: Rows, split: Split, *, coverage: float, thorough: bool, z: pd.DataFrame | None
+) -> Answers:
     train, test = split
     table, x = rows.without(rows.field_column), rows.features
     y, groups = rows.y(train), rows.groups(train)
     model = _for_fold(model, set(rows.labels.values.tolist()) - set(y.tolist()))
-    if _adapts(model):  # with the index, by which a refusal names a row
-        model.fit(table.iloc[train], pd.Series(y, table.index[train]), groups)
+    stored = rows.stored(train, pd.unique(y))
+    if adapts(model):  # with the index, by which a refusal names a row
+        model.fit(table.iloc[train], pd.Series(y, table.index[train]), groups, **stored)
     else:
         model.fit(table.iloc[train], y)
-    answers = _answer(model, rows, table, test, coverage, thorough)
-    rival = model if rows.time is None else _rivals.without_order(model)
+    answers = own_answers(model, rows, table, test, coverage=coverage, thorough=thorough)
+    found, rival = answers.by_method, model if rows.time is None else _rivals.without_order(model)
 
-    def on_single_rows(x: pd.DataFrame) -> np.ndarray:
-        return _rivals.fit_for_single_rows(rival, x.iloc[train], y, groups).predict(x.iloc[test])
+    def on_single_rows(x: pd.DataFrame) -> Answer:
+        return ask(_rivals.fit_for_single_rows(rival, x.iloc[train], y, groups), rows, x.iloc[test])
 
     with warnings.catch_warnings(action="ignore"):  # about models that are not the user's
         if isinstance(model, FieldClassifier | FieldRegressor):  # its own model of single rows
-            answers.labels[PLAIN] = _one_by_one(model, table.iloc[test])
-        elif _adapts(model):
-            answers.labels[PLAIN] = on_single_rows(x)
+            found[PLAIN] = one_by_one(model, rows, table, test)
+        elif adapts(model):
+            found[PLAIN] = on_single_rows(x)
         if rows.time is not None and rows.fields:
-            rival.fit(x.iloc[train], y, groups)
-            answers.labels[UNORDERED] = rival.predict(x.iloc[test], rows.groups(test))
+            rival.fit(x.iloc[train], y, groups, **stored)
+            options = stored_for(rival, rows, test) | {"groups": rows.groups(test)}
+            found[UNORDERED] = ask(rival, rows, x.iloc[test], **options)
         if z is not None:
-            answers.labels[Z_SCORED] = on_single_rows(z)
-        if _adapts(model) and rows.targets is not None:
-            answers.labels[TREES] = _rivals.boosted_regression(x.iloc[train], y, x.iloc[test])
-        elif _adapts(model) and not _too_much_for_trees(rows):
+            found[Z_SCORED] = on_single_rows(z)
+        if adapts(model) and rows.targets is not None:
+            found[TREES] = Answer(_rivals.boosted_regression(x.iloc[train], y, x.iloc[test]))
+        elif adapts(model) and not _too_much_for_trees(rows):
             weight = getattr(model, "class_weight", None)
-            answers.labels[TREES] = _rivals.boosted_trees(x.iloc[train], y, x.iloc[test], weight)
+            classes, p = _rivals.boosted_trees(x.iloc[train], y, x.iloc[test], weight)
+            found[TREES] = from_probabilities(rows, classes, p)
+    answers.probes = probe(model, rows, table, answers, thorough=thorough)
     return answers
 
 
-def _answer(
-    model: Any, rows: Rows, table: pd.DataFrame, test: np.ndarray, coverage: float, thorough: bool
-) -> _Answers:
-    """The fitted model's own answers for the `test` rows of `table`."""
-    new = table.iloc[test]
-    if not (_adapts(model) and rows.fields):
-        return _Answers(test, {PLAIN: model.predict(new)})
-    groups, unfamiliar = rows.groups(test), []
-    try:
-        labels, sets = _labels_and_sets(_when_unfamiliar(model, "raise"), new, groups, coverage)
-    except UnfamiliarFieldError as error:
-        if model.on_unfamiliar == "raise":
-            raise
-        unfamiliar, (labels, sets) = error.fields, _labels_and_sets(model, new, groups, coverage)
-    answers = _Answers(test, {ADAPTED: labels}, unfamiliar=unfamiliar)
-    answers.fell_back = not getattr(model, "adapts_", True)
+def _usual_answer(rows: Rows, some: np.ndarray | slice) -> np.ndarray:
+    """The share of each class among `some` rows, or their mean target."""
     if rows.targets is not None:
-        (low, high), true = sets.T, rows.targets[test]
-        answers.sets = pd.DataFrame({"covered": (low <= true) & (true <= high), "size": high - low})
-        return answers
-    answers.one_class = isinstance(model, FieldClassifier) and model.model_.adapter.one_class
-    if sets is not None:
-        true = pd.Index(model.classes_, object).get_indexer(rows.labels[test].astype(object))
-        covered = sets[np.arange(len(test)), true] & (true >= 0)
-        answers.sets = pd.DataFrame({"covered": covered, "size": sets.sum(1)})
-    if thorough:
-        with warnings.catch_warnings(action="ignore"):  # predict has said it all
-            cleaned = pd.DataFrame(model.transform(new, groups))
-        answers.cleaned = cleaned.set_axis(rows.features.columns, axis=1)
-    return answers
+        return rows.targets[some].mean()
+    counts = np.bincount(rows.labels.of_row[some], minlength=len(rows.labels.names))
+    return counts / counts.sum()
 
 
-def _when_unfamiliar(model: Any, action: str) -> Any:
-    model = copy.copy(model)
-    model.on_unfamiliar = action
-    return model
+def _trained_answer(model: Any, rows: Rows) -> np.ndarray:
+    """`_usual_answer` of a fitted model's training rows. If it kept none, that of these rows."""
+    if isinstance(model, FieldClassifier):
+        shares = np.zeros(len(rows.labels.names))
+        shares[rows.labels.numbers(model.classes_)] = model.model_.adapter.mix
+        return shares / shares.sum()
+    mean = getattr(model, "_training_mean", None)
+    return _usual_answer(rows, slice(None)) if mean is None else mean
 
 
-def _labels_and_sets(model: Any, x: Any, groups: Any, coverage: float) -> tuple[np.ndarray, Any]:
-    if isinstance(model, FieldRegressor):
-        return model._assess(x, groups, coverage=coverage)
-    if not isinstance(model, FieldClassifier):
-        return model.predict(x, groups), None
-    try:
-        found = model._assess(x, groups, coverage=coverage)
-    except ValueError as error:
-        labels = model.predict(x, groups)  # if the rows pass this, it is the model that lacks sets
-        warn(f"Prediction sets are left out: {error}")
-        return labels, None
-    return model.classes_[found.probabilities.argmax(1)], found.sets
+def _add_baseline(rows: Rows, parts: list[Answers], usual: list[np.ndarray]) -> None:
+    """The trivial one, from the `usual` answer of each part's training rows.
 
-
-def _one_by_one(model: Any, table: pd.DataFrame) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"):  # that there are no groups
-        return _when_unfamiliar(model, "predict").predict(table)
+    All folds share one commonest class. A fold's own is often that which its held-out groups lack,
+    so it would flatter every other method.
+    """
+    shares = np.mean(usual, 0)
+    for part, mean in zip(parts, usual, strict=True):
+        count = len(part.rows)
+        if rows.targets is None:
+            p = np.broadcast_to(shares, (count, len(shares)))
+            part.by_method[COMMONEST] = from_probabilities(rows, rows.labels.values, p)
+        else:
+            part.by_method[MEAN] = Answer(np.full(count, mean))
 
 
 def _kernels(model: Any, rows: Rows) -> pd.DataFrame:
@@ -290,7 +313,7 @@ def _field_names(model: Any, rows: Rows, ids: set[Any]) -> list[str]:
 
 
 def _study(
-    model: Any, rows: Rows, units: Units, parts: list[_Answers], folds: int, coverage: float
+    model: Any, rows: Rows, units: Units, parts: list[Answers], *, folds: int, coverage: float
 ) -> Study:
     """Puts the answers back in the order of the rows."""
     back = np.argsort(np.concatenate([part.rows for part in parts]))
@@ -298,12 +321,14 @@ def _study(
     def joined(tables: list[pd.DataFrame | None]) -> pd.DataFrame | None:
         return None if any(t is None for t in tables) else pd.concat(tables).iloc[back]
 
-    as_numbers = rows.labels.numbers if rows.targets is None else np.ravel
-    predictions = {
-        method: np.concatenate([as_numbers(part.labels[method]) for part in parts])[back]
-        for method in TITLES
-        if method in parts[0].labels
-    }
+    predictions, probabilities = {}, {}
+    for method in filter(parts[0].by_method.__contains__, TITLES):
+        values, p = zip(*(part.by_method[method] for part in parts), strict=True)
+        predictions[method] = np.concatenate(values)[back]
+        if p[0] is not None:
+            probabilities[method] = np.concatenate(p)[back]
+    probes = {name: pd.concat([part.probes[name] for part in parts]) for name in parts[0].probes}
+    changes = {name: found.mean().dropna() for name, found in probes.items() if not found.empty}
     sets = joined([part.sets for part in parts])
     study = Study(
         model=type(model).__name__,
@@ -314,6 +339,10 @@ def _study(
         ids=rows.fields.names if rows.fields else [],
         field=rows.fields.of_row if rows.fields else np.zeros(len(back), int),
         predictions=predictions,
+        probabilities=probabilities,
+        ranges=None if rows.targets is None else rows.labels.of_row,
+        importance=changes.pop("importance", None),
+        curves={name: curve.sort_index() for name, curve in changes.items() if len(curve) > 1},
         units=units,
         fallbacks=sum(part.fell_back for part in parts),
         cleaned=joined([part.cleaned for part in parts]),

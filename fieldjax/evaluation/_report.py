@@ -1,123 +1,270 @@
-"""One self-contained page that says whether adapting helps on a user's data."""
+"""One self-contained page that says what adapting changed, for whom, and why.
 
-from typing import Any
+Each function below makes one `Section`, or None where it does not apply. report.html lays them out,
+and escapes all text.
+"""
 
+from collections.abc import Sequence
+from importlib import resources
+from typing import NamedTuple
+
+import jinja2
 import numpy as np
 import pandas as pd
 from sklearn.decomposition import PCA
+from sklearn.metrics import roc_curve
 
 import fieldjax
-from fieldjax.evaluation import _charts, _html
+from fieldjax.evaluation import _charts, _metrics, _tables
 from fieldjax.evaluation._charts import MOST_CLASSES, MOST_FIELDS
 from fieldjax.evaluation._rivals import numbers_of
-from fieldjax.evaluation._study import ADAPTED, PLAIN, TITLES, TREES, UNORDERED, Z_SCORED, Study
-from fieldjax.evaluation._verdict import SHARE, units, verdict
+from fieldjax.evaluation._scores import Figures
+from fieldjax.evaluation._study import (
+    ADAPTED,
+    COMMONEST,
+    PLAIN,
+    TITLES,
+    TREES,
+    UNORDERED,
+    Z_SCORED,
+    Study,
+)
+from fieldjax.evaluation._verdict import SHARE, error_form, units, verdict
 
 _MOST_POINTS = 2000
 _MOST_AXES, _SHRINKAGE = 50, 0.05  # or FDA would separate even noise, on so few rows
 _TIMELINES, _LONGEST_TIMELINE = 4, 600  # fields, and rows: a row is a pixel wide at least
 _FEW_UNITS = 8
+_OPEN_LINES, _MOST_LINES = 25, 1000  # of a table that starts unfolded, and of any
 
 
-def page(study: Study, figures: dict[str, Any], name: str) -> str:
-    """The HTML for a study, and the `figures` that `summarise` made of it."""
-    return _html.document(
-        *opening(study, figures, name, "classify", verdict(figures)),
-        *method_errors(study, figures, "balanced_accuracy", SHARE),
-        *field_errors(figures, SHARE),
-        *_timelines(study),
-        *_rows(study),
-        *_classes(study, figures),
-        *_kernels(study.kernels),
+class Section(NamedTuple):
+    title: str
+    paragraphs: Sequence[str]
+    charts: Sequence[tuple[str, str]] = ()  # each one's caption and SVG
+    tables: Sequence[tuple[str, str, pd.DataFrame]] = ()  # with a caption and a corner cell
+
+
+def page(study: Study, figures: Figures, name: str, *, is_whole: bool = True) -> str:
+    """The HTML for a study and its `figures`: a document, or a part of one for a notebook."""
+    parts = _methods, _probabilities, _groups, _columns, _collecting, _timelines, _rows
+    parts += _predicted_against_true, _classes, _kernels
+    verb = "classify" if study.classes else "predict"
+    question = "Does adapting help" if study.compares else f"How well does it {verb}"
+    source = resources.files(__package__).joinpath("report.html").read_text("utf-8")
+    return jinja2.Template(source, autoescape=True, trim_blocks=True).render(
+        title=f"{question} on {name}?",
+        introduction=_introduction(study, figures),
+        verdict=verdict(figures),
+        sections=[section for part in parts if (section := part(study, figures))],
+        is_whole=is_whole,
+        open_lines=_OPEN_LINES,
+        most_lines=_MOST_LINES,
     )
 
 
-def opening(
-    study: Study, figures: dict[str, Any], name: str, verb: str, paragraphs: list[str]
-) -> list[str]:
-    """The title, and the `paragraphs` of the verdict."""
-    question = "Does adapting help" if figures["gain_over"] else f"How well does it {verb}"
-    answer, *details = paragraphs
-    start = f"{question} on {name}?", _html.paragraph(introduction(study, figures))
-    return [*start, _html.highlighted(answer), *map(_html.paragraph, details)]
-
-
-def introduction(study: Study, figures: dict[str, Any]) -> str:
-    how = (
-        f"The {study.folds} folds held out {units(figures)}, so no row is judged by a model that "
-        "saw it."
+def _introduction(study: Study, figures: Figures) -> str:
+    outcome = f"{len(study.classes):,} classes" if study.classes else "a numeric target"
+    sentences = [
+        f"{study.model}, of fieldjax {fieldjax.__version__}, on {len(study.y):,} rows with "
+        f"{study.x.shape[1]:,} columns, {outcome} and "
+        f"{f'{len(study.ids):,}' if study.ids else 'no'} groups."
+    ]
+    if study.ids:
+        sentences.append("A group is the rows of one source, such as a person, a site or a sensor.")
+    if ADAPTED in study.predictions:
+        sentences.append(
+            "Adapting means that the model looks at a new group's rows together, without their "
+            "answers, and adjusts to that group."
+        )
+    sentences.append(
+        f"The model was trained {study.folds} times, each time without some {units(figures)}, and "
+        "judged on those alone."
         if study.folds
         else "The model was fitted beforehand, so these figures hold only if it never saw the rows."
     )
-    outcome = f"{len(study.classes):,} classes" if study.classes else "a numeric target"
-    return (
-        f"{study.model}, of fieldjax {fieldjax.__version__}, on {len(study.y):,} rows with "
-        f"{study.x.shape[1]:,} features, {outcome} and "
-        f"{f'{len(study.ids):,}' if study.ids else 'no'} fields. {how}"
-    )
+    return " ".join(sentences)
 
 
-def method_errors(study: Study, figures: dict[str, Any], also: str, form: str) -> list[str]:
-    """With one other figure. All are written in this `form`."""
-    error, intervals = figures["error"], figures["error_interval"]
-    table = pd.DataFrame(
-        {
-            "error": _written(pd.Series(error), form),
-            "95% interval": {
-                k: f"{format(low, form).rstrip('%')}–{high:{form}}"
-                for k, (low, high) in intervals.items()
-            },
-            also.replace("_", " "): _written(pd.Series(figures[also]), form),
-        }
-    )
+def _methods(study: Study, figures: Figures) -> Section:
+    error, form = figures["error"], error_form(figures)
     notes = [f"The 95% intervals come from resampling {units(figures)}."]
     if (count := study.units.of_row.max() + 1) < _FEW_UNITS:
         notes.append(f"With only {count} of those, they are rough.")
     if Z_SCORED in error:
         notes.append(
-            "Z-scoring standardises each column within each field, and then treats single "
-            "rows. It needs every field to have about the same "
+            "Z-scoring standardises each column within each group, and then treats single "
+            "rows. It needs every group to have about the same "
             f"{'mix of classes' if study.classes else 'range of targets'}."
         )
     if TREES in error:
-        notes.append("The boosted trees are scikit-learn's, and know nothing of fields.")
+        notes.append("The boosted trees are scikit-learn's, and know nothing of groups.")
     if study.fallbacks:
-        who = f"In {study.fallbacks} of the {study.folds} folds, the" if study.folds else "The"
-        notes.append(f"{who} model found that adapting did not help on its training fields.")
-    chart = _html.figure(_charts.errors(error, intervals, form == SHARE))
-    return _html.section(
-        "The error", " ".join(notes), chart, _html.table(table.rename(TITLES), "method")
+        who = f"In {study.fallbacks} of its {study.folds} fits, the" if study.folds else "The"
+        notes.append(f"{who} model found that adapting did not help on its training groups.")
+    return Section(
+        "Each method",
+        [" ".join(_definitions(figures)), " ".join(notes)],
+        [("", _charts.errors(error, figures["error_interval"], form == SHARE))],
+        [("The figures, with their intervals", "", _tables.overall(figures, form, intervals=True))],
     )
 
 
-def field_errors(figures: dict[str, Any], form: str) -> list[str]:
-    if not (fields := figures["fields"]):
-        return []
-    error = pd.DataFrame([row["error"] for row in fields], [row["field"] for row in fields])
-    table = _written(error, form).rename(columns=TITLES)
-    table.insert(0, "rows", [row["rows"] for row in fields])
-    if "harmed" not in figures:
-        return _html.section("Each field", "The error on each field.", _html.table(table, "field"))
-    gain = error[PLAIN] - error[ADAPTED]
-    if form == SHARE:
-        table.insert(0, "gain, points", [f"{100 * points:+.1f}" for points in gain])
-    else:
-        table.insert(0, "gain", _written(gain, "+.3g"))
+def _definitions(figures: Figures) -> list[str]:
+    if "classes" not in figures:
+        return ["Errors are in the target's units. The bias is the mean of predicted less true."]
+    terms = ["The error is the share of rows that are labelled wrongly."]
+    if "positive" in figures:
+        terms.append(
+            f"The positive class is {figures['positive']!r}. Sensitivity is its recall, and "
+            "specificity that of the other class. A predictive value is the share of the positive, "
+            "or the negative, answers that are right."
+        )
+    if "auc" in figures:
+        terms.append(
+            "The AUC is the chance that a row of a class gets a higher probability for it than a "
+            "row of another does: 0.5 is guessing. The log loss punishes answers that are sure and "
+            "wrong. The calibration error is the mean gap between a stated probability and how "
+            "often it comes true. For both, lower is better."
+        )
+    return terms
+
+
+def _probabilities(study: Study, figures: Figures) -> Section | None:
+    y, positive, are_two = study.y[study.counted], study.positive, len(study.classes) == 2
+    found = {m: p[study.counted] for m, p in study.probabilities.items() if m != COMMONEST}
+    if not found or not np.ptp(y):
+        return None
+    scored, grid = [positive] if are_two else np.unique(y), np.linspace(0, 1, 201)
+
+    def roc(p: np.ndarray) -> np.ndarray:
+        return np.mean([np.interp(grid, *roc_curve(y == k, p[:, k])[:2]) for k in scored], 0)
+
+    claims = {m: _metrics.claims(p, y, positive).groupby("bin").mean() for m, p in found.items()}
+    about = f"class {study.classes[positive]!r}" if are_two else "the likeliest class"
     text = (
-        f"Adapting helped {(gain > 0).sum():,} of the {len(gain):,} fields, harmed "
-        f"{(gain < 0).sum():,}{' (in red)' * int(gain.min() < 0)} and left "
-        f"{(gain == 0).sum():,} as they were. "
-        f"{'Each dot is a field. ' * (len(gain) > MOST_FIELDS)}"
-        "The table gives the errors, from the least gain to the most."
+        "The ROC curve shows what a lower threshold finds, against its false alarms"
+        f"{', as the mean of each class against the rest' * (not are_two)}. Nearer the top left is "
+        f"better. The reliability curve sorts rows by the probability of {about}, and shows how "
+        "often that was right. On the diagonal, probabilities can be taken at face value."
     )
-    table = table.iloc[np.argsort(gain.to_numpy(), kind="stable")]
-    chart = _html.figure(_charts.field_gains(error, "error", form == SHARE))
-    return _html.section("Each field", text, chart, _html.table(table, "field"))
+    charts = [
+        ("ROC curve", _charts.roc(pd.DataFrame({m: roc(p) for m, p in found.items()}, grid))),
+        ("Reliability curve", _charts.reliability(claims)),
+    ]
+    return Section("The probabilities", [text], charts)
 
 
-def _timelines(study: Study) -> list[str]:
-    if study.time is None or ADAPTED not in study.predictions:
-        return []
+def _groups(study: Study, figures: Figures) -> Section | None:
+    if not (lines := figures["fields"]):
+        return None
+    form, error = error_form(figures), _tables.numbers_by(figures, "fields", "error")
+    tables = {
+        n: _tables.each(figures, "fields", n, form) for n in _tables.MEASURES if n in lines[0]
+    }
+    tables["error"].insert(0, "rows", [line["rows"] for line in lines])
+    paragraphs, charts, order = [], [], np.arange(len(lines))
+    if study.compares:
+        gain = error[PLAIN] - error[ADAPTED]
+        order = np.argsort(gain.to_numpy(), kind="stable")
+        paragraphs.append(
+            f"Adapting lowered the error in {(gain > 0).sum():,} of the {len(gain):,} groups, "
+            f"raised it in {(gain < 0).sum():,}{' (in red)' * int(gain.min() < 0)} and left "
+            f"{(gain == 0).sum():,} as they were. "
+            f"{'Each dot is a group. ' * (len(gain) > MOST_FIELDS)}The tables run from the least "
+            "gain to the most."
+        )
+        second = "balanced_accuracy" if study.classes else "bias"
+        for name in "error", second:
+            values, title = _tables.numbers_by(figures, "fields", name), _tables.MEASURES[name][0]
+            chart = _charts.field_gains(values.iloc[order], title, form == SHARE)
+            charts.append((title.capitalize(), chart))
+    paragraphs.append(
+        "A group's error also falls if the model merely answers that group's commonest class more "
+        "often. Its balanced accuracy rises only if its rows are labelled better in all classes."
+        if study.classes
+        else "Unlabelled rows cannot show an offset in the target alone, so a group may keep a "
+        "bias. A few known targets for each group remove it."
+    )
+    titles = {name: _tables.MEASURES[name][0] for name in tables}
+    shown = [(f"The {titles[n]} of each group", "group", t.iloc[order]) for n, t in tables.items()]
+    return Section("Each group", paragraphs, charts, shown)
+
+
+def _columns(study: Study, figures: Figures) -> Section | None:
+    if (leading := _tables.leading_columns(figures)).empty:
+        return None
+    paragraphs, charts = [], []
+    if "shift" in leading:
+        shifts = _tables.numbers_by(figures, "fields", "column_shift")[leading.index]
+        furthest = np.sort(np.argsort(-shifts.abs().max(axis=1).to_numpy())[:MOST_FIELDS])
+        charts.append(("Shifts", _charts.shifts(shifts.iloc[furthest])))
+        paragraphs.append(
+            "A column's shift in a group is how far its mean there lies from what that group's "
+            f"{'classes' if study.classes else 'targets'} would give, in standard deviations "
+            "within a group. Grey marks a column that a group lacks. The table has each column's "
+            "typical shift."
+            + f" The map has the {MOST_FIELDS} groups that lie furthest."
+            * (len(shifts) > MOST_FIELDS)
+        )
+    if "importance" in leading:
+        importance = leading.importance.sort_values(ascending=False, kind="stable")
+        charts.append(("Importance", _charts.importance(importance, bool(study.classes))))
+        paragraphs.append(
+            "A column's importance is how far the error without adaptation rises when that column "
+            "is shuffled among held-out rows. Columns that repeat each other share theirs."
+        )
+    caption = "All columns" if len(leading) == study.x.shape[1] else "The leading columns"
+    return Section(
+        "Each column", paragraphs, charts, [(caption, "column", _tables.column_table(figures))]
+    )
+
+
+def _collecting(study: Study, figures: Figures) -> Section | None:
+    titles = {
+        "rows": "rows in a group",
+        "known": f"known {'labels' if study.classes else 'targets'} in a group",
+    }
+    charts = [
+        (
+            f"By {title}",
+            _charts.curve(pd.DataFrame(points).set_index(name).error, title, bool(study.classes)),
+        )
+        for name, title in titles.items()
+        if (points := figures.get(f"error_by_{name}"))
+    ]
+    text = (
+        "How the error changes if a new group has only a few rows, and if the answers to some "
+        "random rows of it are known. Known rows are not scored. Collect more while a curve still "
+        "falls. Both come from samples of the held-out rows, so small wiggles are chance."
+    )
+    return Section("How much to collect", [text], charts) if charts else None
+
+
+def _predicted_against_true(study: Study, _: Figures) -> Section | None:
+    if study.classes:
+        return None
+    some = np.random.default_rng(0).permutation(len(study.y))[:_MOST_POINTS]
+    found = {m: study.predictions[m][some] for m in (PLAIN, ADAPTED) if m in study.predictions}
+    every = np.concatenate([study.y[some], *found.values()])
+    frame = np.array([every.min(), every.max()]) + np.array([-0.04, 0.04]) * (np.ptp(every) or 1)
+    charts = [
+        (
+            TITLES[m].capitalize(),
+            _charts.predicted_against_true(study.y[some], values, study.field[some], frame),
+        )
+        for m, values in found.items()
+    ]
+    text = (
+        f"{'The rows' if len(some) == len(study.y) else f'A sample of {len(some):,} rows'}. "
+        "A right answer lies on the line, and the rows of a group have one colour."
+    )
+    return Section("Predicted against true", [text], charts)
+
+
+def _timelines(study: Study, _: Figures) -> Section | None:
+    if study.time is None or not study.classes or ADAPTED not in study.predictions:
+        return None
     labels = pd.DataFrame({"true": study.y, "with order": study.predictions[ADAPTED]})
     if UNORDERED in study.predictions:
         labels[TITLES[UNORDERED]] = study.predictions[UNORDERED]
@@ -128,22 +275,22 @@ def _timelines(study: Study) -> list[str]:
         rows = np.flatnonzero(study.field == field)
         rows = rows[np.argsort(study.time[rows], kind="stable")][:_LONGEST_TIMELINE]
         chart = _charts.timeline(labels.iloc[rows], study.y, study.classes)
-        charts.append(_html.figure(chart, f"Field {study.ids[field]}: {share:.1%} wrong"))
+        charts.append((f"Group {study.ids[field]!r}: {share:.1%} wrong", chart))
     text = (
-        f"True and predicted labels of {len(ranks)} fields, evenly spaced from the best to the "
+        f"True and predicted labels of {len(ranks)} groups, evenly spaced from the best to the "
         f"worst. Each shows its first {_LONGEST_TIMELINE} rows at most."
     )
-    return _html.section("Along time", text, *charts)
+    return Section("Along time", [text], charts)
 
 
-def _rows(study: Study) -> list[str]:
+def _rows(study: Study, _: Figures) -> Section | None:
     some = np.random.default_rng(0).permutation(len(study.y))[:_MOST_POINTS]
     versions = {"As given": (given := numbers_of(study.x.iloc[some]))}
-    if given.empty or len(given) < 2:
-        return []
+    if not study.classes or given.empty or len(given) < 2:
+        return None
     if study.cleaned is not None:
         cleaned = study.cleaned.iloc[some][given.columns].astype(float)
-        versions["With each field's style removed"] = cleaned
+        versions["With the differences between groups removed"] = cleaned
     y = study.y[some]
     points = _projected(list(versions.values()), y)
     low, high = np.quantile(np.concatenate(points), [0.002, 0.998], axis=0)
@@ -155,10 +302,10 @@ def _rows(study: Study) -> list[str]:
     if study.cleaned is not None:
         text += " Both pictures have the same axes, and no row's own label was used to move it."
     charts = [
-        _html.figure(_charts.rows(at, y, study.classes, frame), caption)
+        (caption, _charts.rows(at, y, study.classes, frame))
         for caption, at in zip(versions, points, strict=True)
     ]
-    return _html.section("The rows", text, *charts)
+    return Section("The rows", [text], charts)
 
 
 def _projected(versions: list[pd.DataFrame], y: np.ndarray) -> list[np.ndarray]:
@@ -175,7 +322,9 @@ def _projected(versions: list[pd.DataFrame], y: np.ndarray) -> list[np.ndarray]:
     return [np.c_[fda(x), x][:, :2] for x in rows]  # two classes get a principal axis as second
 
 
-def _classes(study: Study, figures: dict[str, Any]) -> list[str]:
+def _classes(study: Study, figures: Figures) -> Section | None:
+    if not study.classes:
+        return None
     y, labels = study.y[study.counted], study.predictions[study.method][study.counted]
     sizes = np.bincount(y, minlength=len(study.classes))
     wrong = labels != y
@@ -183,29 +332,29 @@ def _classes(study: Study, figures: dict[str, Any]) -> list[str]:
     shown = np.sort(np.argsort(-involved, kind="stable")[:MOST_CLASSES])
     counts = ((y == shown[:, None]) * 1.0 @ (labels[:, None] == shown)).astype(int)
     chart = _charts.confusion(counts, sizes[shown], [study.classes[k] for k in shown])
-    lines = figures["classes"]
-    recall = pd.DataFrame([line["recall"] for line in lines], [line["class"] for line in lines])
-    table = _written(recall, SHARE).rename(columns=TITLES)
+    table = _tables.each(figures, "classes", "recall", SHARE)
     table.insert(0, "rows", sizes[sizes > 0])
     text = (
         f"The confusion matrix{' with adaptation' * (study.method == ADAPTED)}"
-        f"{f', for the {len(shown)} classes most often confused' * (len(shown) < len(sizes))}, "
-        "shaded by the share of the true class. The table gives each class's recall."
+        f"{f', for the {len(shown)} classes most often confused,' * (len(shown) < len(sizes))} "
+        "counts each true class by its label. It is shaded by the share of the true class."
     )
-    return _html.section("Each class", text, _html.figure(chart), _html.table(table, "class"))
+    return Section(
+        "Each class", [text], [("", chart)], [("The recall of each class", "class", table)]
+    )
 
 
-def _kernels(learned: pd.DataFrame | None) -> list[str]:
-    if learned is None:
-        return []
+def _kernels(study: Study, _: Figures) -> Section | None:
+    if (learned := study.kernels) is None:
+        return None
     cues = learned.columns.difference(["prototypes", "narrowness", "a", "b", "rho"], sort=False)
     text, first = "From a model of all the rows.", learned[:MOST_FIELDS]
     charts = []
     if len(cues):
         text += " Each cue's column is its share of a typical distance under the class's kernel."
-        charts.append(_html.figure(_charts.cue_shares(first[cues])))
+        charts.append(("", _charts.cue_shares(first[cues])))
     elif "narrowness" in learned:
-        charts.append(_html.figure(_charts.narrowness(first.narrowness)))
+        charts.append(("", _charts.narrowness(first.narrowness)))
     if "narrowness" in learned:
         text += (
             " Narrowness is the class's ρ over that of the median class. Classes that are alike "
@@ -214,8 +363,4 @@ def _kernels(learned: pd.DataFrame | None) -> list[str]:
     if charts and len(first) < len(learned):
         text += f" The figure has the first {len(first)} classes."
     table = learned.apply(lambda c: c if c.name == "prototypes" else c.map("{:.3g}".format))
-    return _html.section("What each class learned", text, *charts, _html.table(table, "class"))
-
-
-def _written(numbers: Any, form: str) -> Any:
-    return numbers.map(lambda number: format(number, form))
+    return Section("What each class learned", [text], charts, [("The kernels", "class", table)])

@@ -62,8 +62,8 @@ def boosted_regression(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame) -> np.
 
 def boosted_trees(
     x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, class_weight: Any = None
-) -> np.ndarray:
-    """The labels of the `new` rows, one by one."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The classes, and their probabilities in the `new` rows."""
     rows, categorical = _for_trees(x, new)
     numbers, classes = pd.factorize(np.asarray(y), sort=True)
     weights = None if class_weight is None else compute_sample_weight(class_weight, y)
@@ -71,7 +71,7 @@ def boosted_trees(
         **_TREES, categorical_features=categorical, random_state=0
     )
     trees.fit(rows[: len(x)], numbers, sample_weight=weights)
-    return classes[trees.predict(rows[len(x) :])]
+    return classes, trees.predict_proba(rows[len(x) :])
 
 
 def z_scored(x: pd.DataFrame, field: np.ndarray) -> pd.DataFrame:

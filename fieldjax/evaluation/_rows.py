@@ -8,7 +8,8 @@ import pandas as pd
 from sklearn.base import is_regressor
 
 from fieldjax.regress._target import bins_of
-from fieldjax.sklearn import FieldRegressor
+from fieldjax.sklearn import FieldClassifier, FieldRegressor
+from fieldjax.sklearn._evidence import as_log_probabilities, as_predictions
 from fieldjax.sklearn._labels import as_classes
 from fieldjax.sklearn._targets import as_targets, check_training_targets
 from fieldjax.sklearn._validation import as_column
@@ -17,6 +18,8 @@ from fieldjax.tables._frames import as_pandas, check_indexes
 from fieldjax.tables._ids import as_fields, factorize, lie_within
 from fieldjax.tables._text import natural_key
 from fieldjax.tables._times import as_times
+
+_LEAST_LOG = -69.0  # of a stored probability, so that a fold may leave out any class
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +54,14 @@ class Rows:
     level_names: list[Any]
     time: np.ndarray | None  # sorts each field's rows, for a model that uses their order
     targets: np.ndarray | None = None  # of a regression. `labels` then has their bins.
+    evidence: pd.DataFrame | None = None  # stored predictions, or log probabilities by class
+
+    def stored(self, rows: np.ndarray, classes: Any = None) -> dict[str, pd.DataFrame]:
+        """The argument `evidence` of some rows if there is any, for a model of these `classes`."""
+        if self.evidence is None:
+            return {}
+        columns = slice(None) if self.targets is not None else list(map(str, classes))
+        return {"evidence": self.evidence.iloc[rows].loc[:, columns]}
 
     def y(self, rows: np.ndarray) -> np.ndarray:
         return self.labels[rows] if self.targets is None else self.targets[rows]
@@ -74,9 +85,11 @@ class Rows:
         return self.table.drop(columns=[name for name in columns if name is not None])
 
 
-def read_rows(model: Any, X: Any, y: Any, groups: Any, classes: Any = ()) -> Rows:
+def read_rows(
+    model: Any, X: Any, y: Any, groups: Any, *, classes: Any = (), evidence: Any = None
+) -> Rows:
     """`classes` are those that a fitted model may answer, whether or not y has them."""
-    check_indexes(X=X, y=y, groups=groups)
+    check_indexes(X=X, y=y, groups=groups, evidence=evidence)
     table, groups = pd.DataFrame(as_dense(X)).infer_objects(), as_pandas(groups)
     at = [find_column(table, getattr(model, n, None), n) for n in ("field_column", "time_column")]
     field_column, time_column = (None if k is None else table.columns[k] for k in at)
@@ -100,7 +113,27 @@ def read_rows(model: Any, X: Any, y: Any, groups: Any, classes: Any = ()) -> Row
             table[time_column], levels[-1].of_row if levels else None
         )
     numbered = Numbered.of(labels, of_row)
-    return Rows(table, field_column, time_column, numbered, levels, names, time, targets)
+    return Rows(
+        table=table,
+        field_column=field_column,
+        time_column=time_column,
+        labels=numbered,
+        levels=levels,
+        level_names=names,
+        time=time,
+        targets=targets,
+        evidence=None if evidence is None else _read_evidence(model, evidence, table.index, labels),
+    )
+
+
+def _read_evidence(model: Any, evidence: Any, index: pd.Index, labels: np.ndarray) -> pd.DataFrame:
+    if isinstance(model, FieldRegressor):
+        return pd.DataFrame(as_predictions(evidence, len(index)), index)
+    if not isinstance(model, FieldClassifier):
+        raise ValueError(f"A {type(model).__name__} takes no evidence=. Use FieldClassifier.")
+    classes = getattr(model, "classes_", np.sort(labels))
+    log_p, _ = as_log_probabilities(evidence, len(index), classes, model._evidence_was_logs)
+    return pd.DataFrame(log_p.clip(_LEAST_LOG), index, list(map(str, classes)))
 
 
 def _with_outer_levels(column: pd.Series, groups: Any) -> Any:

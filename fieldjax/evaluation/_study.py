@@ -5,14 +5,20 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
+from fieldjax.core._groups import group_means
+
 ADAPTED, PLAIN, UNORDERED = "with_adaptation", "without_adaptation", "without_order"
-Z_SCORED, TREES = "z_scored_fields", "boosted_trees"
+STORED, Z_SCORED, TREES = "stored_outputs", "z_scored_fields", "boosted_trees"
+COMMONEST, MEAN = "commonest_class", "training_mean"
 TITLES = {  # in the order of every table
     ADAPTED: "with adaptation",
     PLAIN: "without adaptation",
     UNORDERED: "without order",
-    Z_SCORED: "z-scored fields",
+    STORED: "stored outputs",
+    Z_SCORED: "z-scored groups",
     TREES: "boosted trees",
+    COMMONEST: "commonest class",
+    MEAN: "training mean",
 }
 
 
@@ -63,6 +69,24 @@ class Study:
     time: np.ndarray | None = None  # sorts each field's rows, for a model that uses their order
     unfamiliar: list[str] = dataclasses.field(default_factory=list)  # that `predict` would refuse
     counts_fields: bool = False  # whether each field has one label, and so counts once
+    # [rows, classes], by each method that has them
+    probabilities: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    positive: int = 1  # of two classes, the one whose recall is the sensitivity
+    ranges: np.ndarray | None = None  # of a numeric target, which stand in for classes
+    importance: pd.Series | None = None  # by column: the rise in error when it is shuffled
+    curves: dict[str, pd.Series] = dataclasses.field(default_factory=dict)  # changes in error
+
+    @property
+    def wrong(self) -> pd.DataFrame:
+        """[rows, methods]: whether a label is wrong, or by how much a number is."""
+        return pd.DataFrame(
+            {m: loss(p, self.y, bool(self.classes)) for m, p in self.predictions.items()}
+        )
+
+    @property
+    def compares(self) -> bool:
+        """Whether it has the model both with and without adaptation."""
+        return {ADAPTED, PLAIN} <= self.predictions.keys()
 
     @property
     def method(self) -> str:
@@ -75,10 +99,20 @@ class Study:
         return np.unique(self.field, return_index=True)[1] if self.counts_fields else slice(None)
 
     def with_one_label_per_field(self) -> "Study":
-        """Where a method labels single rows, they vote."""
+        """Where a method labels single rows, they vote, and their probabilities are averaged."""
 
         def elected(labels: np.ndarray) -> np.ndarray:
             return pd.crosstab(self.field, labels).idxmax(axis=1).to_numpy()[self.field]
 
         predictions = {method: elected(labels) for method, labels in self.predictions.items()}
-        return dataclasses.replace(self, predictions=predictions, counts_fields=True)
+        probabilities = {
+            method: group_means(p, self.field, len(self.ids))[self.field]
+            for method, p in self.probabilities.items()
+        }
+        return dataclasses.replace(
+            self, predictions=predictions, probabilities=probabilities, counts_fields=True
+        )
+
+
+def loss(predicted: np.ndarray, true: np.ndarray, are_labels: bool) -> np.ndarray:
+    return (predicted != true).astype(float) if are_labels else abs(predicted - true)

@@ -34,11 +34,11 @@ def hold_out_units(rows: Rows, hold_out: Any, folds: int) -> tuple[Units, list[S
     if len(rows.levels[level].names) < 2:
         inner = rows.level_names[level + 1 : level + 2]
         advice = f" To hold out {inner[0]!r} instead, name it with hold_out=." if inner else ""
-        raise ValueError(f"evaluate holds out whole fields, so it needs two at least.{advice}")
+        raise ValueError(f"evaluate holds out whole groups, so it needs two at least.{advice}")
     unit = (units := _units(rows, level)).of_row
     if unit.max() == 0:
         raise ValueError(
-            f"All fields share rows with each other ({first_few(map(repr, units.joined[0]))}), so "
+            f"All groups share rows with each other ({first_few(map(repr, units.joined[0]))}), so "
             f"none is new to a model of the others. Delete the copies among these "
             f"{units.shared_rows:,} rows."
         )
@@ -78,7 +78,7 @@ def _check_grouping(rows: Rows) -> None:
         name = rows.level_names[-1]
         raise ValueError(
             f"{f'Column {name!r}' if isinstance(name, str) else 'The column of groups'} does not "
-            f"group rows: {is_lone.sum():,} of its {len(is_lone):,} fields have one row, so rows "
+            f"group rows: {is_lone.sum():,} of its {len(is_lone):,} values have one row, so rows "
             "of one source would be both trained on and tested. Use the column that says who or "
             "what made each row."
         )

@@ -143,7 +143,7 @@ def tbr(
       >>> x, y, speaker = fieldjax.load_vowels()
       >>> model = fieldjax.NearestMean.fit(x[speaker < 8], y[speaker < 8], n_classes=11)
       >>> found, info = fieldjax.tbr(model, x[speaker == 8], beta=0.03)
-      >>> found.labels.shape, fieldjax.Status(info.status).name
+      >>> found.labels.shape, fieldjax.Status(int(info.status)).name
       ((66,), 'OK')
     """
     x = as_float(x)

@@ -41,6 +41,12 @@ class Embedding:
         """The dimension of model space."""
         return len(self.kept) if self.axes is None else self.axes.shape[1]
 
+    def describe(self) -> str:
+        """A sentence, if the columns were reduced."""
+        if self.axes is None:
+            return ""
+        return " The {:,} columns were reduced to {} principal axes.".format(*self.axes.shape)
+
     def check_width(self, width: int) -> None:
         if width != self.width:
             raise ValueError(f"The rows have {width} features, and training had {self.width}.")

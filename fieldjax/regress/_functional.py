@@ -78,13 +78,14 @@ def _regress_field(model: RegressionModel, rows: FieldRows) -> tuple[Prediction,
     rows, regression = model.answer(with_clean_padding(rows, model.unknown))
     target, dtype = model.target, rows.x.dtype
     scores, deviation = target.clip(regression.mean), jnp.sqrt(regression.variance)
-    spread = (target.values(scores + deviation) - target.values(scores - deviation)) / 2
+    spread = (target.around(scores, deviation) - target.around(scores, -deviation)) / 2
     misfit = jnp.zeros_like(scores)
     if rows.known is not None:
         is_known, known = are_known(rows.known), jnp.nan_to_num(rows.known)
         misfit = is_known * ((known - scores) / deviation) ** 2
         scores, spread = jnp.where(is_known, known, scores), jnp.where(is_known, 0, spread)
-    mean, variance = target.values(scores).astype(dtype), (spread**2).astype(dtype)
+    mean = target.bounded(target.values(scores), is_signed=regression.is_signed).astype(dtype)
+    variance = (spread**2).astype(dtype)
     status = jnp.where(jnp.isfinite(mean + variance).all(), Status.OK, Status.NOT_FINITE)
     info = Info(steps=jnp.int32(1), objective=misfit.sum(), status=status.astype(jnp.int32))
     return Prediction(mean=mean, variance=variance), info

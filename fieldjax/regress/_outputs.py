@@ -16,25 +16,23 @@ from fieldjax.sources._tables import NewTable, Part, map_table, unknown_rows
 _CANDIDATES = 512  # rows of a field, among which some are suggested
 
 
-def predictions(model: RegressionModel, mean: np.ndarray, known: np.ndarray) -> np.ndarray:
+def predictions(model: RegressionModel, found: Regression, known: np.ndarray) -> np.ndarray:
     """In the target's units, with the `known` targets in their rows."""
-    return np.where(np.isnan(known), model.target.values(model.target.clip(mean)), known)
+    target = model.target
+    values = target.bounded(target.values(target.clip(found.mean)), is_signed=found.is_signed)
+    return np.where(np.isnan(known), values, known)
 
 
 def prediction_intervals(
-    model: RegressionModel,
-    mean: np.ndarray,
-    variance: np.ndarray,
-    *,
-    known: np.ndarray,
-    coverage: float,
+    model: RegressionModel, found: Regression, known: np.ndarray, *, coverage: float
 ) -> np.ndarray:
-    """[rows, 2]. They are infinite where too few rows were held out to show that `coverage`."""
+    """[rows, 2]. They reach the bounds where too few rows were held out to show that `coverage`."""
     target, reach = model.target, np.zeros(2)
     if target.scale:
         deviations = quantile_at(model.residual_quantiles, coverage)
-        reach = np.outer(deviations * np.sqrt(variance), [-1, 1])
-    ends = target.values(target.clip(mean)[:, None] + reach)
+        reach = np.outer(deviations * np.sqrt(found.variance), [-1, 1])
+    ends = target.around(target.clip(found.mean)[:, None], reach)
+    ends = target.bounded(ends, is_signed=found.is_signed[:, None])
     return np.where(np.isnan(known)[:, None], ends, known[:, None])
 
 
@@ -60,7 +58,13 @@ def target_diagnostics(model: RegressionModel, table: NewTable) -> dict[str, np.
         styles = group_sums(rows.distinct_weights[:, None] * rows.x, field, field.max() + 1)
         styles /= np.bincount(field, rows.distinct_weights)[:, None]
         size = np.sqrt((styles**2).mean(1))[field] / model.usual_style
-        return {"style_size": size, "narrow": found.narrow, "change": abs(change), "offset": offset}
+        return {
+            "style_size": size,
+            "narrow": found.narrow,
+            "change": abs(change),
+            "offset": offset,
+            "prediction": target.values(steps[-1]),
+        }
 
     by_row = map_table(model, table, read, extras=("change", "effect", "narrow"))
     return by_row | {"known": table.is_known}

@@ -19,9 +19,11 @@ from fieldjax.core._numerics import full_precision, pooled_mean, weighted_mean, 
 from fieldjax.core._pytree import Leaf, pytree, static
 from fieldjax.learners._embedding import Embedding
 from fieldjax.learners._learner import Pool
+from fieldjax.learners._local import if_partly_known
 from fieldjax.learners._views import Moments, Views
 from fieldjax.regress._adaptation import Adaptation, adaptation_terms, score_powers
 from fieldjax.regress._effects import Effects, EffectStats
+from fieldjax.regress._known import correct_near_targets
 from fieldjax.regress._stats import TargetStats, discount_target_stats, fade_target_stats
 from fieldjax.regress._target import Target
 from fieldjax.sources._fields import FieldRows, Run, are_known, field_moments, run_inline, view_rows
@@ -30,10 +32,11 @@ from fieldjax.sources._plan import Plan
 
 
 class Regression(NamedTuple):
-    """The answer for each row. All but the first two are optional, and kept only on request."""
+    """The answer for each row. All but the first three are optional, and kept only on request."""
 
     mean: Leaf  # also in the rows whose targets are known
     variance: Leaf
+    is_signed: Leaf  # whether the row's source has a negative known target
     change: Leaf = None  # what the adaptation added to the plain score
     effect: Leaf = None  # what the known targets added
     doubts: Leaf = None  # [rows, size], whose inner products are the covariance of `effect`
@@ -50,8 +53,8 @@ class Regression(NamedTuple):
 class RegressionModel:
     """What `fit_field_regression` learns, and a `FieldRegressor` keeps as `model_`.
 
-    It is a pytree of NumPy arrays. Pass it to `regress_field` or `save`. Its methods are the
-    pipeline's own, and may change between releases.
+    It is a pytree of NumPy arrays. Pass it to `regress_field` or `save`. Its methods, but for
+    `describe`, are the pipeline's own and may change between releases.
 
     Attributes:
       embedding: maps the user's columns to model space.
@@ -94,7 +97,8 @@ class RegressionModel:
         if rows.scores is None:
             rows, viewed = view_rows(self.views, rows, earlier, run)
             rows = rows._replace(scores=self.base_scores(viewed, rows.evidence))
-        regression, _ = run(add_parts, (self.adaptation, self.effects), rows, earlier)
+        parameters = self.adaptation, self.effects, zero_score(self.target)
+        regression, _ = run(add_parts, parameters, rows, earlier)
         return rows, regression
 
     def base_scores(self, viewed: Leaf, evidence: Leaf | None) -> Leaf:
@@ -113,7 +117,18 @@ class RegressionModel:
         """Regresses NumPy rows that have no field, by the plain regressor."""
         plain = self.base_scores(rows.x[:, None].repeat(2, 1), rows.evidence)[:, 0]
         variance = functools.partial(_prior_variance, self.effects)
-        return Regression(plain, map_rows(variance, (rows.x, plain), width=self.width, least=1024))
+        return Regression(
+            mean=plain,
+            variance=map_rows(variance, (rows.x, plain), width=self.width, least=1024),
+            is_signed=np.zeros(len(plain), bool),
+        )
+
+    def describe(self) -> str:
+        """Returns a paragraph on how the sizes of the training table shaped the method."""
+        learners = (
+            "a pool of kernel regressions, ridge regression and trees" if self.evidence else None
+        )
+        return self.plan.describe(learners) + self.embedding.describe()
 
     # The rest is what tables, profiles and streams need of a `SourceModel`.
 
@@ -130,13 +145,15 @@ class RegressionModel:
             count=zero,
             moments=Moments(mean=by_feature, square=by_feature, median=by_feature),
             scores=np.zeros(4, np.float32),
+            negatives=zero,
             effects=EffectStats(
                 basis=np.diag(by_basis), residuals=by_basis, levels=by_basis, ones=by_basis
             ),
         )
 
     def summarise(self, rows: FieldRows, result: Regression, run: Run = run_inline) -> TargetStats:
-        return run(_sum_regressed_rows, self.effects, rows, regression=result)[1]
+        parameters = self.effects, zero_score(self.target)
+        return run(_sum_regressed_rows, parameters, rows, regression=result)[1]
 
     def fade(self, stats: TargetStats, variance: Leaf, *, of_source: bool = False) -> TargetStats:
         # Effects pass from a field to its source, and from there to another field.
@@ -157,10 +174,10 @@ class RegressionModel:
 
 
 def add_parts(
-    parameters: tuple[Adaptation, Effects], rows: FieldRows, earlier: TargetStats | None
+    parameters: tuple[Adaptation, Effects, Array], rows: FieldRows, earlier: TargetStats | None
 ) -> tuple[Regression, None]:
-    """A stage: the plain scores, plus the adaptation, plus the effects."""
-    (adaptation, effects), plain = parameters, rows.scores[:, 0]
+    """A stage: the plain scores, plus the adaptation, plus what known targets teach."""
+    (adaptation, effects, zero), plain = parameters, rows.scores[:, 0]
     moments, size = field_moments(rows, earlier)
     means = score_means(rows, earlier)
     signs = adaptation.signs(means, moments, size)
@@ -180,11 +197,26 @@ def add_parts(
         coefficients, root = stats.posterior(level)
         effect, doubts = basis @ coefficients, basis @ root
 
+    mean, doubt = plain + change + effect, (doubts**2).sum(1)
+    if weights is not None:
+        correct = functools.partial(
+            correct_near_targets,
+            x=rows.x,
+            weights=rows.distinct_weights,
+            known=jnp.nan_to_num(rows.known),
+            credible_weights=weights,
+            leverage=weights * doubt / effects.noise**2,
+            noise=effects.noise,
+        )
+        mean = if_partly_known(are_known(rows.known), rows.weights, correct, mean)
+
+    negatives = _count_negatives(rows, zero) + (earlier.negatives if earlier else 0)
     return Regression(
-        mean=plain + change + effect,
-        variance=(doubts**2).sum(1) + effects.noise**2,
+        mean=mean,
+        variance=doubt + effects.noise**2,
+        is_signed=jnp.full(len(mean), negatives > 0),
         change=change,
-        effect=effect,
+        effect=mean - plain - change,
         doubts=doubts,
         credible_weights=weights,
         residuals=residuals,
@@ -193,6 +225,16 @@ def add_parts(
         size=jnp.full_like(plain, size),
         median=jnp.broadcast_to(moments.median, rows.x.shape),
     ), None
+
+
+def zero_score(target: Target) -> Leaf:
+    """Just below the score of a target of 0, so that rounding makes no known 0 negative."""
+    zero = target.scores(np.zeros(1))[0].astype(np.float32)
+    return zero - np.float32(1e-5) * (1 + abs(zero))
+
+
+def _count_negatives(rows: FieldRows, zero: Array) -> Array:
+    return 0 * zero if rows.known is None else rows.weights @ (rows.known < zero)
 
 
 def score_means(rows: FieldRows, earlier: TargetStats | None) -> Array:
@@ -212,10 +254,10 @@ def _prior_variance(effects: Effects, rows: tuple[Array, Array]) -> Array:
 
 
 def _sum_regressed_rows(
-    effects: Effects, rows: FieldRows, _: None, *, regression: Regression
+    parameters: tuple[Effects, Array], rows: FieldRows, _: None, *, regression: Regression
 ) -> tuple[None, TargetStats]:
     """A stage: the sufficient statistics of rows that have been regressed."""
-    weights, of_known = rows.distinct_weights, None
+    (effects, zero), weights, of_known = parameters, rows.distinct_weights, None
     if rows.known is not None:
         of_known = effects.stats(
             effects.basis(rows.x, rows.scores[:, 0]),
@@ -229,5 +271,6 @@ def _sum_regressed_rows(
         count=weights.sum(),
         moments=weighted_sum(weights, moments),
         scores=weights @ score_powers(rows.scores),
+        negatives=_count_negatives(rows, zero),
         effects=of_known,
     )

@@ -30,6 +30,7 @@ class TargetStats(SufficientStats):
     count: Leaf  # all rows
     moments: Moments  # times `count`, like the next
     scores: Leaf  # [4], of `score_powers`
+    negatives: Leaf  # known targets below zero
     effects: EffectStats | None  # they are large, so a table without known targets has none
 
     def pool_moments(self, rows: FieldRows, moments: Moments) -> Moments:

@@ -16,7 +16,7 @@ from fieldjax.learners._trees import fit_boosted_trees, fit_regression_trees
 from fieldjax.learners._views import fit_views
 from fieldjax.regress._adaptation_fit import fit_adaptation
 from fieldjax.regress._effects_fit import fit_effects, fit_source_correlation
-from fieldjax.regress._pipeline import RegressionModel, add_parts
+from fieldjax.regress._pipeline import RegressionModel, add_parts, zero_score
 from fieldjax.regress._pool_fit import LEAST_ERROR, fit_score_weights
 from fieldjax.regress._regimes import (
     NARROW_RANGE,
@@ -26,7 +26,7 @@ from fieldjax.regress._regimes import (
     target_episodes,
 )
 from fieldjax.regress._stats import TargetStats
-from fieldjax.regress._target import Target, bins_of, fit_target
+from fieldjax.regress._target import Bounds, Target, bins_of, fit_target
 from fieldjax.sources._arguments import TrainingData, check_regression, check_training_data
 from fieldjax.sources._episodes import Episodes, residual_quantiles
 from fieldjax.sources._fields import FieldRows, batched
@@ -49,6 +49,8 @@ class RegressionConfig:
         above 0 that held-out fields then revise. The default is two kernel regressions, ridge
         regression, extra trees and boosted trees. The trees start with most of the weight, as they
         never leave the range of the targets.
+      bounds: the least and the greatest possible target, each of which may be None. By default, a
+        target that is never negative in training stays so, unless a known target is negative.
     """
 
     ordered: bool = False
@@ -59,6 +61,7 @@ class RegressionConfig:
         (fit_regression_trees, 3.0),
         (fit_boosted_trees, 3.0),
     )
+    bounds: Bounds = None
 
 
 _DEFAULT_CONFIG = RegressionConfig()
@@ -108,7 +111,7 @@ def fit_field_regression(
     # Folds are random. Holding out clusters of fields would test extrapolation, at which a
     # regressor can be many times worse, and its weights and intervals would then be for that.
     table = with_whole_plan(replace(table, fold=table.source % table.plan.folds), own)
-    target = fit_target(np.sort(data.y))
+    target = fit_target(np.sort(data.y), config.bounds)
     count = table.plan.views if evidence is None else 1
     views = fit_views(table.x, table.y, table.field, count=count)
     scores = target.scores(table.given.y).astype("f4")
@@ -119,7 +122,9 @@ def fit_field_regression(
     adaptation, errors = fit_adaptation(rows, truth, episodes, table)
     effects = fit_effects(rows, errors, episodes, table)
     run = batched(episodes.fields, width=effects.size)
-    deviations = np.sqrt(run(add_parts, (adaptation, effects), rows)[0].variance)
+    deviations = np.sqrt(
+        run(add_parts, (adaptation, effects, zero_score(target)), rows)[0].variance
+    )
     quantiles = residual_quantiles(
         abs(errors) / deviations, episodes, table, regimes=[WHOLE_RANGE, NARROW_RANGE]
     )

@@ -2,22 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
+from fieldjax.checks._shifts import ClassEffects, fit_class_effects
 from fieldjax.core._batches import Fields, take
+from fieldjax.core._devices import from_first_host
 from fieldjax.core._progress import progress_if
 from fieldjax.learners._embedding import MOST_DIMENSIONS
 from fieldjax.sklearn._base import FieldEstimator
 from fieldjax.sklearn._hosts import shared_numbers
 from fieldjax.sklearn._inputs import ColumnLike, GroupsLike, Inputs, Profiles, TableLike
+from fieldjax.sklearn._shifts import by_column, constant_columns
 from fieldjax.sklearn._validation import warn
 from fieldjax.sources._fields import SufficientStats
 from fieldjax.sources._plan import plan_for
 from fieldjax.sources._profiles import Profile, model_digest, stack_profiles, summarise_table
 from fieldjax.sources._tables import LONGEST_FIELD, NewTable
-from fieldjax.tables._frames import as_pandas
+from fieldjax.tables._frames import as_pandas, check_indexes
 from fieldjax.tables._ids import as_fields, as_objects, level_names, places_among
 
 
@@ -29,15 +34,25 @@ class AdaptiveEstimator(FieldEstimator):
     _pools_hosts = _takes_raw_tables = True
     _largest_value = 1e150  # the columns are standardised in float64
     _fitted_base: Any = None
+    _class_effects: ClassEffects | None = None  # None for a model from an older file
     _level_ids: tuple[np.ndarray, ...] = ()  # those of training, for each column of the groups
     _level_names: Sequence[str] = ()  # of those columns, if they are several and have names
 
-    def profile(self, X: TableLike, known: ColumnLike | None = None) -> Profile:
+    # With metadata routing on, `evidence` too reaches these methods without a request.
+    __metadata_request__fit: ClassVar = {"groups": True, "evidence": True}
+    __metadata_request__predict: ClassVar = {"groups": True, "evidence": True}
+    __metadata_request__score: ClassVar = {"groups": True, "evidence": True}
+    __metadata_request__transform: ClassVar = {"groups": True, "evidence": True}
+
+    def profile(
+        self, X: TableLike, known: ColumnLike | None = None, *, evidence: TableLike | None = None
+    ) -> Profile:
         """Sums up what the model learns about one source, for its next visit.
 
         Args:
           X: [rows, features], all from that source. The field column may be left out.
           known: [rows] labels or targets, as in `predict`.
+          evidence: the stored outputs of these rows, as in `predict`.
 
         Returns:
           A `Profile`, to pass in `profiles=` or to `stream`. It holds no rows.
@@ -45,7 +60,8 @@ class AdaptiveEstimator(FieldEstimator):
         Raises:
           ValueError: if the field column has more than one id.
         """
-        rows = self._with_known(self._read_piece(X, known, "A profile is of one source"), known)
+        rows = self._read_piece(X, known, "A profile is of one source")
+        rows = self._with_evidence(self._with_known(rows, known), X, evidence)
         stats = summarise_table(self.model_, self._as_new_table(rows), by=rows.training_fields)
         return self._by_id(np.zeros(1, int), stats)[0]
 
@@ -84,6 +100,39 @@ class AdaptiveEstimator(FieldEstimator):
     def _base_evidence(self, rows: Inputs) -> np.ndarray:
         """`FieldRows.evidence`, from the user's `base`."""
         raise NotImplementedError
+
+    def _stored_evidence(self, evidence: TableLike, rows: int) -> np.ndarray:
+        """`FieldRows.evidence`, from the user's stored outputs."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        """Says how the size of the training table shaped the method.
+
+        Returns:
+          A paragraph on the columns, the base learners, the views and the folds.
+        """
+        check_is_fitted(self)
+        return self.model_.describe()
+
+    @property
+    def _takes_evidence(self) -> bool:
+        return not self.model_.evidence and self._fitted_base is None
+
+    def _with_evidence(self, rows: Inputs, X: TableLike, evidence: TableLike | None) -> Inputs:
+        if evidence is None and self._takes_evidence:
+            raise ValueError(
+                "This model was fitted to stored outputs, so it needs those of these rows too. "
+                "Give them with evidence=."
+            )
+        if evidence is None:
+            return replace(rows, evidence=self._fitted_base and self._base_evidence(rows))
+        if not self._takes_evidence:
+            raise ValueError(
+                "This model was fitted without evidence=, so it has not learned how far to trust "
+                "stored outputs. Fit it with those of the training rows."
+            )
+        check_indexes(X=X, evidence=evidence)
+        return replace(rows, evidence=self._stored_evidence(evidence, len(rows.x)))
 
     def _with_siblings(self, table: NewTable) -> NewTable:
         raise NotImplementedError
@@ -136,6 +185,7 @@ class AdaptiveEstimator(FieldEstimator):
         groups: GroupsLike,
         known: ColumnLike | None,
         profiles: Profiles | None,
+        evidence: TableLike | None,
         *,
         describes: str = "",
     ) -> tuple[Inputs, NewTable]:
@@ -146,7 +196,7 @@ class AdaptiveEstimator(FieldEstimator):
             self._check_fields_fit(rows.x, rows.fields)
         elif describes:
             raise ValueError(f"{describes} describes fields: pass groups=, or set field_column.")
-        rows = self._with_known(rows, known, refuses=refuses)
+        rows = self._with_evidence(self._with_known(rows, known, refuses=refuses), X, evidence)
         table = self._as_new_table(rows)
         if describes != "profile" and not table.is_known.any():  # which spares the model a stage
             table = replace(table, known=None)
@@ -154,6 +204,25 @@ class AdaptiveEstimator(FieldEstimator):
             table = replace(table, profiles=self._match_profiles(profiles, rows.fields))
         with progress_if(self.verbose):
             return rows, self._with_siblings(table)
+
+    def _fit_class_effects(self, rows: Inputs, y: np.ndarray, classes: int) -> None:
+        effects = fit_class_effects(rows.x, y, rows.training_fields.of_row, classes)
+        self._class_effects = from_first_host(effects)
+
+    def _with_shifts(self, lines: pd.DataFrame, rows: Inputs, y: np.ndarray) -> pd.DataFrame:
+        """The `lines` of `diagnose`, and the shifts of rows that have the classes `y`."""
+        if (effects := self._class_effects) is None:
+            return lines
+        x = rows.x if rows.unrepaired is None else rows.unrepaired
+        field, names = rows.training_fields.of_row, self._encoded_names()
+        shifts = by_column(effects.shifts(x, y, field), names).set_axis(lines.index)
+        varied = np.isfinite(effects.noise)  # in training
+        constant = constant_columns(x[:, varied], field, np.array(names, object)[varied].tolist())
+        lines = lines.assign(
+            constant_columns=[", ".join(columns) for columns in constant],
+            most_shifted=shifts.abs().fillna(0).idxmax(axis=1),
+        )
+        return pd.concat([lines, shifts.add_prefix("shift_")], axis=1)
 
     def _with_known(self, rows: Inputs, known: ColumnLike | None, refuses: bool = True) -> Inputs:
         return replace(rows, known=self._read_known(known, rows.training_fields, refuses=refuses))
@@ -168,7 +237,7 @@ class AdaptiveEstimator(FieldEstimator):
             fields=fields,
             known=self._for_model(rows.known),
             time=rows.time,
-            evidence=None if self._fitted_base is None else self._base_evidence(rows),
+            evidence=rows.evidence,
             level_ids=ids,
         )
 
@@ -195,10 +264,14 @@ class AdaptiveEstimator(FieldEstimator):
         return None
 
     def _profile_each(
-        self, X: TableLike, groups: GroupsLike, known: ColumnLike | None = None
+        self,
+        X: TableLike,
+        groups: GroupsLike,
+        known: ColumnLike | None = None,
+        evidence: TableLike | None = None,
     ) -> dict[Any, Profile]:
         """Of each outermost group in X."""
-        rows, table = self._read_table(X, groups, known, None, describes="profile")
+        rows, table = self._read_table(X, groups, known, None, evidence, describes="profile")
         sources = (rows.training_fields.levels or (rows.training_fields,))[0]
         return self._by_id(sources.ids, summarise_table(self.model_, table, by=sources))
 

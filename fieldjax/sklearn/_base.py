@@ -103,7 +103,8 @@ class FieldEstimator(TransformerMixin, BaseEstimator):
         Returns:
           The feature columns without their fields' styles.
         """
-        return self.fit(X, y, groups, **fit_params).transform(X, groups)
+        stored = {name: fit_params[name] for name in fit_params.keys() & {"evidence"}}
+        return self.fit(X, y, groups, **fit_params).transform(X, groups, **stored)
 
     def get_feature_names_out(self, input_features: ColumnLike | None = None) -> np.ndarray:
         """Names the columns that `transform` returns.
@@ -144,10 +145,12 @@ class FieldEstimator(TransformerMixin, BaseEstimator):
         return True
 
     @verbosely
-    def _learn(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Self:
+    def _learn(
+        self, X: Any, y: Any, groups: Any, sample_weight: Any = None, evidence: Any = None
+    ) -> Self:
         self.__dict__.pop(self._outcome, None)  # a failed fit must not pass for a model
         self._refuses()
-        check_indexes(X=X, y=y, groups=groups, sample_weight=sample_weight)
+        check_indexes(X=X, y=y, groups=groups, sample_weight=sample_weight, evidence=evidence)
         X, weights = self._as_table(X), None
         if self._pools_hosts:
             check_same_columns(X)
@@ -157,9 +160,10 @@ class FieldEstimator(TransformerMixin, BaseEstimator):
             if not (kept := weights > 0).all():
                 X, y = only_rows(X, kept, "X"), only_rows(y, kept, "y")
                 groups, weights = only_rows(groups, kept, "groups"), weights[kept]
+                evidence = only_rows(evidence, kept, "evidence")
         rows = self._read(X, groups, training=True)
         columns = rows.columns if in_pandas else np.asarray(rows.columns)
-        rows = dataclasses.replace(rows, columns=columns, weights=weights)
+        rows = dataclasses.replace(rows, columns=columns, weights=weights, evidence=evidence)
         x, fields = rows.x, rows.fields
         summary, y, labels = self._read_outcome(y, rows)
         n_fields = len(fields.ids) if fields else 1
@@ -305,7 +309,7 @@ class FieldEstimator(TransformerMixin, BaseEstimator):
         """`rows` with `x`, in which a repair made gaps. Whatever takes none gets them `filled`."""
         columns = with_measurements(rows.columns, filled, self._categories)
         x = x if self._takes_raw_tables else filled
-        return dataclasses.replace(rows, x=x, columns=columns, filled=filled)
+        return dataclasses.replace(rows, x=x, columns=columns, filled=filled, unrepaired=rows.x)
 
     @property
     def _in_place_of_faults(self) -> str:

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from fieldjax.classify._config import FieldConfig
@@ -30,6 +29,7 @@ from fieldjax.core._status import Status
 from fieldjax.learners._embedding import MOST_DIMENSIONS
 from fieldjax.sklearn._adaptive import AdaptiveEstimator
 from fieldjax.sklearn._base_classifier import base_evidence, fit_base_classifier
+from fieldjax.sklearn._evidence import as_log_probabilities, check_column_order
 from fieldjax.sklearn._inputs import (
     ColumnLike,
     GroupsLike,
@@ -47,11 +47,13 @@ from fieldjax.sklearn._labels import (
     hold_known_probabilities,
 )
 from fieldjax.sklearn._streams import FieldStream
+from fieldjax.sklearn._user_base import refuse_leaked_evidence
 from fieldjax.sklearn._validation import (
     as_seed,
     check_coverage,
     check_how_many,
     check_probabilities_fit,
+    check_routed_groups,
     warn,
 )
 from fieldjax.sources._profiles import Profile, with_siblings
@@ -86,8 +88,8 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         `groups`. It is no feature.
       base: a scikit-learn classifier or pipeline to adapt, in place of the built-in ones. A
         `FrozenEstimator` in it stays as it was trained.
-      check_leakage: whether to refuse a frozen base that seems to have been trained on the rows
-        given to `fit`. The test fits six copies of it.
+      check_leakage: whether to refuse a frozen base, or `evidence`, from a model that seems to have
+        been trained on the rows given to `fit`.
       ordered: whether each field's rows come in time order. Fields may be interleaved.
       time_column: the name or position of a column of X that gives the order instead, and any gaps
         in it. It is no feature.
@@ -115,6 +117,10 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
 
     classes_: np.ndarray
     model_: FieldModel
+    _evidence_was_logs: bool | None = None
+
+    __metadata_request__predict_proba: ClassVar = {"groups": True, "evidence": True}
+    __metadata_request__predict_log_proba: ClassVar = {"groups": True, "evidence": True}
 
     def __init__(
         self,
@@ -147,6 +153,8 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         y: ColumnLike,
         groups: GroupsLike = None,
         sample_weight: ColumnLike | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> Self:
         """Learns from labelled rows of several fields.
 
@@ -155,6 +163,10 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
           y: [rows] labels of any type.
           groups: each row's field id. Several columns are nested, with the outermost first.
           sample_weight: [rows]. A row of weight 0 is as if absent.
+          evidence: [rows, classes] stored outputs of a model that was not trained on these fields,
+            to adapt in place of the built-in classifiers. They may be probabilities, their logs or
+            logits. The columns of a frame are matched to the classes by name, and those of an array
+            are in the order of `classes_`. Every method that answers then needs them too.
 
         Returns:
           The fitted estimator.
@@ -163,7 +175,7 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
           ValueError: if a label is missing, there is only one class, or a frozen `base` has seen
             these rows.
         """
-        return self._learn(X, y, groups, sample_weight)
+        return self._learn(X, y, groups, sample_weight, evidence)
 
     def predict(
         self,
@@ -171,6 +183,8 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         groups: GroupsLike = None,
         known: ColumnLike | None = None,
         profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray:
         """Labels the rows of each field together. It keeps nothing between calls.
 
@@ -181,6 +195,7 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
             are labelled one by one, with a warning.
           known: [rows] labels to hold fixed and learn from, and None, NaN or -1 elsewhere.
           profiles: a dict from a field's id to its `Profile`. A field starts from its own.
+          evidence: the stored outputs of these rows, if `fit` was given those of its own.
 
         Returns:
           The labels [rows].
@@ -188,7 +203,7 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         Raises:
           UnfamiliarFieldError: if a field lies far outside all of training. See `on_unfamiliar`.
         """
-        rows, table = self._read_table(X, groups, known, profiles)
+        rows, table = self._read_table(X, groups, known, profiles, evidence)
         with progress_if(self.verbose):
             labels = map_table(self.model_, self._as_adapted(table), self._likeliest)
         return self.classes_[hold_known_labels(labels, rows.known)]
@@ -200,16 +215,35 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         groups: GroupsLike = None,
         known: ColumnLike | None = None,
         profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray:
         """Computes class probabilities. The arguments are those of `predict`.
 
         Returns:
           Probabilities [rows, classes], in the order of `classes_`.
         """
-        rows, table = self._read_table(X, groups, known, profiles)
+        rows, table = self._read_table(X, groups, known, profiles, evidence)
         check_probabilities_fit(len(rows.x), len(self.classes_))
         p = map_table(self.model_, self._as_adapted(table), self._probabilities)
         return hold_known_probabilities(p, rows.known)
+
+    def predict_log_proba(
+        self,
+        X: TableLike,
+        groups: GroupsLike = None,
+        known: ColumnLike | None = None,
+        profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
+    ) -> np.ndarray:
+        """Computes the logs of `predict_proba`. The arguments are those of `predict`.
+
+        Returns:
+          Log probabilities [rows, classes]. They are -inf where a known label rules a class out.
+        """
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X, groups, known, profiles, evidence=evidence))
 
     @verbosely
     def predict_set(
@@ -219,11 +253,13 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         known: ColumnLike | None = None,
         coverage: float = 0.9,
         profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray:
         """Lists the classes that each row may have.
 
         Args:
-          X: as in `predict`, like `groups`, `known` and `profiles`.
+          X: as in `predict`, like `groups`, `known`, `profiles` and `evidence`.
           coverage: over new fields, the sets are meant to hold the true class in this share of the
             rows. A single field can fall short.
 
@@ -233,7 +269,7 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         Raises:
           ValueError: if no training row could be held out.
         """
-        return self._assess(X, groups, known, profiles, coverage=coverage).sets
+        return self._assess(X, groups, known, profiles, evidence=evidence, coverage=coverage).sets
 
     @verbosely
     def novelty(
@@ -242,6 +278,8 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         groups: GroupsLike = None,
         known: ColumnLike | None = None,
         profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray:
         """Scores how unlike every class each row is, once its field's style is removed.
 
@@ -255,7 +293,7 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
           ValueError: if no training row could be held out.
         """
         quantiles = self._quantiles("novelty")
-        return self._novelty(quantiles, self._read_table(X, groups, known, profiles)[1])
+        return self._novelty(quantiles, self._read_table(X, groups, known, profiles, evidence)[1])
 
     @verbosely
     def transform(
@@ -264,6 +302,8 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         groups: GroupsLike = None,
         known: ColumnLike | None = None,
         profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray | pd.DataFrame:
         """Removes each field's style from its rows. The arguments are those of `predict`.
 
@@ -273,7 +313,7 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
           The feature columns in their own units. Gaps and categories stay as they are, and faulty
           cells take the training mean. A table with text comes back as a pandas DataFrame.
         """
-        rows, table = self._read_table(X, groups, known, profiles)
+        rows, table = self._read_table(X, groups, known, profiles, evidence)
         if rows.fields is None:
             return self._as_given(rows, rows.x)
         cleaned = without_class_styles(self.model_, table)
@@ -287,18 +327,20 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         known: ColumnLike | None = None,
         n: int = 5,
         profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray:
         """Picks the rows whose labels promise the greatest fall in their field's errors.
 
         Args:
-          X: as in `predict`, like `groups`, `known` and `profiles`.
+          X: as in `predict`, like `groups`, `known`, `profiles` and `evidence`.
           n: how many rows to pick in each field.
 
         Returns:
           Positions in X, field after field. Label those rows, and pass the labels as `known`.
         """
         check_how_many(n)
-        _, table = self._read_table(X, groups, known, profiles, describes="suggest")
+        _, table = self._read_table(X, groups, known, profiles, evidence, describes="suggest")
         return rows_to_label(self.model_, table, int(n))
 
     @verbosely
@@ -308,6 +350,8 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         groups: GroupsLike = None,
         known: ColumnLike | None = None,
         profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> pd.DataFrame:
         """Describes each field, and refuses none. The arguments are those of `predict`.
 
@@ -316,9 +360,11 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
           `status`; `style_size`, which is near 1 for a style like the training fields'; how many
           labels adaptation `changed`; `training_mix`, the probability that the field has the
           training or the declared mix; and what the input check found. `unfamiliar` marks the
-          fields that other methods refuse.
+          fields that other methods refuse. `shift_NAME` is how far that column's mean lies from
+          what the field's classes would give, in standard deviations within a training field.
+          `most_shifted` names the furthest, and `constant_columns` those that have one value.
         """
-        rows, table = self._read_table(X, groups, known, profiles, describes="diagnose")
+        rows, table = self._read_table(X, groups, known, profiles, evidence, describes="diagnose")
         how = {
             "steps": "max",
             "status": "max",
@@ -326,8 +372,10 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
             "changed": "sum",
             "training_mix": "mean",
         }
-        lines = rows.by_field(class_diagnostics(self.model_, table), how)
-        return lines.assign(status=[Status(status).name for status in lines.status])
+        by_row = class_diagnostics(self.model_, table)
+        lines = rows.by_field(by_row, how)
+        lines = lines.assign(status=[Status(status).name for status in lines.status])
+        return self._with_shifts(lines, rows, by_row["label"])
 
     def score(
         self,
@@ -335,11 +383,13 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         y: ColumnLike,
         sample_weight: ColumnLike | None = None,
         groups: GroupsLike = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> float:
         """Measures the accuracy of `predict`.
 
         Args:
-          X: as in `predict`, like `groups`.
+          X: as in `predict`, like `groups` and `evidence`.
           y: [rows] the true labels.
           sample_weight: [rows]. By default, all rows count alike.
 
@@ -347,7 +397,8 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
           The share of rows that are labelled rightly.
         """
         check_indexes(X=X, y=y, groups=groups, sample_weight=sample_weight)
-        return accuracy(self.predict(X, groups), y, self.classes_, sample_weight)
+        check_routed_groups(self, groups)
+        return accuracy(self.predict(X, groups, evidence=evidence), y, self.classes_, sample_weight)
 
     def stream(
         self, forget: float = 0.0, lag: int = 0, profile: Profile | None = None
@@ -365,15 +416,6 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         """
         return FieldStream(self, forget, lag, profile)
 
-    def describe(self) -> str:
-        """Says how the size of the training table shaped the method.
-
-        Returns:
-          A paragraph on the base classifiers, the views and the folds.
-        """
-        check_is_fitted(self)
-        return self.model_.describe()
-
     def _fit(self, rows: Inputs, y: np.ndarray) -> None:
         seed, self._fitted_base, evidence = as_seed(self.random_state), None, None
         config = FieldConfig(
@@ -383,7 +425,9 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         )
         if not self.ordered and rows.time is None and comes_in_runs(y, rows.training_fields.of_row):
             warn("Training labels come in runs. If rows are in time order, pass ordered=True.")
-        if self.base is not None:
+        if rows.evidence is not None:
+            evidence = self._training_evidence(rows, y, seed)
+        elif self.base is not None:
             self._fitted_base, evidence = fit_base_classifier(
                 self.base, rows, y, self.classes_, seed=seed, check_leakage=self.check_leakage
             )
@@ -397,9 +441,23 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
             time=rows.time,
             evidence=evidence,
         )
+        self._fit_class_effects(rows, y, len(self.classes_))
         self.adapts_, self.validation_ = bool(self.model_.adapter.adapts), self.model_.validation
         if max(map(len, self._level_ids)) > 1 and not self.adapts_:
             warn("Adapting did not help on held-out training fields: rows will go one by one.")
+
+    def _training_evidence(self, rows: Inputs, y: np.ndarray, seed: int) -> np.ndarray:
+        if self.base is not None:
+            raise ValueError("Give a base to adapt or its outputs as evidence=, and not both.")
+        log_p, self._evidence_was_logs = as_log_probabilities(rows.evidence, len(y), self.classes_)
+        check_column_order(log_p, y, self.classes_)
+        if self.check_leakage:
+            truth = (y[:, None] == np.arange(len(self.classes_))).astype(np.float32)
+            refuse_leaked_evidence(np.exp(log_p), truth, rows, seed)
+        return log_p
+
+    def _stored_evidence(self, evidence: TableLike, rows: int) -> np.ndarray:
+        return as_log_probabilities(evidence, rows, self.classes_, self._evidence_was_logs)[0]
 
     def _by_class(self, name: str, absent: float) -> Any:
         """An argument, with a mapping by class as a list in the order of `classes_`."""
@@ -411,13 +469,12 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         return [given.get(label, absent) for label in classes]
 
     def _class_weights(self, y: np.ndarray, weights: np.ndarray | None) -> Any:
-        if isinstance(self.class_weight, str):
-            each = np.arange(len(self.classes_))
-            totals = summed(np.bincount(y, weights, len(each)))
-            return compute_class_weight(
-                self.class_weight, classes=each, y=each, sample_weight=totals
-            )
-        return self._by_class("class_weight", absent=1)
+        if not isinstance(self.class_weight, str):
+            return self._by_class("class_weight", absent=1)
+        if self.class_weight != "balanced":
+            raise ValueError(f'class_weight must be "balanced" or a dict: {self.class_weight!r}.')
+        totals = summed(np.bincount(y, weights, len(self.classes_)))
+        return totals.mean() / totals
 
     def _as_adapted(self, table: NewTable) -> NewTable:
         """Without its fields, if they cannot change any answer."""
@@ -443,13 +500,14 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         known: ColumnLike | None = None,
         profiles: Profiles | None = None,
         *,
+        evidence: TableLike | None = None,
         coverage: float,
         novelty: bool = False,
     ) -> Assessment:
         """The answers of three methods. Where it adapts, they come from one run of inference."""
         check_coverage(coverage)
         quantiles = self._quantiles("predict_set")
-        rows, table = self._read_table(X, groups, known, profiles)
+        rows, table = self._read_table(X, groups, known, profiles, evidence)
         check_probabilities_fit(len(rows.x), len(self.classes_))
         adapted = adapts_to(self.model_, table)
 

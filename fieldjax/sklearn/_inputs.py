@@ -31,7 +31,9 @@ class Inputs:
     time: np.ndarray | None = None  # [rows] in float64, if there is a time column
     weights: np.ndarray | None = None  # [rows], all above 0
     known: Any = None  # [rows] class numbers and -1, or targets and NaN
+    evidence: Any = None  # stored outputs: as the user gave them, until the estimator reads them
     findings: Findings | None = None  # if the check of new fields found any fault
+    unrepaired: np.ndarray | None = None  # `x` as it came, if a repair changed it
     filled: np.ndarray | None = None  # `x` with the training mean in each gap that a repair made
 
     @property

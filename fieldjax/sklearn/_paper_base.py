@@ -17,7 +17,7 @@ from fieldjax.sklearn._labels import (
     hold_known_labels,
     hold_known_probabilities,
 )
-from fieldjax.sklearn._validation import check_probabilities_fit, warn
+from fieldjax.sklearn._validation import check_probabilities_fit, check_routed_groups, warn
 from fieldjax.sources._tables import check_finite
 from fieldjax.tables._frames import check_indexes
 
@@ -109,6 +109,7 @@ class PaperClassifier(ClassifierMixin, FieldEstimator):
           The share of rows that are labelled rightly.
         """
         check_indexes(X=X, y=y, groups=groups, sample_weight=sample_weight)
+        check_routed_groups(self, groups)
         return accuracy(self.predict(X, groups), y, self.classes_, sample_weight)
 
     def _apply(self, rows: Inputs, known: np.ndarray, output: Output) -> np.ndarray:

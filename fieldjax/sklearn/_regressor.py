@@ -21,10 +21,11 @@ from fieldjax.regress._outputs import (
     without_gains,
 )
 from fieldjax.regress._pipeline import RegressionModel
-from fieldjax.regress._target import bins_of
+from fieldjax.regress._target import Bounds, bin_edges, bins_of
 from fieldjax.regress._training import RegressionConfig, fit_field_regression
 from fieldjax.sklearn._adaptive import AdaptiveEstimator
 from fieldjax.sklearn._base_regressor import base_predictions, fit_base_regressor
+from fieldjax.sklearn._evidence import as_predictions
 from fieldjax.sklearn._inputs import (
     ColumnLike,
     GroupsLike,
@@ -42,9 +43,17 @@ from fieldjax.sklearn._targets import (
     check_training_targets,
     describe_fault,
 )
-from fieldjax.sklearn._validation import as_seed, check_coverage, check_how_many, warn
+from fieldjax.sklearn._user_base import refuse_leaked_evidence
+from fieldjax.sklearn._validation import (
+    as_seed,
+    check_coverage,
+    check_how_many,
+    check_routed_groups,
+    warn,
+)
 from fieldjax.sources._profiles import Profile, with_siblings
 from fieldjax.sources._tables import NewTable, map_table
+from fieldjax.tables._columns import row_name
 from fieldjax.tables._frames import check_indexes
 from fieldjax.tables._ids import as_objects
 
@@ -63,8 +72,11 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
         `groups`. It is no feature.
       base: a scikit-learn regressor or pipeline to adapt, in place of the built-in ones. A
         `FrozenEstimator` in it stays as it was trained.
-      check_leakage: whether to refuse a frozen base that seems to have been trained on the rows
-        given to `fit`. The test fits six copies of it.
+      check_leakage: whether to refuse a frozen base, or `evidence`, from a model that seems to have
+        been trained on the rows given to `fit`.
+      bounds: the least and the greatest possible target, each of which may be None. Predictions
+        and intervals stay inside. By default, a target that is never negative in training stays so,
+        unless a known target of that source is negative. `(None, None)` lifts that rule.
       ordered: whether each field's rows come in time order. A row's neighbours then inform its
         prediction.
       time_column: the name or position of a column of X that gives the order instead.
@@ -98,6 +110,8 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
     model_: RegressionModel
     target_range_: np.ndarray
     _outcome = "target_range_"
+    _edges = np.zeros(0)  # between the ranges of the target that stand in for classes
+    _training_mean: float | None = None
 
     def __init__(
         self,
@@ -105,6 +119,7 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
         *,
         base: BaseEstimator | None = None,
         check_leakage: bool = True,
+        bounds: Bounds = None,
         ordered: bool = False,
         time_column: str | int | None = None,
         on_unfamiliar: OnUnfamiliar = "raise",
@@ -114,6 +129,7 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
         self.field_column = field_column
         self.base = base
         self.check_leakage = check_leakage
+        self.bounds = bounds
         self.ordered = ordered
         self.time_column = time_column
         self.on_unfamiliar = on_unfamiliar
@@ -126,6 +142,8 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
         y: ColumnLike,
         groups: GroupsLike = None,
         sample_weight: ColumnLike | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> Self:
         """Learns from rows of several fields, with their targets.
 
@@ -134,6 +152,8 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
           y: [rows] finite numbers, in any units.
           groups: each row's field id. Several columns are nested, with the outermost first.
           sample_weight: [rows]. A row of weight 0 is as if absent.
+          evidence: [rows] stored predictions of a model that was not trained on these fields, to
+            adapt in place of the built-in regressors. All later calls then need them too.
 
         Returns:
           The fitted estimator.
@@ -142,7 +162,7 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
           ValueError: if a target is missing or looks like a code for a gap, or a frozen `base` has
             seen these rows.
         """
-        return self._learn(X, y, groups, sample_weight)
+        return self._learn(X, y, groups, sample_weight, evidence)
 
     def predict(
         self,
@@ -150,6 +170,8 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
         groups: GroupsLike = None,
         known: ColumnLike | None = None,
         profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray:
         """Predicts the targets of each field's rows together. It keeps nothing between calls.
 
@@ -159,6 +181,7 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
             outermost first. Without groups, rows get the plain regressor's answer, with a warning.
           known: [rows] targets to learn from, and NaN or None elsewhere. They come back unchanged.
           profiles: a dict from a field's id to its `Profile`. A field starts from its own.
+          evidence: the stored outputs of these rows, if `fit` was given those of its own.
 
         Returns:
           The predictions [rows].
@@ -167,9 +190,9 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
           UnfamiliarFieldError: if a field or a known target lies far outside all of training. See
             `on_unfamiliar`.
         """
-        rows, table = self._read_table(X, groups, known, profiles)
+        rows, table = self._read_table(X, groups, known, profiles, evidence)
         with progress_if(self.verbose):
-            return predictions(self.model_, map_table(self.model_, table).mean, rows.known)
+            return predictions(self.model_, map_table(self.model_, table), rows.known)
 
     def predict_interval(
         self,
@@ -178,19 +201,21 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
         known: ColumnLike | None = None,
         coverage: float = 0.9,
         profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray:
         """Computes an interval for each target. Known targets narrow those of the other rows.
 
         Args:
-          X: as in `predict`, like `groups`, `known` and `profiles`.
+          X: as in `predict`, like `groups`, `known`, `profiles` and `evidence`.
           coverage: over new fields, the intervals are meant to hold the target in this share of the
             rows. A single field can fall short.
 
         Returns:
-          The low and the high ends [rows, 2]. They are infinite if too few training rows were held
-          out to show that coverage.
+          The low and the high ends [rows, 2]. They reach the bounds if too few training rows were
+          held out to show that coverage.
         """
-        return self._assess(X, groups, known, profiles, coverage=coverage)[1]
+        return self._assess(X, groups, known, profiles, evidence=evidence, coverage=coverage)[1]
 
     @verbosely
     def transform(
@@ -199,6 +224,8 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
         groups: GroupsLike = None,
         known: ColumnLike | None = None,
         profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray | pd.DataFrame:
         """Removes each field's gain and offset from its rows. The arguments are those of `predict`.
 
@@ -208,7 +235,7 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
         Returns:
           The feature columns in their own units. Gaps and categories stay as they are.
         """
-        rows, table = self._read_table(X, groups, known, profiles)
+        rows, table = self._read_table(X, groups, known, profiles, evidence)
         if rows.fields is None:
             return self._as_given(rows, rows.x)
         cleaned = without_gains(self.model_, table)
@@ -222,18 +249,20 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
         known: ColumnLike | None = None,
         n: int = 5,
         profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray:
         """Picks the rows whose targets would teach the model the most about their field.
 
         Args:
-          X: as in `predict`, like `groups`, `known` and `profiles`.
+          X: as in `predict`, like `groups`, `known`, `profiles` and `evidence`.
           n: how many rows to pick in each field.
 
         Returns:
           Positions in X, field after field. Measure those rows, and pass the targets as `known`.
         """
         check_how_many(n)
-        _, table = self._read_table(X, groups, known, profiles, describes="suggest")
+        _, table = self._read_table(X, groups, known, profiles, evidence, describes="suggest")
         return rows_to_measure(self.model_, table, int(n))
 
     @verbosely
@@ -243,6 +272,8 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
         groups: GroupsLike = None,
         known: ColumnLike | None = None,
         profiles: Profiles | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> pd.DataFrame:
         """Describes each field, and refuses none. The arguments are those of `predict`.
 
@@ -251,11 +282,14 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
           `known`; `style_size`, which is near 1 where the columns' means lie as far out as a
           training field's; `narrow`, the probability that the field covers only part of the range;
           the mean size of the `change` that its unlabelled rows made; the mean `offset` that known
-          targets added; and what the input check found.
+          targets added; what the input check found; and the shifts of the columns, as in
+          `FieldClassifier.diagnose`.
         """
-        rows, table = self._read_table(X, groups, known, profiles, describes="diagnose")
+        rows, table = self._read_table(X, groups, known, profiles, evidence, describes="diagnose")
         means = dict.fromkeys(["style_size", "narrow", "change", "offset"], "mean")
-        return rows.by_field(target_diagnostics(self.model_, table), {"known": "sum"} | means)
+        by_row = target_diagnostics(self.model_, table)
+        lines = rows.by_field(by_row, {"known": "sum"} | means)
+        return self._with_shifts(lines, rows, self._edges.searchsorted(by_row["prediction"]))
 
     def score(
         self,
@@ -263,11 +297,13 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
         y: ColumnLike,
         sample_weight: ColumnLike | None = None,
         groups: GroupsLike = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> float:
         """Measures how well `predict` fits the targets.
 
         Args:
-          X: as in `predict`, like `groups`.
+          X: as in `predict`, like `groups` and `evidence`.
           y: [rows] the true targets.
           sample_weight: [rows]. By default, all rows count alike.
 
@@ -275,7 +311,8 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
           The coefficient of determination, R².
         """
         check_indexes(X=X, y=y, groups=groups, sample_weight=sample_weight)
-        found = self.predict(X, groups)
+        check_routed_groups(self, groups)
+        found = self.predict(X, groups, evidence=evidence)
         return float(r2_score(as_targets(y, len(found)), found, sample_weight=sample_weight))
 
     def stream(
@@ -302,7 +339,9 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
 
     def _fit(self, rows: Inputs, y: np.ndarray) -> None:
         seed, self._fitted_base, evidence = as_seed(self.random_state), None, None
-        if self.base is not None and len(y) > 1:  # one row is refused below
+        if rows.evidence is not None:
+            evidence = self._training_evidence(rows, y, seed)
+        elif self.base is not None and len(y) > 1:  # one row is refused below
             self._fitted_base, evidence = fit_base_regressor(
                 self.base, rows, y, seed=seed, check_leakage=self.check_leakage
             )
@@ -310,14 +349,29 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
             rows.x,
             y,
             self._training_levels(rows),
-            RegressionConfig(ordered=bool(self.ordered)),
+            RegressionConfig(ordered=bool(self.ordered), bounds=self.bounds),
             seed,
             weights=rows.weights,
             time=rows.time,
             evidence=evidence,
         )
+        every = joined(y)
+        self._edges, self._training_mean = bin_edges(every), float(every.mean())
+        self._fit_class_effects(rows, self._edges.searchsorted(y), len(self._edges) + 1)
         self.adapts_ = bool(self.model_.adaptation.weights.any())
         self.validation_ = self.model_.validation
+
+    def _training_evidence(self, rows: Inputs, y: np.ndarray, seed: int) -> np.ndarray:
+        if self.base is not None:
+            raise ValueError("Give a base to adapt or its outputs as evidence=, and not both.")
+        evidence = as_predictions(rows.evidence, len(y))
+        if self.check_leakage and np.ptp(y):
+            truth, outputs = (np.c_[y, evidence].T[..., None] - y.mean()) / y.std()
+            refuse_leaked_evidence(outputs, truth, rows, seed)
+        return evidence
+
+    def _stored_evidence(self, evidence: TableLike, rows: int) -> np.ndarray:
+        return self._for_model(as_predictions(evidence, rows)[:, None])
 
     @verbosely
     def _assess(
@@ -327,19 +381,23 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
         known: ColumnLike | None = None,
         profiles: Profiles | None = None,
         *,
+        evidence: TableLike | None = None,
         coverage: float,
     ) -> tuple[np.ndarray, np.ndarray]:
         """`predict` and `predict_interval`, from one pass."""
         check_coverage(coverage)
-        rows, table = self._read_table(X, groups, known, profiles)
+        rows, table = self._read_table(X, groups, known, profiles, evidence)
         found = map_table(self.model_, table)
-        ends = prediction_intervals(
-            self.model_, found.mean, found.variance, known=rows.known, coverage=coverage
-        )
-        return predictions(self.model_, found.mean, rows.known), ends
+        ends = prediction_intervals(self.model_, found, rows.known, coverage=coverage)
+        return predictions(self.model_, found, rows.known), ends
 
     def _read_known(self, known: Any, fields: Fields, *, refuses: bool = True) -> np.ndarray:
         values, target = as_known_targets(known, len(fields.of_row)), self.model_.target
+        if (outside := (values < target.bounds[0]) | (values > target.bounds[1])).any():
+            raise ValueError(
+                f"known has {values[outside][0]:g} in {row_name(known, outside.argmax())}, "
+                f"outside bounds={self.bounds!r}."
+            )
         low, high = self.target_range_
         usual = {"low": low, "high": high, "centre": target.centre, "scale": target.scale}
         if fault := known_fault(values, fields.of_row, **usual):

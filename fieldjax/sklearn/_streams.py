@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fieldjax.core._batches import take
 from fieldjax.regress._outputs import prediction_intervals, predictions
+from fieldjax.regress._pipeline import Regression
 from fieldjax.sklearn._inputs import ColumnLike, TableLike
 from fieldjax.sklearn._labels import check_one_label
 from fieldjax.sklearn._validation import check_coverage
@@ -83,9 +84,11 @@ class Stream:
     def _check_known(self, known: np.ndarray) -> None:
         """For a stream whose labels can contradict each other."""
 
-    def _answers(self, X: TableLike | None, known: ColumnLike | None) -> _Answers:
+    def _answers(
+        self, X: TableLike | None, known: ColumnLike | None, evidence: TableLike | None
+    ) -> _Answers:
         if X is not None:
-            self._feed(X, known)
+            self._feed(X, known, evidence)
         elif known is not None:
             self._label_late(known)
         return self._latest
@@ -93,10 +96,11 @@ class Stream:
     def _flush(self) -> None:
         self._latest, self._waiting = self._waiting, self._no_answers()
 
-    def _feed(self, X: TableLike, known: ColumnLike | None) -> None:
+    def _feed(self, X: TableLike, known: ColumnLike | None, evidence: TableLike | None) -> None:
         """Takes in the rows, and answers for those that `lag` others have followed."""
         estimator = self._estimator
         given = estimator._with_known(estimator._read_piece(X, known), known)
+        given = estimator._with_evidence(given, X, evidence)
         self._check_known(given.known)
         table, count = estimator._as_new_table(given), len(given.x)
         links, times = arrival_links(self._times, table)
@@ -171,13 +175,20 @@ class FieldStream(Stream):
 
     _extras = ("novelty_signs",)
 
-    def predict(self, X: TableLike | None = None, known: ColumnLike | None = None) -> np.ndarray:
+    def predict(
+        self,
+        X: TableLike | None = None,
+        known: ColumnLike | None = None,
+        *,
+        evidence: TableLike | None = None,
+    ) -> np.ndarray:
         """Takes in rows, and labels them.
 
         Args:
           X: [rows, features]. The field and the time column may be left out.
           known: [rows] labels to hold fixed and learn from, and None, NaN or -1 elsewhere. Without
             X, they are those of the latest `len(known)` rows that were fed.
+          evidence: the stored outputs of the rows, for a model that was fitted to such.
 
         Returns:
           The labels of the rows that are due.
@@ -185,27 +196,35 @@ class FieldStream(Stream):
         Raises:
           ValueError: if time goes back, or `known` labels a row that is not among the latest 256.
         """
-        return self._estimator.classes_[self.predict_proba(X, known).argmax(1)]
+        return self._estimator.classes_[self.predict_proba(X, known, evidence=evidence).argmax(1)]
 
     def predict_proba(
-        self, X: TableLike | None = None, known: ColumnLike | None = None
+        self,
+        X: TableLike | None = None,
+        known: ColumnLike | None = None,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray:
         """Takes in rows, and computes class probabilities. The arguments are those of `predict`.
 
         Returns:
           Probabilities [rows, classes], in the order of the estimator's `classes_`.
         """
-        log_p = self._answers(X, known)["log_probabilities"].astype(float)
+        log_p = self._answers(X, known, evidence)["log_probabilities"].astype(float)
         return special.softmax(log_p + self._estimator.model_.log_class_weights, 1)
 
     def predict_set(
-        self, X: TableLike | None = None, known: ColumnLike | None = None, coverage: float = 0.9
+        self,
+        X: TableLike | None = None,
+        known: ColumnLike | None = None,
+        coverage: float = 0.9,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray:
         """Takes in rows, and lists the classes that each may have.
 
         Args:
-          X: as in `predict`, like `known`.
-          known: some labels.
+          X: as in `predict`, like `known` and `evidence`.
           coverage: the share of rows whose sets should hold the true class.
 
         Returns:
@@ -213,16 +232,25 @@ class FieldStream(Stream):
         """
         check_coverage(coverage)
         quantiles = self._estimator._quantiles("predict_set")
-        log_p = self._answers(X, known)["log_probabilities"]
+        log_p = self._answers(X, known, evidence)["log_probabilities"]
         return quantiles.sets(log_p, coverage=coverage, adapted=True)
 
-    def novelty(self, X: TableLike | None = None, known: ColumnLike | None = None) -> np.ndarray:
+    def novelty(
+        self,
+        X: TableLike | None = None,
+        known: ColumnLike | None = None,
+        *,
+        evidence: TableLike | None = None,
+    ) -> np.ndarray:
         """Takes in rows, and scores how unlike every class each is. The arguments are `predict`'s.
 
         Returns:
           Scores [rows] from 0 to 1, as from `FieldClassifier.novelty`.
         """
-        quantiles, answers = self._estimator._quantiles("novelty"), self._answers(X, known)
+        quantiles, answers = (
+            self._estimator._quantiles("novelty"),
+            self._answers(X, known, evidence),
+        )
         return quantiles.novelty(answers["log_probabilities"], answers["novelty_signs"])
 
     def flush(self) -> np.ndarray:
@@ -256,13 +284,20 @@ class RegressionStream(Stream):
       rows_seen: how many rows it has been fed.
     """
 
-    def predict(self, X: TableLike | None = None, known: ColumnLike | None = None) -> np.ndarray:
+    def predict(
+        self,
+        X: TableLike | None = None,
+        known: ColumnLike | None = None,
+        *,
+        evidence: TableLike | None = None,
+    ) -> np.ndarray:
         """Takes in rows, and predicts their targets.
 
         Args:
           X: [rows, features]. The field and the time column may be left out.
           known: [rows] targets to learn from, and NaN or None elsewhere. Without X, they are those
             of the latest `len(known)` rows that were fed.
+          evidence: the stored outputs of the rows, for a model that was fitted to such.
 
         Returns:
           The predictions for the rows that are due.
@@ -270,25 +305,28 @@ class RegressionStream(Stream):
         Raises:
           ValueError: if time goes back, or `known` is for a row that is not among the latest 256.
         """
-        answers = self._answers(X, known)
-        return predictions(self._estimator.model_, answers["mean"], answers["known"])
+        return predictions(self._estimator.model_, *self._regression(X, known, evidence))
 
     def predict_interval(
-        self, X: TableLike | None = None, known: ColumnLike | None = None, coverage: float = 0.9
+        self,
+        X: TableLike | None = None,
+        known: ColumnLike | None = None,
+        coverage: float = 0.9,
+        *,
+        evidence: TableLike | None = None,
     ) -> np.ndarray:
         """Takes in rows, and computes an interval for each target.
 
         Args:
-          X: as in `predict`, like `known`.
-          known: some targets.
+          X: as in `predict`, like `known` and `evidence`.
           coverage: the share of rows whose intervals should hold the target.
 
         Returns:
           The low and the high ends [rows, 2].
         """
         check_coverage(coverage)
-        answers = self._answers(X, known)
-        return prediction_intervals(self._estimator.model_, **answers, coverage=coverage)
+        found, targets = self._regression(X, known, evidence)
+        return prediction_intervals(self._estimator.model_, found, targets, coverage=coverage)
 
     def flush(self) -> np.ndarray:
         """Ends the wait of the rows behind the lag. Call it after the last rows.
@@ -300,4 +338,13 @@ class RegressionStream(Stream):
         return self.predict()
 
     def _no_answers(self) -> _Answers:
-        return {name: np.zeros(0) for name in ("mean", "variance", "known")}
+        numbers = {name: np.zeros(0) for name in ("mean", "variance", "known")}
+        return numbers | {"is_signed": np.zeros(0, bool)}
+
+    def _regression(
+        self, X: TableLike | None, known: ColumnLike | None, evidence: TableLike | None
+    ) -> tuple[Regression, np.ndarray]:
+        """The answers, and the known targets of the same rows."""
+        answers = dict(self._answers(X, known, evidence))
+        targets = answers.pop("known")
+        return Regression(**answers), targets

@@ -10,6 +10,7 @@ from sklearn.pipeline import Pipeline
 
 _LEAST_ROWS = 10  # in effect, on which a twin that saw them must differ from one that did not
 _NEARER, _NEARER_IN_A_FIELD = 0.25, 0.05  # ratios of squared distances
+_SHRUNK = 1.65  # a slope for `has_memorised`. Honest models seldom pass 1.3, nor forests fall to 2.
 _FEW_ROWS = 0.2  # a share, in which fields may look seen by chance
 
 
@@ -55,3 +56,20 @@ def has_seen(
 
     in_fields = looks_seen(field, _NEARER_IN_A_FIELD).mean()
     return bool(looks_seen(0 * field, _NEARER).all() or in_fields > _FEW_ROWS)
+
+
+def has_memorised(found: np.ndarray, outside: list[np.ndarray], truth: np.ndarray) -> bool:
+    """Whether outputs are too near the `truth` to come from a model that never saw it.
+
+    `outside` are those of other models, which held each row's field out. Their residuals, regressed
+    on those of an honest model, have a slope of 1 at most, however good it is: both share only the
+    error that no model can avoid. A model that saw the rows has shrunk that error too.
+    """
+    own = (truth - found).astype(float)
+
+    def is_outdone(other: np.ndarray) -> bool:
+        if truth.shape[1] > 1 and (other.argmax(1) != truth.argmax(1)).sum() < 2 * _LEAST_ROWS:
+            return False  # an easy table, on which an honest model is sure and right
+        return np.vdot(truth - other, own) >= _SHRUNK * np.vdot(own, own) - 1e-6
+
+    return all(map(is_outdone, outside))

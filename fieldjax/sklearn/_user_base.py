@@ -9,17 +9,22 @@ import pandas as pd
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.preprocessing import scale
 from sklearn.utils import _safe_indexing, get_tags
 
 from fieldjax.core._batches import place
 from fieldjax.core._devices import spans_hosts
+from fieldjax.core._hashes import row_hashes
 from fieldjax.core._progress import progress
 from fieldjax.sklearn._inputs import Inputs
-from fieldjax.sklearn._trained_base import has_seen, trained_parts, untrained
+from fieldjax.sklearn._trained_base import has_memorised, has_seen, trained_parts, untrained
 from fieldjax.sklearn._validation import warn
 from fieldjax.storage._classifier_schema import PLAIN_BASES
 
 _FOLDS = 5
+_LEAKAGE_ROWS = 2048
 _VERIFIED_ROWS = 2048  # of a conversion to arrays
 T = TypeVar("T")
 # What a base, fitted to the first rows given, makes of the second: [rows, outputs].
@@ -60,8 +65,8 @@ def fit_to_all(
     """`fit` on the user's own columns or, if the base refuses those, on encoded ones."""
     if spans_hosts():
         raise ValueError(
-            "A base cannot be trained across hosts. Fit on one host, or give its predictions as "
-            "the `evidence` of fit_field_model or fit_field_regression."
+            "A base cannot be trained across hosts. Fit on one host, or give its outputs as "
+            "evidence=."
         )
     every = np.arange(len(rows.x))
     try:
@@ -123,6 +128,32 @@ def refuse_leakage(base: Any, outputs: Outputs, truth: np.ndarray, rows: Inputs,
                 "it was not trained on, or pass it unfrozen, to be refitted. If it has not seen "
                 "them, set check_leakage=False."
             )
+
+
+def refuse_leaked_evidence(outputs: np.ndarray, truth: np.ndarray, rows: Inputs, seed: int) -> None:
+    """As `refuse_leakage`, for stored `outputs` [rows, outputs], whose model cannot be copied.
+
+    Trees and a linear model of a sample of the rows stand in for it.
+    """
+    from sklearn.ensemble import ExtraTreesRegressor  # slow to import
+
+    some = np.argsort(row_hashes(rows.x))[:_LEAKAGE_ROWS]
+    x, fold = scale(filling_gaps(rows)(rows, some).astype(float)), _folds_by_field(rows, seed)[some]
+    if len(some) < 2 * _FOLDS or np.ptp(fold) == 0:
+        return
+    trees = ExtraTreesRegressor(24, max_features="sqrt", min_samples_leaf=2, random_state=seed)
+    truth, splits = truth[some], PredefinedSplit(fold)
+    outside = [
+        cross_val_predict(model, x, truth.squeeze(), cv=splits).reshape(truth.shape)
+        for model in (trees, RidgeCV(np.logspace(-1, 3, 5)))
+    ]
+    if has_memorised(outputs[some], outside, truth):
+        raise ValueError(
+            "evidence seems to come from a model that was trained on these rows: it errs where a "
+            "new model does, but by far less. Every figure learned from it would be false. Give "
+            "outputs for fields that the model was not trained on, as cross_val_predict does with "
+            "GroupKFold. If it has not seen them, set check_leakage=False."
+        )
 
 
 def _outermost(rows: Inputs) -> np.ndarray:

@@ -10,7 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+import sklearn
 from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.fixes import parse_version
 from sklearn.utils.validation import validate_data
 
 from fieldjax.checks._wild import wild_training_cells
@@ -21,6 +23,16 @@ from fieldjax.tables._ids import as_array, check_length
 
 LARGEST = 1e15  # sums of squares of larger values overflow float32
 _FLOATS = np.float64, np.float32
+
+
+def check_routed_groups(estimator: Any, groups: Any) -> None:
+    """Before scikit-learn 1.8, cross-validation silently drops the groups of a pipeline's score."""
+    is_routed = sklearn.get_config()["enable_metadata_routing"] and estimator.field_column is None
+    if is_routed and groups is None and parse_version(sklearn.__version__).release < (1, 8):
+        raise ValueError(
+            "score got no groups. Before version 1.8, scikit-learn does not route them through a "
+            "Pipeline in cross-validation. Keep them in X and set field_column, or upgrade."
+        )
 
 
 def warn(message: str) -> None:
@@ -48,7 +60,10 @@ def as_features(estimator: Any, X: Any, largest: float = LARGEST, gaps: bool = F
         return x
     if (bad := (np.abs(x) > np.float64(largest)) | (np.isnan(x) & (not gaps))).any():
         row, column = divmod(int(bad.argmax()), x.shape[1])
-        value, name = x[row, column], X.columns[column] if hasattr(X, "columns") else column
+        value, name = (
+            x[row, column],
+            X.columns.tolist()[column] if hasattr(X, "columns") else column,
+        )
         what, advice = f"{value:g}", f"Features must be within ±{largest:g}: rescale it."
         if np.isinf(value):
             what, advice = "infinity", "Features must be finite."

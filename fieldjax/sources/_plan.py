@@ -41,15 +41,15 @@ class Plan:
         validated = min(self.validated_folds, folds)
         return dataclasses.replace(self, folds=folds, validated_folds=validated)
 
-    def describe(self) -> str:
-        final = self.final
-        evidence = f"a kernel of up to {final.centres:,} centres and {final.trees} extra trees"
+    def describe(self, learners: str | None) -> str:
+        """`learners` names the built-in ones, and is None if the user brings the evidence."""
+        views = "the raw view" if self.views == 1 else "the raw and the standardised view"
+        evidence = "The evidence comes from your own model."
+        if learners:
+            rows = min(self.final.rows, self.rows)
+            evidence = f"The built-in evidence is {learners}, from {rows:,} rows, in {views}."
         return (
-            f"{self.rows:,} rows, {self.features} features, {self.classes:,} classes and "
-            f"{self.fields:,} fields. The built-in evidence is "
-            f"{'MQDF' if self.shortlists else evidence}, from {min(final.rows, self.rows):,} rows, "
-            f"in the raw {'view' if self.views == 1 else 'and the standardised view'}. Each row "
-            f"moves among {f'its {_SHORTLIST} likeliest' if self.shortlists else 'all'} classes. "
+            f"{self.rows:,} rows, {self.features} features and {self.fields:,} fields. {evidence} "
             f"Validation holds out {self.validated_folds} of {self.folds} folds, in episodes of up "
             f"to {self.episode_rows:,} rows."
         )

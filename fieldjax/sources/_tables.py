@@ -9,11 +9,11 @@ import numpy as np
 from fieldjax.core._batches import Fields, place, take
 from fieldjax.core._hashes import row_hashes, scramble
 from fieldjax.core._progress import progress
+from fieldjax.learners._local import MOST_KNOWN
 from fieldjax.sources._fields import FieldRows, SourceModel, SufficientStats, are_known, batched
 from fieldjax.sources._order import links_of
 
 LONGEST_FIELD = 2**15  # rows show a style as well as any more would. A longer field goes in pieces.
-_SHARED_KNOWN = 256  # known rows that every piece of a long field sees
 _STRETCHES = 64  # of a long recording, in each of its pieces
 _NUMBERS_AT_ONCE = 2**23  # in one array of a part
 
@@ -116,7 +116,7 @@ def split_table(model: SourceModel, table: NewTable) -> Iterator[Part]:
         places, pieces = [own], [piece[own]]
         for k in np.unique(piece[own][fields.sizes[field[own]] > longest]):
             known = np.flatnonzero(is_known & (field == field[starts[k]]))
-            known = known[:: len(known) // _SHARED_KNOWN + 1]
+            known = known[:: len(known) // MOST_KNOWN + 1]
             places.append(known[piece[known] != k])
             pieces.append(np.full(len(places[-1]), k))
         index, within = order[np.concatenate(places)], Fields.numbered(np.concatenate(pieces))

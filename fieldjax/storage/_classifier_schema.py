@@ -50,6 +50,8 @@ SCHEMA = {
             "class_mix class_weight base check_leakage ordered time_column random_state "
             "adapts_ validation_",
             fitted_base="_fitted_base",
+            class_effects="_class_effects",
+            evidence_was_logs="_evidence_was_logs",
             level_ids="_level_ids",
             level_names="_level_names",
         ),

@@ -1,4 +1,4 @@
-"""Records that today's format holds as parts of others. They are recognised by their names."""
+"""Records that today's format merges or extends. They are recognised by their fields."""
 
 from typing import Any
 
@@ -41,7 +41,18 @@ def migrate(record: Record) -> Any:
         case "field_stream" if "feed" in old:
             return Record(record.name, _without("feed", old) | old["feed"].fields)
         case "regression_stream" if "flow" in old:
-            return Record(record.name, _without("flow", old) | _regression_stream(old))
+            return migrate(Record(record.name, _without("flow", old) | _regression_stream(old)))
+        case "regression_stream" if "is_signed" not in old["latest"]:
+            answers = {name: old[name] for name in ("latest", "waiting")}
+            signed = {k: a | {"is_signed": a["known"] < 0} for k, a in answers.items()}
+            return Record(record.name, old | signed)
+        case "regression_memory" if "negatives" not in old:
+            return Record(record.name, old | {"negatives": 0 * old["size"]})
+        case "target" if "bounds" not in old:
+            limits = {"bounds": np.array([-np.inf, np.inf]), "keeps_sign": np.False_}
+            return Record(record.name, old | limits)
+        case "field_regressor" if "bounds" not in old:  # only the estimator kept the least target
+            old["model_"].fields["target"].fields["keeps_sign"] = old["target_range_"][0] >= 0
     return record
 
 

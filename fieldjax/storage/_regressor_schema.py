@@ -12,8 +12,12 @@ SCHEMA = {
         "FieldRegressor",
         FIELD_ESTIMATOR
         | fields(
-            "base check_leakage ordered time_column random_state adapts_ validation_ target_range_",
+            "base check_leakage bounds ordered time_column random_state adapts_ validation_ "
+            "target_range_",
             fitted_base="_fitted_base",
+            class_effects="_class_effects",
+            target_edges="_edges",
+            training_mean="_training_mean",
             level_ids="_level_ids",
             level_names="_level_names",
         ),
@@ -27,14 +31,14 @@ SCHEMA = {
             kinship="within_source_correlation",
         ),
     ),
-    "target": Entry(Target, fields("centre scale tails span")),
+    "target": Entry(Target, fields("centre scale tails span bounds keeps_sign")),
     "regression_adaptation": Entry(
         Adaptation, fields("usual_spread usual_variances target_direction gate weights")
     ),
     "effects": Entry(Effects, fields("offset slope slopes local frequencies noise")),
     # Profiles and streams
     "regression_memory": Entry(
-        TargetStats, fields("size count moments", opinions="scores", lessons="effects")
+        TargetStats, fields("size count moments negatives", opinions="scores", lessons="effects")
     ),
     "lessons": Entry(EffectStats, fields("basis levels ones", misses="residuals")),
     "regression_stream": Entry("RegressionStream", STREAM),

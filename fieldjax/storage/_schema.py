@@ -9,6 +9,7 @@ import dataclasses
 from fieldjax.baselines._bilinear import Bilinear
 from fieldjax.baselines._style_mixture import Mixture
 from fieldjax.checks._range import TrainingRange
+from fieldjax.checks._shifts import ClassEffects
 from fieldjax.core._status import Info
 from fieldjax.features._subspace import Subspace
 from fieldjax.field._class_model import NearestMean
@@ -69,6 +70,7 @@ SCHEMA = {
             "whole_miss whole_change broad_change group_change row_change"
         ),
     ),
+    "class_effects": Entry(ClassEffects, fields("means noise")),
     # The field paper
     "style": Entry(Style, fields("matrix shift status")),
     "transfer": Entry(Transfer, fields("labels rows style")),

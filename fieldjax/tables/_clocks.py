@@ -7,12 +7,12 @@ from fieldjax.tables._columns import row_name
 
 HOUR, DAY = 3600, 86400
 _TWELVE_HOURS = r"(?i)^(0?\d|1[0-2])(?::([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)? ?([ap])\.?m\.?$"
-_STOPWATCH = r"^(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)?$"
+_STOPWATCH = r"^(\d+):([0-5]\d)(?::([0-5]\d))?(\.\d+)?$"
 
 
 def clocks(text: pd.Series) -> np.ndarray:
     """Seconds of h:mm, h:mm:ss, either with AM or PM, and mm:ss.f, which has no hours."""
-    parts = text.str.extract(_STOPWATCH).replace(",", ".", regex=True).astype(float).to_numpy()
+    parts = text.str.replace(",", ".").str.extract(_STOPWATCH).astype(float).to_numpy()
     first, second, third, fraction = parts.T
     unit = np.where(np.isnan(third) & ~np.isnan(fraction), 1, 60)
     plain = unit * (60 * first + second) + np.nan_to_num(third) + np.nan_to_num(fraction)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scipy.special import gammaln, softmax
 from scipy.stats import multivariate_normal
 
+from experiments.benchmarks._timing import float64
 from fieldjax import Field, FixedMix, StylePrior, adapt_field
 from fieldjax.classify._field import AllClasses
 from fieldjax.classify._inference import InferenceConfig, Problem, infer
@@ -87,7 +88,7 @@ def style_fit(x, labels, votes):
 @pytest.mark.parametrize(("x64", "tolerance"), [(False, 1e-4), (True, 1e-9)])
 def test_each_row_is_judged_by_the_style_that_the_others_show(x64, tolerance):
     x, y, _ = draw(0)
-    with jax.enable_x64(x64):
+    with float64(x64):
         found = np.asarray(style_fit(x, np.eye(CLASSES)[y], ONES))
     expected = [predictive(x, y, row, y[row]) for row in range(ROWS)]
     np.testing.assert_allclose(found[np.arange(ROWS), y], expected, atol=tolerance)
@@ -154,7 +155,7 @@ class TestVariants(chex.TestCase):
 
 def test_float32_is_enough():
     x, _, evidence = draw(3)
-    with jax.enable_x64(True):
+    with float64():
         exact = adapted(x, evidence)
     assert exact.dtype == np.float64
     np.testing.assert_allclose(adapted(x, evidence), exact, atol=1e-4)

@@ -1,8 +1,8 @@
+import jax
 import numpy as np
 import pytest
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 
-from fieldjax.classify import _known
 from fieldjax.classify._known import (
     correct_near_known,
     fit_locality,
@@ -10,24 +10,35 @@ from fieldjax.classify._known import (
     worth_labelling,
 )
 
+Y = np.arange(240) % 3
+X = 20 * np.eye(3)[Y] + np.random.default_rng(0).normal(size=(240, 3))
 
-def test_the_correction_is_the_mean_of_a_gaussian_process():
-    random = np.random.default_rng(0)
-    z, log_p = random.normal(size=(12, 2)), log_softmax(0.3 * random.normal(size=(12, 3)), 1)
-    known = np.array([0, 1, 2, 0] + 8 * [-1])
-    p = softmax(log_p / _known._TEMPERATURE, 1)
-    size = np.sqrt(1 + _known._LEAST_VARIANCE - (p**2).sum(1))
-    covariance = np.outer(size, size) * (0.3 * row_correlations(z) + 0.7 * np.eye(12))
-    residuals = np.eye(3)[known[:4]] - p[:4]
-    expected = p[4:] + covariance[4:, :4] @ np.linalg.solve(covariance[:4, :4], residuals)
-    found = correct_near_known(
-        np.float32(log_p),
-        z=np.float32(z),
-        known=known,
-        weights=np.ones(12),
-        locality=np.float32(0.3),
-    )
-    np.testing.assert_allclose(softmax(found[4:] / _known._TEMPERATURE, 1), expected, atol=1e-5)
+
+def corrected(log_p, known):
+    arguments = {"x": X, "known": known, "weights": np.ones(240), "locality": 0.15}
+    return np.exp(jax.jit(correct_near_known)(log_p, **arguments))
+
+
+def sure_of(labels):
+    return log_softmax(12 * np.eye(3)[labels], 1)
+
+
+@pytest.mark.parametrize("count", [6, 150])
+def test_labels_overrule_a_model_that_is_sure_and_wrong(count):
+    p = corrected(sure_of((Y + 1) % 3), np.where(np.arange(240) < count, Y, -1))
+    assert p[np.arange(240), Y].min() > 0.8
+
+
+def test_one_wrong_label_does_not_overrule_a_model_that_is_right():
+    known = np.where(np.arange(240) < 12, Y, -1)
+    known[0] = 1
+    assert (corrected(sure_of(Y), known).argmax(1) == Y)[12:].mean() > 0.97
+
+
+@pytest.mark.parametrize("shown", [[0], [0, 1]])
+def test_classes_without_labels_keep_their_rows(shown):
+    p = corrected(sure_of(Y), np.where(np.isin(Y, shown) & (np.arange(240) < 60), Y, -1))
+    assert p[np.arange(240), Y].min() > 0.9
 
 
 @pytest.mark.parametrize(("clumps", "least", "most"), [(True, 0.7, 0.9), (False, 0.0, 0.1)])

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fieldjax
+from experiments.benchmarks._timing import float64
 from fieldjax import FieldConfig, classify_field, fit_field_model
 from fieldjax.cli._main import run
 
@@ -102,7 +103,7 @@ def test_other_threads_get_the_same_answers(vowel_classifier, vowel):
 
 def test_float64_gives_the_same_answers(model, vowel):
     x = vowel.test.x[:66]
-    with jax.enable_x64(True):
+    with float64():
         found = classify_field(model, jnp.asarray(x))[0]
     assert found.dtype == np.float64
     np.testing.assert_allclose(np.exp(found), np.exp(classify_field(model, x)[0]), atol=2e-3)
@@ -122,7 +123,7 @@ def test_known_labels_are_held(model, vowel):
     known = np.where(np.arange(66) < 5, (vowel.test.y[:66] + 1) % 11, -1)
     found, info = classify_field(model, vowel.test.x[:66], np.ones(66, "f4"), known)
     np.testing.assert_array_equal(found[:5].argmax(1), known[:5])
-    assert info.status <= fieldjax.Status.STEP_LIMIT
+    assert info.status == fieldjax.Status.OK
 
 
 def test_good_evidence_replaces_the_models_own(model, vowel):
@@ -165,5 +166,5 @@ def test_rows_of_another_width_are_refused(model):
 
 
 def test_the_plan_is_described(model, vowel_classifier):
-    assert model.describe().startswith("528 rows, 10 features, 11 classes and 8 fields.")
+    assert model.describe().startswith("528 rows, 10 features and 8 fields.")
     assert vowel_classifier.describe() == model.describe()

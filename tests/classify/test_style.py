@@ -9,7 +9,6 @@ from scipy.spatial.distance import cdist
 
 from fieldjax import Status, adapt_field, fit_style_prior
 from fieldjax.classify._field import AllClasses, choose_candidates
-from fieldjax.classify._known import correct_near_known
 from fieldjax.classify._style import StylePrior, offset_posterior
 
 CLASSES, FEATURES, FIELDS, ROWS = 6, 4, 60, 48
@@ -151,22 +150,6 @@ def test_a_shortlist_gives_what_all_classes_give():
         np.testing.assert_allclose(found, getattr(dense, name)(*expected), atol=1e-5)
     squares = short.squares(z, centres, 0 * centres + 1)
     np.testing.assert_allclose(squares, short.narrow(cdist(z, centres) ** 2), atol=1e-4)
-
-
-def test_known_labels_correct_their_neighbours_but_controls_pull_nothing():
-    y = np.arange(60) % 3
-    z = 20 * np.eye(3)[y] + 0.3 * np.random.default_rng(0).normal(size=(60, 3))
-    swapped = np.log(0.1 + 0.7 * np.eye(3)[[1, 0, 2]][y])
-    some, controls = np.where(np.arange(60) < 12, y, -1), np.where(y == 0, 0, -1)
-
-    @jax.jit
-    def correct(log_p, z, known, weights):
-        return correct_near_known(log_p, z=z, known=known, weights=weights, locality=0.9)
-
-    np.testing.assert_array_equal(correct(swapped, z, some, np.ones(60)).argmax(1), y)
-    others = correct(swapped, z, controls, np.ones(60))[y > 0]
-    untaught = correct(swapped, z, np.full(60, -1), np.ones(60))[y > 0]
-    np.testing.assert_allclose(others, untaught, atol=1e-3)
 
 
 @pytest.mark.parametrize("counts", [[0.0, 0, 0], [2.0, 2, 2], [0.5, 3, 0]])

@@ -42,15 +42,15 @@ def test_fit_then_predict(capsys):
 
 def test_evaluate(capsys, folder):
     assert run(["evaluate", "train", "--folds=2", "--json", "--report=page.html"]) == 0
-    assert list(json.loads(capsys.readouterr().out)["error"].values()) == [0]
+    assert list(json.loads(capsys.readouterr().out)["error"].values()) == pytest.approx([0, 2 / 3])
     page = (folder / "page.html").read_text("utf-8")
-    assert page.count("<svg") == 4
+    assert page.count("<svg") == 6
     assert ">colour<" in page.partition("What each class learned")[2]
 
 
 def test_score(capsys):
     assert run(["score", "model", "new/deeper", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["error"] == {"without_adaptation": 0}
+    assert json.loads(capsys.readouterr().out)["error"]["without_adaptation"] == 0
 
 
 def test_a_model_remembers_its_cues(capsys):

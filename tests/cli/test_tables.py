@@ -206,9 +206,8 @@ def test_evaluate_holds_out_whole_fields_and_reports_what_it_prints(output, vowe
     assert figures["balanced_accuracy"]["with_adaptation"] == pytest.approx(1 - overall)
     assert f"{overall:.2%}" in output("evaluate", "three.csv", *flags)
     page = BeautifulSoup(Path("page.html").read_bytes(), "html.parser")
-    shown = [row.td.text for row in page.table.tbody.find_all("tr")]
-    methods = "with_adaptation", "without_adaptation", "z_scored_fields", "boosted_trees"
-    assert shown == [f"{figures['error'][name]:.1%}" for name in methods]
+    shown = [next(cell.strings) for cell in page.table.tbody.tr.find_all("td")]
+    assert shown == [f"{error:.1%}" for error in figures["error"].values()]
 
 
 @pytest.mark.parametrize(

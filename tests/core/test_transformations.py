@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import fieldjax
+from experiments.benchmarks._timing import float64
 from fieldjax import Kernel, Mqdf, NearestMean
 from tests.devices.test_accelerators import HOST_SIDE, faults
 
@@ -133,7 +134,7 @@ def as_loss(call):
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_the_gradient_under_jit_and_vmap_is_that_of_central_differences(name):
     loss, direction = as_loss(DIFFERENTIABLE[name]), np.random.default_rng(2).normal(size=X.shape)
-    with jax.enable_x64(True):
+    with float64():
         points = np.stack([X, X + STEP * direction, X - STEP * direction])
         values, slopes = jax.device_get(jax.jit(jax.vmap(jax.value_and_grad(loss)))(points))
         assert float(jax.jit(loss)(X)) == pytest.approx(values[0], rel=1e-6)

@@ -7,12 +7,14 @@ import warnings
 from unittest import mock
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import fieldjax
 from experiments.benchmarks._core_calls import CALLS, FITTED, inputs
+from experiments.benchmarks._timing import float64
 from fieldjax.classify import _pool_fit, _training
 from fieldjax.learners import _kernel_machine, _learner
 from fieldjax.sources import _fields
@@ -95,7 +97,7 @@ def test_every_public_function_has_a_call():
 def test_faults_are_seen():
     x = np.ones((2, 2), np.float32)
     assert faults(lambda x: x @ x, x) == ["unpinned product"]
-    with jax.enable_x64(True):
+    with float64():
         assert faults(lambda x: x.astype(jnp.float64), x) == ["float64"]
     with pytest.raises((NotImplementedError, ValueError), match="callback"):  # export refuses these
         faults(lambda x: jax.pure_callback(np.sin, jax.ShapeDtypeStruct(x.shape, x.dtype), x), x)

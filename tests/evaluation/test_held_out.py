@@ -8,7 +8,7 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 from fieldjax.evaluation import _rivals, evaluate, score
 from fieldjax.evaluation._held_out import _one_fold
 from fieldjax.evaluation._rows import read_rows
-from fieldjax.evaluation._study import ADAPTED, PLAIN, TREES
+from fieldjax.evaluation._study import ADAPTED, COMMONEST, PLAIN, TREES
 from fieldjax.sklearn import FieldClassifier, FieldNCM
 
 pytestmark = pytest.mark.usefixtures("light_fits")
@@ -19,7 +19,9 @@ def test_any_classifier_is_scored_on_held_out_fields(vowel):
     result = evaluate(model, x, y, g, folds=4)
     expected = cross_val_predict(model, x, y, groups=g, cv=GroupKFold(4))
     np.testing.assert_array_equal(result.predictions[PLAIN], expected)
-    assert result.figures["error"] == {PLAIN: pytest.approx(np.mean(expected != y))}
+    assert result.figures["error"] == pytest.approx(
+        {PLAIN: np.mean(expected != y), COMMONEST: 10 / 11}
+    )
     assert f"The error is {np.mean(expected != y):.1%}" in str(result)
 
 
@@ -29,7 +31,7 @@ def test_a_field_column_is_as_groups(vowel):
     inside = evaluate(FieldNCM(*settings, field_column="speaker"), x, y, folds=2)
     beside = evaluate(FieldNCM(*settings), x.drop(columns="speaker"), y, x.speaker, folds=2)
     assert inside.figures == beside.figures
-    assert list(inside.predictions) == [ADAPTED, PLAIN, TREES]
+    assert list(inside.predictions) == [ADAPTED, PLAIN, TREES, COMMONEST]
     assert inside.predictions.ne(y, axis=0).mean().to_dict() == inside.figures["error"]
     with pytest.raises(ValueError, match="pass groups="):
         evaluate(FieldNCM(), x, y)
@@ -63,9 +65,11 @@ def test_trees_take_gaps_and_categories():
     y = (x.kind == "b") ^ (x["size"] > 0)
     x = x.assign(never=np.nan, sometimes=np.where(rng.random(400) < 0.5, np.nan, 1))
     new = pd.concat([x[300:], x[:1].assign(kind="unseen")])
-    assert (_rivals.boosted_trees(x[:300], y[:300], new)[:100] == y[300:]).mean() > 0.95
+    classes, p = _rivals.boosted_trees(x[:300], y[:300], new)
+    assert (classes[p.argmax(1)][:100] == y[300:]).mean() > 0.95
     names = y[:300].map({True: "yes", False: "no"})
-    assert set(_rivals.boosted_trees(x[:300], names, new, {"yes": 1, "no": 1e-9})) == {"yes"}
+    classes, p = _rivals.boosted_trees(x[:300], names, new, {"yes": 1, "no": 1e-9})
+    assert set(classes[p.argmax(1)]) == {"yes"}
 
 
 @pytest.mark.slow
@@ -74,8 +78,10 @@ def test_the_default_model_is_compared_with_its_own_single_rows(vowel):
     table = pd.concat([train.table, test.table])
     rows = read_rows(FieldClassifier(), table.filter(regex=r"f\d"), table.vowel, table.speaker)
     old, new = np.split(np.arange(990), [528])
-    found = _one_fold(FieldClassifier(), rows, (old, new), 0.9, False, None)
+    found = _one_fold(
+        FieldClassifier(), rows, (old, new), coverage=0.9, thorough=False, z=None
+    ).by_method
     model = FieldClassifier().fit(train.x, train.y, train.g)
-    np.testing.assert_array_equal(found.labels[ADAPTED], model.predict(test.x, test.g))
+    np.testing.assert_array_equal(found[ADAPTED].values, model.predict(test.x, test.g))
     with pytest.warns(UserWarning, match="got no groups"):
-        np.testing.assert_array_equal(found.labels[PLAIN], model.predict(test.x))
+        np.testing.assert_array_equal(found[PLAIN].values, model.predict(test.x))

@@ -40,7 +40,9 @@ def seen(monkeypatch):
             calls.extend([] if groups is None else [groups])
             return np.full(len(X), self.classes_[0])
 
-    monkeypatch.setattr(_rivals, "boosted_trees", lambda x, y, new, _: np.resize(y, len(new)))
+    monkeypatch.setattr(
+        _rivals, "boosted_trees", lambda x, y, new, _: (y[:1], np.ones((len(new), 1)))
+    )
     return Spy(), calls
 
 
@@ -131,13 +133,13 @@ def test_fields_that_share_rows_stay_in_one_fold(vowel, saved):
     result = evaluate(NEAREST, x, y, np.r_[g, [77] * len(copy)], folds=9)
     honest = evaluate(NEAREST, x, y, np.r_[g, [2] * len(copy)], folds=9)
     assert result.figures["shared"] == {"rows": 2 * len(copy), "fields": [["2", "77"]]}
-    assert result.figures["error_interval"] == honest.figures["error_interval"]
-    assert result.predictions.equals(honest.predictions)
+    assert result.figures["error_interval"][PLAIN] == honest.figures["error_interval"][PLAIN]
+    assert result.predictions[PLAIN].equals(honest.predictions[PLAIN])
 
 
 def test_fields_that_are_all_copies_are_refused(vowel):
     x, y = np.tile(vowel.train.x[:66], (4, 1)), np.tile(vowel.train.y[:66], 4)
-    with pytest.raises(ValueError, match="All fields share rows"):
+    with pytest.raises(ValueError, match="All groups share rows"):
         evaluate(NEAREST, x, y, np.arange(264) // 66)
 
 

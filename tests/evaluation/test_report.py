@@ -10,7 +10,8 @@ from fieldjax.evaluation import _charts
 from fieldjax.evaluation._report import _projected, page
 from fieldjax.evaluation._scores import intervals, summarise
 from fieldjax.evaluation._study import ADAPTED, PLAIN, UNORDERED, Z_SCORED, Sets, Study, Units
-from fieldjax.evaluation._verdict import answer, as_text, verdict
+from fieldjax.evaluation._tables import as_text
+from fieldjax.evaluation._verdict import answer, verdict
 
 ODD = ["<b>", "</svg><script>alert(1)</script>", "$x^$", "007", "NA", "_坝\x01", "a&b"]
 
@@ -37,7 +38,7 @@ def test_labels_stay_text_and_nothing_is_fetched():
     assert not soup.find_all(["b", "i", "script", "link", "img"])
     assert set(ODD) <= {cell.text for cell in soup.select("tbody th")}
     assert {"<b>", "$x^$", "007"} <= {text.text for text in soup.select("svg text")}
-    assert len(soup.select("figure > svg")) == 5
+    assert len(soup.select("figure > svg")) == 7
     links = [v for tag in soup.find_all() for k, v in tag.attrs.items() if k.endswith("href")]
     assert all(link.startswith(("#", "data:")) for link in links)
     assert "http://" not in str(soup)
@@ -83,7 +84,7 @@ def test_the_verdict_tells_what_the_error_hides():
     x, units = pd.DataFrame({"a": y}), Units(field, "fields", joined=[["r", "s"]], shared_rows=8)
     one = Study("Model", 2, x, ["large", "rare"], y, [*"pqrs"], field, predictions, units)
     figures = summarise(one := dataclasses.replace(one, sets=sets, unfamiliar=["q"]))
-    assert figures["harmed"] == {"classes": ["rare"], "fields": ["q"]}
+    assert figures["harmed"] == {"classes": ["rare"], "fields": ["q"], "classes_in_fields": []}
     assert figures["sets"] == {
         "target": 0.9,
         "coverage": 75 / 80,
@@ -93,12 +94,12 @@ def test_the_verdict_tells_what_the_error_hides():
     for text in " ".join(as_text(figures).split()), parsed(one).text:
         assert "but lowers balanced accuracy" in text
         assert f"from {(68 / 72 + 1) / 2:.1%} to {(1 + 5 / 8) / 2:.1%}" in text
-        assert "1 of 2 classes: 'rare' from 100.0% to 62.5%" in text
-        assert "1 of 4 fields: 'q' from 0.0% to 10.0%" in text
+        assert "1 of the 2 classes: 'rare' from 100.0% to 62.5%" in text
+        assert "1 of the 4 groups: 'q' from 0.0% to 10.0%" in text
         assert "1.50 classes" in text
         assert "share rows stayed in one fold: 'r' with 's'" in text
         assert (
-            "predict would refuse 1 of the 4 fields as far outside those of training: 'q'" in text
+            "predict would refuse 1 of the 4 groups as far outside those of training: 'q'" in text
         )
 
 

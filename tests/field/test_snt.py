@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
+from experiments.benchmarks._timing import float64
 from fieldjax import Status, solve_snt
 from tests import oracle
 
@@ -104,6 +105,6 @@ def test_a_sweep_is_a_vmap_and_has_gradients():
 
 def test_float64_where_enabled():
     x, s = pair(7).astype(float)
-    with jax.enable_x64(True):
+    with float64():
         matrix = np.asarray(solve_snt(x, s).matrix)
     np.testing.assert_allclose(matrix, oracle.snt(x, s, 0.1, 0)[0], atol=1e-12)

@@ -402,10 +402,16 @@ def test_the_commands_fit_predict_profile_and_score(command):
 
 def test_evaluate_reports_each_fields_error_and_bias(command):
     text = command("evaluate old.csv --target=ppm --field=unit --folds=2 --report=page.html")
-    assert "bias by field" in text and "Intervals for 90% coverage" in text
+    assert "bias by group" in text and "Intervals for 90% coverage" in text
     page = BeautifulSoup(Path("page.html").read_text("utf-8"), "html.parser")
-    titles = ["The error", "Predicted against true", "Each field", "Each field's bias"]
-    assert [h.text for h in page("h2")] == titles and len(page("svg")) == 5
+    titles = [
+        "Each method",
+        "Each group",
+        "Each column",
+        "How much to collect",
+        "Predicted against true",
+    ]
+    assert [h.text for h in page("h2")] == titles and len(page("svg")) == 9
 
 
 def test_the_commands_refuse_a_wrong_column(command):

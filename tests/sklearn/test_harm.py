@@ -93,5 +93,5 @@ def test_fields_of_one_label_get_one_answer(tmp_path):
         model.predict(x[:2], 7, ["ill", "well"])
 
     figures = score(model, x, y, g).figures
-    assert figures["counted"] == "fields" and "count fields" in figures["verdict"]
+    assert figures["counted"] == "fields" and "count groups" in figures["verdict"]
     assert figures["error"]["with_adaptation"] == pytest.approx(1 - right.mean())

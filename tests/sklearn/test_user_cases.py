@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.fixes import parse_version
 
 from experiments.benchmarks._timing import compilations
 from fieldjax.sklearn import FieldClassifier, FieldNCM, FieldQDF
@@ -171,7 +172,12 @@ def test_scikit_learn_never_drops_the_fields_silently(vowel):
     with sklearn.config_context(enable_metadata_routing=True):
         assert cross_val_score(model, x, y, cv=cv, params={"groups": g}).tolist() == by_hand
         piped = make_pipeline("passthrough", model)
-        assert cross_val_score(piped, x, y, cv=cv, params={"groups": g}).tolist() == by_hand
+        options = {"cv": cv, "params": {"groups": g}, "error_score": "raise"}
+        if parse_version(sklearn.__version__).release >= (1, 8):
+            assert cross_val_score(piped, x, y, **options).tolist() == by_hand
+        else:
+            with pytest.raises(ValueError, match="set field_column, or upgrade"):
+                cross_val_score(piped, x, y, **options)
     assert (
         cross_val_score(carried, table, y, groups=g, cv=cv, scoring="accuracy").tolist() == by_hand
     )
@@ -220,5 +226,5 @@ def test_the_sizes_of_one_bucket_share_a_compilation(model, vowel):
         first = len(events)
         for size in range(586, 1025, 146):
             model.predict(x[:size], 0)
-    # The flagship has a program for each stage, and only three buckets up to a thousand rows.
+    # FieldClassifier has a program for each stage, and only three buckets up to a thousand rows.
     assert 1 <= first == len(events) <= (4 if isinstance(model, FieldClassifier) else 1)

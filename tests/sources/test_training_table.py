@@ -51,4 +51,4 @@ def test_the_plan_follows_the_sizes():
     many = plan_for(rows=50_000, features=10, classes=MANY_CLASSES, fields=8)
     assert [plan.views for plan in (usual, one_field, many)] == [2, 1, 1]
     assert usual.final.trees > 0 == many.final.trees
-    assert "extra trees" in usual.describe() and "MQDF" in many.describe()
+    assert "in the raw view" in many.describe("MQDF") and "your own" in usual.describe(None)
