@@ -1,4 +1,4 @@
-"""What a few labels, a profile and named levels are worth: python -m experiments.few_labels
+"""What labels, stored outputs, profiles and levels are worth: python -m experiments.few_labels
 
 Known rows are left out of every error. Each fold's model and each part's counts are cached in the
 output folder, so a stopped run resumes.
@@ -21,16 +21,17 @@ from fieldjax.storage._atomic import replacing
 
 RUN = flags.DEFINE_list("measure", list(PARTS), "The parts to run.")
 flags.register_validator("measure", lambda parts: set(parts) <= set(PARTS), f"one of {[*PARTS]}")
-flags.FLAGS.set_default("suites", ["everyday", "wider"])
+FOLDS = flags.DEFINE_integer("folds", 2, "How many of each table's folds to run.", lower_bound=1)
+flags.FLAGS.set_default("suites", ["everyday", "wider", "varied"])
 
 
 def measure(table: Table, part: str) -> dict[str, float]:
-    """Percent errors over all folds, by the name of the method."""
-    folder = Path(OUT_DIR.value) / "few_labels" / f"seed{SEED.value}"
+    """Percent errors over the folds, by the name of the method."""
+    folder = Path(OUT_DIR.value) / "few_labels" / f"seed{SEED.value}_folds{FOLDS.value}"
     if not (path := folder / f"{table.name}.{part}.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
         errors, rows = Counter[str](), Counter[str]()
-        for fold in table.folds:
+        for fold in table.folds[: FOLDS.value]:
             for name, wrong in PARTS[part](Trial(table, fold, folder)):
                 errors[name] += int(wrong.sum())
                 rows[name] += len(wrong)
@@ -48,10 +49,13 @@ def headlines(errors: pd.DataFrame) -> Iterator[tuple[str, float]]:
 
     for k in LABELS if "1 known" in errors else ():
         best = logs[[f"{k} known, {rival}" for rival in RIVALS]].min(axis=1)
-        yield (
-            f"{k} known for each class, over the best rival",
-            np.exp((logs[f"{k} known"] - best).mean()),
-        )
+        excess = logs[f"{k} known"] - best
+        yield f"{k} known for each class, over the best rival", np.exp(excess.mean())
+        yield "The same, on the worst table", np.exp(excess.max())
+    for name in ("their outputs, adapted", "without them") if "frozen trees" in errors else ():
+        excess = logs[name] - logs["frozen trees"]
+        yield f"Over frozen trees: {name}", np.exp(excess.mean())
+        yield "The same, on the worst table", np.exp(excess.max())
     for name in "first rows", "one class", "some wrong":
         if name in errors:
             yield f"Known: {name}, over no labels", np.exp(-gain(f"{name}, unlabelled", name))

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fieldjax
@@ -22,6 +22,7 @@ from fieldjax.sklearn import FieldClassifier
 LABELS = 1, 3, 10  # for each class, but never more than half of its rows
 RIVALS = "trees, added", "trees, alone", "logistic, added", "logistic, alone"
 _REFITTED = 4  # fields of each fold, since the rivals need a fit for each
+_ADDED_WEIGHT = 10  # of a known row, beside the training rows
 _FEW, _FIRST, _DRAWS = 5, 20, 3
 Wrong = Iterator[tuple[str, np.ndarray]]
 
@@ -68,12 +69,13 @@ class Trial:
         yield f"{name}, unlabelled", self.unlabelled[~given]
 
 
-def _rival(name: str, y: np.ndarray) -> Any:
+def _rival(name: str, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
     if len(np.unique(y)) < 2:
-        return DummyClassifier()
+        return DummyClassifier().fit(x, y)
     trees = ExtraTreesClassifier(100, random_state=SEED.value)
     last = trees if name.startswith("trees") else LogisticRegression(max_iter=500)
-    return make_pipeline(SimpleImputer(), StandardScaler(), last)
+    steps = [("gaps", SimpleImputer()), ("scales", StandardScaler()), ("last", last)]
+    return Pipeline(steps).fit(x, y, last__sample_weight=weights)
 
 
 def known(trial: Trial) -> Wrong:
@@ -87,11 +89,38 @@ def known(trial: Trial) -> Wrong:
             few, rest = own & given, own & ~given
             yield f"{count} known", ours[rest]
             for name in RIVALS:
-                rows = trial.x[few], trial.y[few]
+                rows = trial.x[few], trial.y[few], np.ones(few.sum())
                 if name.endswith("added") or not few.any():
-                    rows = np.vstack([x, rows[0]]), np.append(y, rows[1])
-                labels = _rival(name, rows[1]).fit(*rows).predict(trial.x[rest])
+                    weights = np.append(np.ones(len(y)), _ADDED_WEIGHT * rows[2])
+                    rows = np.vstack([x, rows[0]]), np.append(y, rows[1]), weights
+                labels = _rival(name, *rows).predict(trial.x[rest])
                 yield f"{count} known, {name}", labels != trial.y[rest]
+
+
+def stored(trial: Trial) -> Wrong:
+    """Boosted trees learn from a third of the training fields, and we from the others."""
+    x, y, field = (trial.arrays[name] for name in ("x", "y", "field"))
+    ids = trial.random.permutation(np.unique(field[trial.is_old]))
+    is_first = trial.is_old & np.isin(field, ids[: max(round(len(ids) / 3), 1)])
+    ours = trial.is_old & ~is_first
+    # Without a penalty, a rare class makes the trees diverge.
+    trees = HistGradientBoostingClassifier(
+        max_features=0.3, l2_regularization=1, early_stopping=False, random_state=SEED.value
+    )
+    trees.fit(np.nan_to_num(x[is_first]), y[is_first])
+    outputs = pd.DataFrame(trees.predict_proba(np.nan_to_num(x)), columns=trees.classes_)
+    yield "frozen trees", outputs.idxmax(axis=1).to_numpy()[trial.is_new] != trial.y
+
+    classes = np.unique(y[ours])
+    logs = np.log(outputs.reindex(columns=classes, fill_value=0).to_numpy() + 1e-30)
+    model = FieldClassifier(on_unfamiliar="predict", random_state=SEED.value)
+    model.fit(x[ours], y[ours], field[ours], evidence=logs[ours])
+    yield (
+        "their outputs, adapted",
+        model.predict(trial.x, trial.field, evidence=logs[trial.is_new]) != trial.y,
+    )
+    model.fit(x[ours], y[ours], field[ours])
+    yield "without them", model.predict(trial.x, trial.field) != trial.y
 
 
 def awkward(trial: Trial) -> Wrong:
@@ -158,4 +187,6 @@ def returning(trial: Trial) -> Wrong:
             yield f"returning, {size}", model.predict(x, field, profiles=profiles) != y
 
 
-PARTS = {part.__name__: part for part in (known, awkward, suggested, profile, nested, returning)}
+PARTS = {
+    part.__name__: part for part in (known, stored, awkward, suggested, profile, nested, returning)
+}

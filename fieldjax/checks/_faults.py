@@ -100,7 +100,13 @@ def swapped_columns(usual: TrainingRange, x: np.ndarray) -> np.ndarray:
 
 
 def _are_outside(usual: TrainingRange, cells: np.ndarray) -> np.ndarray:
-    return (cells < usual.low - usual.scale) | (cells > usual.high + usual.scale)
+    return _are_beyond(cells, usual.low - usual.scale, usual.high + usual.scale)
+
+
+@np.errstate(over="ignore")
+def _are_beyond(cells: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The limits take the cells' type, or NumPy would convert every cell."""
+    return (cells < low.astype(cells.dtype)) | (cells > high.astype(cells.dtype))
 
 
 def _without_codes(usual: TrainingRange, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -109,13 +115,13 @@ def _without_codes(usual: TrainingRange, x: np.ndarray) -> tuple[np.ndarray, np.
     codes = _are_outside(usual, cells)
     if codes.any():
         codes[codes] = are_codes(cells[codes])
-        cells = np.where(codes, np.nan, cells)
+        cells = np.where(codes, np.nan, cells) if codes.any() else cells
     return cells, codes
 
 
 def _survey(usual: TrainingRange, cells: np.ndarray, field: np.ndarray, fields: int) -> _Survey:
     def beyond(distance: np.ndarray) -> np.ndarray:
-        return (cells < usual.mean - distance) | (cells > usual.mean + distance)
+        return _are_beyond(cells, usual.mean - distance, usual.mean + distance)
 
     moments, far = ColumnMoments.of(cells, field, fields), beyond(FAR * usual.reach)
     if not far.any():

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from fieldjax.classify._blend import Blend, BlendInputs, Terms
 from fieldjax.core._calibration import fit_temperature
+from fieldjax.core._compiler import QuickJit
 from fieldjax.core._descent import descend
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._pytree import Leaf
@@ -129,7 +130,7 @@ def calibrate_one_class(blend: Blend, rows: ValidationSample) -> Blend:
     return replace(blend, weights=blend.weights / temperature)
 
 
-@jax.jit
+@QuickJit
 @full_precision
 def fit_blend(start: Blend, rows: ValidationSample) -> tuple[Blend, tuple[Array, Array]]:
     """The fitted blend, and its `sample_probabilities`."""

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fieldjax.core._compiler import QuickJit
 from fieldjax.core._descent import descend
 from fieldjax.core._numerics import full_precision
 from fieldjax.learners._learner import Pool
@@ -67,7 +68,7 @@ def fit_pool(
     return Pool(classifiers=(), weights=start * np.exp(logs[:-1]), bias=bias)
 
 
-@jax.jit
+@QuickJit
 @full_precision
 def _fit_log_weights(
     scores: Array, log_mix: Array, absent: Array, weights: Array, l2_penalty: float

@@ -18,6 +18,7 @@ from jax.ops import segment_sum
 from jax.typing import ArrayLike
 
 from fieldjax.classify._style import StylePrior, resolvent
+from fieldjax.core._compiler import QuickJit
 from fieldjax.core._devices import over_all_rows
 from fieldjax.core._linalg import eigh, inverse_root
 from fieldjax.core._numerics import (
@@ -57,7 +58,7 @@ class GaussianStyleLearner:
             every = {"x": own.x, "y": own.y, "field": own.field, "weights": weights}
             return over_all_rows(fit_style_prior, every, **settings)
         rows, weights = sample.padded(2 * sample.table_rows)
-        prior = fit_style_prior(
+        prior = _fit_quickly(
             sample.x[rows],
             sample.y[rows],
             sample.field[rows],
@@ -289,3 +290,6 @@ def fit_style_prior(
         concentration=_concentration(sizes, mix),
     )
     return _for_all_classes(prior, positions, config) if n_classes > _LANDMARKS else prior
+
+
+_fit_quickly = QuickJit(fit_style_prior, static_argnames=("n_classes", "n_fields", "config"))

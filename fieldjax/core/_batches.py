@@ -16,6 +16,7 @@ from fieldjax.core._sizes import chunk_rows, padded_size, power_of_two
 _LONG_JOB = 2**16  # rows of one size, from which less padding and larger batches are worth a shape
 _SHORT_WIDTH = 2**13  # any shorter job has batches of one size: 128 rows on a CPU
 _WORTH_A_PROGRAM = 2**15  # rows of padding
+SMALL_SIZES = 16, 64  # that many small fields of a short job are padded to
 T = TypeVar("T")
 
 
@@ -73,6 +74,11 @@ def size_buckets(sizes: np.ndarray, share: float = 0.5, slack: int = 4096) -> It
         fields = fields[count:]
 
 
+def crowd(size: int, least: int) -> int:
+    """How many fields of this `size` are worth a program, rather than padding to `least` rows."""
+    return _WORTH_A_PROGRAM // (least - size) + 1
+
+
 def batch_shapes(
     sizes: np.ndarray, width: int, least: int
 ) -> Iterator[tuple[np.ndarray, int, int]]:
@@ -82,7 +88,10 @@ def batch_shapes(
     """
     octaves = 2 ** np.ceil(np.log2(np.maximum(sizes, 8))).astype(int)
     for size in 2 ** np.arange(3, int(np.log2(least))):
-        is_crowded = np.count_nonzero(octaves == size) * (least - size) > _WORTH_A_PROGRAM
+        count = np.count_nonzero(octaves == size)
+        is_crowded = count * size > _LONG_JOB or (
+            size in SMALL_SIZES and count >= crowd(size, least)
+        )
         octaves[octaves == size] *= 1 if is_crowded else 2
     for size in np.unique(octaves).tolist():
         members = np.flatnonzero(octaves == size)

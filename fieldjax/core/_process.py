@@ -40,6 +40,11 @@ def check_process() -> None:
         _PROCESS.other_programs = _live_programs()
 
 
+def keep_programs() -> None:
+    """Leaves those that are alive now out of the count, so that they bring on no clearing."""
+    _PROCESS.other_programs = _live_programs()
+
+
 def _live_programs() -> int:
     import jax
 

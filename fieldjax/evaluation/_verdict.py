@@ -233,6 +233,6 @@ def _coverage(figures: Figures) -> str:
         return (
             "Intervals for {target:.0%} coverage hold the target in {coverage:.1%} of a group's "
             "rows on average, and in {least_coverage:.1%} of the worst group's. Their mean width "
-            "is {width:.4g}."
-        ).format(**figures["intervals"])
+            "is {width:{form}}."
+        ).format(**figures["intervals"], form=error_form(figures))
     return ""

@@ -23,8 +23,8 @@ _BLOCK = 256  # rows whose covariance is inverted together
 _RUN = 8  # rows of one field that are drawn together, so that a batch shows what they share
 _COLUMNS = 16  # tables are padded to a multiple of it, to share their programs
 _JITTER, _LEAST_NOISE = 1e-3, 1e-4  # as float32 needs
-_STEPS = 50  # each on a new batch of rows. More change the hyperparameters, but not the errors.
-_STEP_SIZE = 0.2  # in logarithms, so that the steps together span a factor of 100
+_STEPS = 25  # each on a new batch of rows. More change the hyperparameters, but not the errors.
+_STEP_SIZE = 0.2  # in logarithms, so that the steps together span a factor of 12
 _L2_PENALTY = 0.3  # the precision of each logarithm's prior
 
 # Logarithms of the hyperparameters. "overall" is the kernel's inverse width, and "relevance"

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.ops import segment_sum
 
+from fieldjax.core._compiler import QuickJit
 from fieldjax.core._linalg import inverse_root
 from fieldjax.core._numerics import argmax, full_precision, map_chunks, shares_of, squared_distances
 from fieldjax.core._pytree import Leaf, pytree
@@ -96,13 +97,13 @@ class KernelLearner:
         # Rare classes get more than their share of the centres.
         turns = np.arange(len(y)) * np.sqrt(np.bincount(y))[y] + len(y) ** 2 * (weights == 0)
         centres = np.argsort(turns, kind="stable")[: sample.budget.centres]
-        fitted = _fit_machine(
+        fitted = _fit_machine.for_rows(len(rows))(
             sample.x[rows], y, weights, centres, classes=sample.classes, config=self
         )
         return jax.device_get(fitted)
 
 
-@functools.partial(jax.jit, static_argnames=("classes", "config"))
+@functools.partial(QuickJit, static_argnames=("classes", "config"))
 @full_precision
 def _fit_machine(
     x: Array, y: Array, weights: Array, centres: Array, *, classes: int, config: KernelLearner

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from fieldjax.core._batches import map_rows
+from fieldjax.core._compiler import QuickJit
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._sizes import padded_size
@@ -145,11 +146,11 @@ def score_rows(classifier: Classifier, viewed: Leaf, *, view: int, outputs: int)
     rows = viewed[:, view], context_of(viewed)
     if not isinstance(viewed, np.ndarray):
         return classifier(*rows)
-    score = functools.partial(_score_chunk, jax.device_put(classifier))
+    score = functools.partial(_score_chunk.for_rows(len(viewed)), jax.device_put(classifier))
     return map_rows(score, rows, width=8 * max(viewed.shape[2], outputs), least=_SCORED_TOGETHER)
 
 
-@jax.jit
+@QuickJit
 @full_precision
 def _score_chunk(classifier: Classifier, rows: tuple[Array, Array]) -> Array:
     return classifier(*rows)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +19,8 @@ _EXTRA_LEAF = 2  # rows at least
 
 _BOOSTING_ROUNDS = 2  # for each tree of the budget, as these trees are small
 _BOOSTING_DISTANCE = 10.0  # rounds times the learning rate, so more rounds only take finer steps
-_BOOSTING_LEAVES = 16
+_BOOSTING_LEAVES = 24
 _BOOSTING_LEAF = 8  # rows at least
-_BOOSTING_COLUMNS = 0.3
 _BOOSTING_ROWS = 0.6  # the share that each tree sees
 _MOST_BOOSTING_ROWS = 4096  # for one tree, whose few splits more rows would hardly move
 
@@ -56,35 +56,42 @@ def fit_regression_trees(sample: Sample) -> Forest:
     x = _tree_columns(sample)
     new_tree = functools.partial(
         ExtraTreeRegressor,
-        max_features=_columns_to_try(x, _EXTRA_COLUMNS),
+        max_features=_columns_to_try(x),
         min_samples_leaf=_EXTRA_LEAF,
     )
     return _grow(new_tree, x, sample.target, sample, n_outputs=1, cut=0)
 
 
 def fit_boosted_trees(sample: Sample) -> Forest | None:
-    """A `Learner` of gradient-boosted regression trees."""
-    from sklearn.ensemble import GradientBoostingRegressor  # slow to import
+    """A `Learner` of gradient-boosted trees. Their random splits need no sorting of the rows."""
+    from sklearn import config_context  # slow to import
+    from sklearn.tree import ExtraTreeRegressor
 
     assert sample.target is not None
-    x = _tree_columns(sample)
-    if len(x) * _BOOSTING_ROWS < 2 * _BOOSTING_LEAF:  # too few to split
+    x, random = np.ascontiguousarray(_tree_columns(sample)), np.random.RandomState(sample.seed)
+    if (size := min(int(len(x) * _BOOSTING_ROWS), _MOST_BOOSTING_ROWS)) < 2 * _BOOSTING_LEAF:
         return None
-    rounds = _BOOSTING_ROUNDS * sample.budget.trees
-    boosted = GradientBoostingRegressor(
-        n_estimators=rounds,
-        learning_rate=_BOOSTING_DISTANCE / rounds,
-        max_depth=None,
+    target, weights = sample.target[: len(x)].astype(float), sample.weights[: len(x)]
+    mean, rounds, trees = (
+        np.average(target, weights=weights),
+        _BOOSTING_ROUNDS * sample.budget.trees,
+        [],
+    )
+    residuals = target - mean
+    learner = ExtraTreeRegressor(
         max_leaf_nodes=_BOOSTING_LEAVES,
         min_samples_leaf=_BOOSTING_LEAF,
-        max_features=_columns_to_try(x, _BOOSTING_COLUMNS),
-        subsample=min(_BOOSTING_ROWS, _MOST_BOOSTING_ROWS / len(x)),
-        random_state=sample.seed,
-    ).fit(x, sample.target[: len(x)], sample.weights[: len(x)])
-    trees = [tree.tree_ for tree in boosted.estimators_[:, 0]]
+        max_features=_columns_to_try(x),
+        random_state=random,
+    )
+    with config_context(skip_parameter_validation=True):
+        for _ in range(rounds):
+            some = random.permutation(len(x))[:size]
+            tree = learner.fit(x[some], residuals[some], weights[some], check_input=False).tree_
+            residuals -= _BOOSTING_DISTANCE / rounds * tree.predict(x).ravel()
+            trees.append(tree)
     forest = as_forest(trees, outputs=np.arange(1), n_outputs=1)  # it takes their mean, not sum
-    values = _BOOSTING_DISTANCE * forest.values + boosted.init_.constant_.item()
-    return replace(forest, values=values)
+    return replace(forest, values=_BOOSTING_DISTANCE * forest.values + np.float32(mean))
 
 
 def _tree_columns(sample: Sample) -> np.ndarray:
@@ -95,9 +102,9 @@ def _tree_columns(sample: Sample) -> np.ndarray:
     return np.asfortranarray(x, np.float32)
 
 
-def _columns_to_try(x: np.ndarray, share: float) -> int:
+def _columns_to_try(x: np.ndarray) -> int:
     """For each split. In a wide table, more than a few times √columns would only cost time."""
-    return int(np.ceil(min(share * x.shape[1], 3 * np.sqrt(x.shape[1]))))
+    return int(np.ceil(min(_EXTRA_COLUMNS * x.shape[1], 2 * np.sqrt(x.shape[1]))))
 
 
 def _grow(
@@ -110,20 +117,22 @@ def _grow(
     cut: float,
 ) -> Forest:
     """Grows the sample's budget of trees. Each becomes arrays at once, to save memory."""
-    import joblib  # slow to import, like scikit-learn
+    from joblib import cpu_count  # slow to import
+    from sklearn import config_context
 
     y, weights = y[: len(x)], sample.weights[: len(x)]
 
     def grow(seed: int) -> Forest:
-        tree = new_tree(random_state=seed).fit(x, y, weights, check_input=False)
+        with config_context(skip_parameter_validation=True):
+            tree = new_tree(random_state=seed).fit(x, y, weights, check_input=False)
         outputs = getattr(tree, "classes_", np.arange(1))
         splits = _splits(tree.tree_, cut)
         return tree_as_arrays(tree.tree_, splits, outputs=outputs, n_outputs=n_outputs)
 
     seeds = np.random.RandomState(sample.seed).randint(2**31 - 1, size=sample.budget.trees)
     # The workers of scikit-learn's own forests can wipe the process's warning filters.
-    workers = joblib.Parallel(-1, prefer="threads", require="sharedmem")
-    return join_trees(workers(map(joblib.delayed(grow), seeds.tolist())))
+    with ThreadPoolExecutor(cpu_count()) as workers:
+        return join_trees(list(workers.map(grow, seeds.tolist())))
 
 
 def _splits(tree: Any, cut: float) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from fieldjax.core._batches import Fields
+from fieldjax.core._compiler import QuickJit
 from fieldjax.core._descent import descend
 from fieldjax.core._groups import group_means
 from fieldjax.core._linalg import inverse_root
@@ -79,7 +80,7 @@ def _blocks(fields: Fields) -> tuple[np.ndarray, np.ndarray]:
     return np.pad(index[kept], padding), np.pad(real[kept], padding)
 
 
-@jax.jit
+@QuickJit
 @full_precision
 def _likeliest_effects(blocks: tuple[Array, ...], draws: Array, features: Array) -> Effects:
     """`blocks` are the rows, plain scores, residuals and weights of small parts of fields."""

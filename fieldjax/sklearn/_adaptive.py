@@ -1,8 +1,9 @@
 """What `FieldClassifier` and `FieldRegressor` share: nested groups, profiles, and new tables."""
 
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 from fieldjax.checks._shifts import ClassEffects, fit_class_effects
 from fieldjax.core._batches import Fields, take
 from fieldjax.core._devices import from_first_host
-from fieldjax.core._progress import progress_if
+from fieldjax.core._process import check_process, keep_programs
+from fieldjax.core._progress import progress, progress_if, verbosely
 from fieldjax.learners._embedding import MOST_DIMENSIONS
+from fieldjax.learners._forest import Forest
 from fieldjax.sklearn._base import FieldEstimator
 from fieldjax.sklearn._hosts import shared_numbers
 from fieldjax.sklearn._inputs import ColumnLike, GroupsLike, Inputs, Profiles, TableLike
@@ -21,9 +24,12 @@ from fieldjax.sklearn._validation import warn
 from fieldjax.sources._fields import SufficientStats
 from fieldjax.sources._plan import plan_for
 from fieldjax.sources._profiles import Profile, model_digest, stack_profiles, summarise_table
-from fieldjax.sources._tables import LONGEST_FIELD, NewTable
+from fieldjax.sources._tables import LONGEST_FIELD, NewTable, map_table
+from fieldjax.sources._warm_up import doublings, made_up_table, made_up_tables
 from fieldjax.tables._frames import as_pandas, check_indexes
 from fieldjax.tables._ids import as_fields, as_objects, level_names, places_among
+
+_LARGEST_CHUNK = 2**14  # rows that a base learner scores at once, on a CPU
 
 
 class AdaptiveEstimator(FieldEstimator):
@@ -113,6 +119,46 @@ class AdaptiveEstimator(FieldEstimator):
         """
         check_is_fitted(self)
         return self.model_.describe()
+
+    @verbosely
+    def warm_up(self, max_rows: int = 1000) -> Self:
+        """Compiles all that later calls need, so that none of them stalls.
+
+        It covers every method that answers, with or without known rows and profiles, and streams.
+        Call it once in each process, after `fit` or `load`. It changes no answer.
+
+        Args:
+          max_rows: the most rows in a later field, or in one piece of a stream. A call with
+            hundreds of long fields, or thousands of short ones, is a batch job, and compiles once.
+
+        Returns:
+          The estimator.
+        """
+        check_is_fitted(self)
+        if not (isinstance(max_rows, numbers.Integral) and max_rows > 0):
+            raise ValueError(f"max_rows must be a whole number above 0, not {max_rows!r}.")
+        check_process()
+        model = self.model_
+        for table in progress(list(made_up_tables(model, int(max_rows))), "Compiling"):
+            self._run_every_method(table)
+        for size in doublings(64, max(int(max_rows), _LARGEST_CHUNK)):
+            table = made_up_table(model, fields=1, size=size)
+            map_table(model, replace(table, fields=None))
+            if any(isinstance(part, Forest) for part in (self._fitted_base or {}).values()):
+                columns = table.x[:, : self.n_features_in_ - len(self._no_features)]
+                self._base_evidence(Inputs(x=table.x, fields=None, columns=columns))
+        one = made_up_table(model, fields=1, size=8)
+        profile = self._by_id(np.zeros(1, int), summarise_table(model, one, by=one.fields))[0]
+        for given in None, profile:
+            self.stream(profile=given)._warm_up(int(max_rows))
+        keep_programs()
+        return self
+
+    def _run_every_method(self, table: NewTable) -> None:
+        raise NotImplementedError
+
+    def stream(self, forget: float = 0.0, lag: int = 0, profile: Profile | None = None) -> Any:
+        raise NotImplementedError
 
     @property
     def _takes_evidence(self) -> bool:

@@ -550,6 +550,12 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
     def _base_evidence(self, rows: Inputs) -> np.ndarray:
         return base_evidence(self._fitted_base, rows, len(self.classes_))
 
+    def _run_every_method(self, table: NewTable) -> None:
+        map_table(self.model_, table)
+        map_table(self.model_, table, extras=["novelty_signs"])
+        class_diagnostics(self.model_, table)
+        without_class_styles(self.model_, table)
+
     def _with_siblings(self, table: NewTable) -> NewTable:
         if not adapts_to(self.model_, table):
             return table

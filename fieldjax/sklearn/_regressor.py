@@ -418,6 +418,12 @@ class FieldRegressor(RegressorMixin, AdaptiveEstimator):
     def _base_evidence(self, rows: Inputs) -> np.ndarray:
         return self._for_model(base_predictions(self._fitted_base, rows)[:, None])
 
+    def _run_every_method(self, table: NewTable) -> None:
+        map_table(self.model_, table)
+        map_table(self.model_, table, extras=["doubts"])
+        target_diagnostics(self.model_, table)
+        without_gains(self.model_, table)
+
     def _with_siblings(self, table: NewTable) -> NewTable:
         return with_siblings(self.model_, table, first_pass=target_sibling_stats)
 

@@ -33,6 +33,7 @@ from fieldjax.sources._streams import (
     with_latest,
 )
 from fieldjax.sources._tables import LONGEST_FIELD, check_finite
+from fieldjax.sources._warm_up import doublings, made_up_table
 from fieldjax.tables._ids import as_array, as_fields
 
 _MOST_LAG = WINDOW // 2
@@ -92,6 +93,15 @@ class Stream:
         elif known is not None:
             self._label_late(known)
         return self._latest
+
+    def _warm_up(self, max_rows: int) -> None:
+        """Feeds a copy of the state a piece of every padded size."""
+        model, window = self._estimator.model_, len(self._state.staleness)
+        totals = doublings(2 * window, window + min(max_rows, LONGEST_FIELD))
+        for size in 1, *(total - window for total in totals):
+            table = made_up_table(model, fields=1, size=size)
+            rows = table.rows(model, np.arange(size))._replace(links=arrival_links(None, table)[0])
+            self._advance(self._state, pad_piece(self._state, rows))
 
     def _flush(self) -> None:
         self._latest, self._waiting = self._waiting, self._no_answers()

@@ -9,8 +9,6 @@ import pandas as pd
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import RidgeCV
-from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.preprocessing import scale
 from sklearn.utils import _safe_indexing, get_tags
 
@@ -136,6 +134,8 @@ def refuse_leaked_evidence(outputs: np.ndarray, truth: np.ndarray, rows: Inputs,
     Trees and a linear model of a sample of the rows stand in for it.
     """
     from sklearn.ensemble import ExtraTreesRegressor  # slow to import
+    from sklearn.linear_model import RidgeCV
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
     some = np.argsort(row_hashes(rows.x))[:_LEAKAGE_ROWS]
     x, fold = scale(filling_gaps(rows)(rows, some).astype(float)), _folds_by_field(rows, seed)[some]

@@ -18,11 +18,12 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fieldjax.core._batches import Fields, map_fields
-from fieldjax.core._numerics import as_float, row_weights
+from fieldjax.core._compiler import FEW_ROWS, QuickJit
+from fieldjax.core._numerics import as_float, full_precision, row_weights
 from fieldjax.core._pytree import Leaf
 from fieldjax.learners._embedding import Embedding
 from fieldjax.learners._learner import Pool
@@ -177,7 +178,7 @@ def run_batched(
 ) -> tuple[Any, Any]:
     """Runs a stage on all `fields` of a table, in padded batches. See `batched`."""
     return map_fields(
-        functools.partial(_run_on_batch, stage, jax.device_put(parameters)),
+        functools.partial(_run_on_batch, stage, tuple(extras), jax.device_put(parameters)),
         fields,
         rows=(rows._replace(evidence=None), by_row),
         width=4 * width,
@@ -198,23 +199,37 @@ def with_only(extras: Collection[str], result: T) -> T:
     return result._replace(**dict.fromkeys(unwanted)) if unwanted else result  # type: ignore[attr-defined]
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _run_on_batch(
+    stage: Stage, extras: tuple[str, ...], parameters: Any, arrays: Any, real: Array, earlier: Any
+) -> tuple[Any, Any]:
+    """Small batches share one program for all `extras`. Large ones compute only their own."""
+    traced = extras if real.size > FEW_ROWS else None
+    return _map_stage.for_rows(real.size)(stage, traced, parameters, arrays, real, earlier)
+
+
+@functools.partial(QuickJit, static_argnums=(0, 1))
+@full_precision
+def _map_stage(
     stage: Stage,
+    extras: tuple[str, ...] | None,
     parameters: Any,
     arrays: tuple[FieldRows, dict[str, Array]],
     real: Array,
     earlier: SufficientStats | None,
 ) -> tuple[Any, Any]:
     """Every array but the `parameters` has a first axis of fields."""
-    rows, by_row = arrays
-    rows, of_field = rows.masked(real), functools.partial(stage, parameters)
-    with jax.default_matmul_precision("highest"):
-        if len(real) > 1:
-            return jax.vmap(of_field)(rows, earlier, **by_row)
-        # Under `vmap`, both branches of a condition would run.
-        rows, earlier, by_row = jax.tree.map(lambda a: a[0], (rows, earlier, by_row))
-        return jax.tree.map(lambda a: a[None], of_field(rows, earlier, **by_row))
+
+    def of_field(field: tuple[FieldRows, dict[str, Array], Array, Any]) -> tuple[Any, Any]:
+        rows, by_row, real, earlier = field
+        of_rows, whole = stage(parameters, rows.masked(real), earlier, **by_row)
+        return of_rows if extras is None else with_only(extras, of_rows), whole
+
+    fields = *arrays, real, earlier
+    if len(real) == 1:
+        return jax.tree.map(lambda a: a[None], of_field(jax.tree.map(lambda a: a[0], fields)))
+    # Under `vmap`, both branches of a condition run. A long field keeps a CPU busy by itself.
+    in_turn = real.shape[1] > BATCH_ROWS // 2 and jax.default_backend() == "cpu"
+    return lax.map(of_field, fields) if in_turn else jax.vmap(of_field)(fields)
 
 
 def field_moments(rows: FieldRows, earlier: SufficientStats | None) -> tuple[Moments, Array]:

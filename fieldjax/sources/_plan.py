@@ -9,6 +9,7 @@ MANY_CLASSES = 256  # from here on, scores for every pair of row and class cost 
 BATCH_ROWS = 256  # fields up to this size share one compiled program
 _SHORTLIST = 48
 _FOLDS = 5
+_FOLD_BUDGET = Budget(rows=4096, centres=512, trees=32)
 
 
 def shortlist_size(classes: int) -> int | None:
@@ -75,6 +76,13 @@ def plan_for(*, rows: int, features: int, classes: int, fields: int) -> Plan:
         validated_folds=1 if shortlists else folds,
         episode_rows=episode_rows(classes),
         remembers_sources=1 < fields <= 2**22 / (classes * features),
-        for_fold=every_row if shortlists else Budget(rows=4096, centres=512, trees=32),
-        final=every_row if shortlists else Budget(rows=16_384, centres=1024, trees=96),
+        for_fold=every_row if shortlists else _FOLD_BUDGET,
+        final=every_row if shortlists else _final_budget(rows),
     )
+
+
+def _final_budget(rows: int) -> Budget:
+    # Where a fold's centres cover most rows, the final fit shares the folds' compiled programs.
+    centres = _FOLD_BUDGET.centres * (1 if 3 * rows <= 4 * _FOLD_BUDGET.centres else 2)
+    # Trees of many rows are deep, so they cost the most, both to grow and to walk.
+    return Budget(rows=16_384, centres=centres, trees=96 if rows <= 2**13 else 64)

@@ -16,6 +16,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from fieldjax.core._batches import take
+from fieldjax.core._compiler import QuickJit
 from fieldjax.core._numerics import full_precision
 from fieldjax.core._pytree import Leaf, pytree
 from fieldjax.core._sizes import power_of_two
@@ -65,7 +66,7 @@ def new_stream(model: SourceModel, profile: SufficientStats | None = None) -> St
     return StreamState(rows=rows, staleness=zeros(), earlier=model.empty_stats(), profile=profile)
 
 
-@functools.partial(jax.jit, static_argnames="extras")
+@functools.partial(QuickJit, static_argnames="extras")
 @full_precision
 def advance_stream(
     model: SourceModel,
