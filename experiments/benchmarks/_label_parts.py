@@ -21,7 +21,7 @@ from fieldjax.sklearn import FieldClassifier
 
 LABELS = 1, 3, 10  # for each class, but never more than half of its rows
 RIVALS = "trees, added", "trees, alone", "logistic, added", "logistic, alone"
-_REFITTED = 4  # fields of each fold, since the rivals need a fit for each
+_REFITTED = 3  # fields of each fold, since the rivals need a fit for each
 _ADDED_WEIGHT = 10  # of a known row, beside the training rows
 _FEW, _FIRST, _DRAWS = 5, 20, 3
 Wrong = Iterator[tuple[str, np.ndarray]]

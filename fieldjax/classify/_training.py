@@ -190,7 +190,9 @@ def _validate(
     del rows, recorded  # the final fit needs the room
 
     if table.given.evidence is not None:
-        return replace(model, calibration=pools[0]), sample
+        # One field's class mix must not be imposed on a model that may have seen many.
+        calibration = replace(pools[0], bias=pools[0].bias * table.has_fields)
+        return replace(model, calibration=calibration), sample
     for view, pool in enumerate(pools):
         every_row = samples(view, None)
         fitted = [config.learners[k](every_row) for k in learners[view]]

@@ -187,8 +187,8 @@ def one_of_two_hosts(*place):
         with mock.patch.object(_training, "choose_settings", return_value={"beta": 0.5 + host}):
             chosen = FieldNCM(gamma=0.0, max_iter=1, rule="bdr").fit(*own)
         results["chosen"] = chosen.beta_, chosen.predict_proba(x)
-        results["flagship"] = from_sums(*own)
-        results["flagship's ids"] = refusal(lambda: from_sums(*own[:2], own[2] - host))
+        results["classifier"] = from_sums(*own)
+        results["classifier's ids"] = refusal(lambda: from_sums(*own[:2], own[2] - host))
         results["base"] = refusal(lambda: FieldClassifier(base=GaussianNB()).fit(*own))
         results["columns"] = refusal(lambda: FieldRegressor().fit(own[0][:, host:], own[2], own[2]))
         results["evaluate"] = refusal(lambda: evaluate(FieldNCM(), *own))

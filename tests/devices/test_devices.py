@@ -78,12 +78,12 @@ def test_two_hosts_that_hold_different_fields_and_classes(alone, tmp_path):
         assert "base cannot be trained" in results["base"]
         assert "same columns" in results["columns"]
         assert "share a field id" in results["shared ids"]
-        assert "share a field id" in results["flagship's ids"]
+        assert "share a field id" in results["classifier's ids"]
         assert "equally many" in results["uneven"]
-    for name in "chosen", "flagship":
+    for name in "chosen", "classifier":
         np.testing.assert_equal(*(results[name] for results in hosts))
 
-    shared, found = hosts[0]["flagship"]
+    shared, found = hosts[0]["classifier"]
     assert shared < rows / 2 and found.pop("names") == expected.pop("names")
     # The sample sets the columns' scales, and so what counts as a sphere, or as a copy.
     loose = {"style's means": 0.01, "style's size": 0.02, "profiles' means": 0.05}
@@ -93,7 +93,7 @@ def test_two_hosts_that_hold_different_fields_and_classes(alone, tmp_path):
 
 
 @pytest.mark.slow
-def test_both_flagships_learn_on_two_hosts_as_on_one(tmp_path):
+def test_both_main_models_learn_on_two_hosts_as_on_one(tmp_path):
     first, second = on_two_hosts(tmp_path, "whole_fits_on_a_host")
     np.testing.assert_equal(first, second)
     (errors, _, profiles, compiled_again), (expected, _, sources) = first, jobs.whole_fits()

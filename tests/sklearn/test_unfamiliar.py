@@ -122,7 +122,7 @@ def test_the_refusal_names_the_columns_and_the_way_on(model, vowel):
 
 
 def test_asked_to_go_on_it_never_uses_far_columns_as_they_are(model, vowel):
-    """A guess loses each field's own origin, so the flagship keeps the bar of version 0.1.0."""
+    """A guess loses each field's own origin, so FieldClassifier keeps the bar of version 0.1.0."""
     clean, x = max(error(model, vowel.test.x, vowel), 0.11), vowel.test.x
     model.set_params(on_unfamiliar="predict")
     for spoiled in z_scored(x), x + 50 * (-1) ** np.arange(10):
