@@ -44,8 +44,8 @@ def headlines(errors: pd.DataFrame) -> Iterator[tuple[str, float]]:
     """Geometric means over the tables. A gain is a fall in the log of the error."""
     logs = np.log(errors.clip(LEAST_ERROR))
 
-    def gain(before: str, after: str) -> float:
-        return (logs[before] - logs[after]).mean()
+    def gain(before: str, after: str) -> np.float64:  # a ratio of two that are 0 is then NaN
+        return np.float64((logs[before] - logs[after]).mean())
 
     for k in LABELS if "1 known" in errors else ():
         best = logs[[f"{k} known, {rival}" for rival in RIVALS]].min(axis=1)

@@ -1,4 +1,4 @@
-"""The two flagships against 200 extra trees on all cores, with their stages and streams."""
+"""The two main estimators against 200 extra trees on all cores, with their stages and streams."""
 
 import cProfile
 import functools
@@ -7,23 +7,21 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
 from experiments.benchmarks._speed_growth import FEATURES, simulated
-from experiments.benchmarks._timing import Figures, Race, compilations, timed
+from experiments.benchmarks._timing import Figures, Race, compilations, timed, with_peak
 from fieldjax.sklearn import FieldClassifier, FieldRegressor
 
 # Each stage's host functions. They wait for their programs, so their times include those.
 _STAGES = {
-    "Checks and columns": ("_read", "find_faults", "fit_range", "training_table", "embedded"),
-    "Views": ("views_of",),
-    "Fitting trees": ("trees.py:__call__",),
-    "Fitting kernels": ("kernel.py:__call__", "process.py:__call__"),
-    "Scoring rows": ("scores_of",),
-    "Inference": ("explain_fields",),
-    "Fitting styles": ("fit_adapter",),
+    "Fitting trees": ("_grow", "fit_boosted_trees"),
+    "Fitting kernels": ("kernel_machine.py:__call__", "fit_kernel_regression"),
+    "Scoring rows": ("score_rows",),
+    "Views and inference": ("run_batched",),
 }
 
 
@@ -79,28 +77,57 @@ def _shares(job: str, call: Callable[[], Any]) -> dict[str, Any]:
     return {"Job": job} | {stage: f"{share(n) / seconds:.0%}" for stage, n in _STAGES.items()}
 
 
-def _stream(model: Any, rows: int, seed: int) -> dict[str, Any]:
+def _stream(model: Any, trees: Any, rows: int, seed: int) -> dict[str, Any]:
     x, stream = simulated(1, rows, seed)[0], model.stream()
     stream.predict(x[:1])
     with compilations() as compiled:
         seconds = [timed(functools.partial(stream.predict, row[None]))[0] for row in x[1:]]
     first, last = (1000 * float(np.median(part)) for part in np.array_split(seconds, 2))
-    found = {"First half, ms": first, "Second half, ms": last, "Compilations": len(compiled)}
-    return {"Estimator": type(model).__name__} | found
+    theirs = np.median([timed(functools.partial(trees.predict, row[None]))[0] for row in x[:30]])
+    return {
+        "Estimator": type(model).__name__,
+        "First half, ms": first,
+        "Second half, ms": last,
+        "The trees, ms": 1000 * float(theirs),
+        "Compilations": len(compiled),
+    }
+
+
+def _service(model: Any, requests: int, seed: int) -> dict[str, Any]:
+    """`warm_up`, and then one field of each size up to `requests` rows."""
+    x, sizes = (
+        simulated(1, requests, seed)[0],
+        np.random.default_rng(seed).permutation(requests) + 1,
+    )
+    jax.clear_caches()
+    megabytes, (start, _) = with_peak(lambda: timed(lambda: model.warm_up(requests) and None))
+    with compilations() as compiled:
+        seconds = [timed(functools.partial(model.predict, x[:size], 0))[0] for size in sizes]
+    return {
+        "Estimator": type(model).__name__,
+        "warm_up, s": start,
+        "Its peak, MB": megabytes,
+        "Median request, ms": 1000 * float(np.median(seconds)),
+        "Slowest, ms": 1000 * max(seconds),
+        "Compilations": len(compiled),
+    }
 
 
 def races(quick: bool, seed: int) -> Iterator[Race | Figures]:
     sizes, trees = ((400, 200), 10) if quick else ((20_000, 1_000_000), 200)
     pairs = (FieldClassifier(), ExtraTreesClassifier), (FieldRegressor(), ExtraTreesRegressor)
-    stages, streams = [], []
+    stages, streams, services = [], [], []
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         for model, forest in pairs:
-            yield from _races(model, forest(trees, n_jobs=-1, random_state=seed), sizes, seed)
+            peer = forest(trees, n_jobs=-1, random_state=seed)
+            yield from _races(model, peer, sizes, seed)
             name, old = type(model).__name__, _table(model, 20, sizes[0] // 20, seed)
             stages.append(_shares(f"{name}.fit", functools.partial(model.fit, *old)))
             new, _, ids = simulated(sizes[1] // 100, 10, seed)
             model.predict(new, ids)
             stages.append(_shares(f"{name}.predict", functools.partial(model.predict, new, ids)))
-            streams.append(_stream(model, sizes[0] // 10, seed))
+            streams.append(_stream(model, peer, sizes[0] // 10, seed))
+            services.append(_service(model, sizes[0] // 20, seed))
     yield Figures("Shares of the warm time", stages)
     yield Figures("A stream's answer to one row", streams)
+    yield Figures("A service", services)

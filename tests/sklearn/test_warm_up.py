@@ -1,4 +1,10 @@
+import contextlib
+import http.client
+import json
+import runpy
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,3 +60,26 @@ def test_requests_of_random_sizes_compile_nothing(vowel, name, max_rows, calls):
 def test_max_rows_must_be_a_count(light_classifier):
     with pytest.raises(ValueError, match="whole number above 0"):
         light_classifier.warm_up(0)
+
+
+def test_the_example_service_answers_from_several_threads(vowel, light_classifier):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "serve.py"))
+    server = example["make_server"](light_classifier, port=0)
+
+    def post(rows):
+        connection = http.client.HTTPConnection(*server.server_address, timeout=60)
+        with contextlib.closing(connection):
+            connection.request("POST", "/", json.dumps({"rows": rows.tolist()}))
+            return json.load(connection.getresponse())
+
+    requests = [vowel.test.x[:size] for size in (1, 7, 66, 200) * 3]
+    with server, ThreadPoolExecutor(4) as workers, compilations() as compiled:
+        workers.submit(server.serve_forever)
+        try:
+            *answers, refusal = workers.map(post, [*requests, vowel.test.x[:2, :3]])
+        finally:
+            server.shutdown()
+    assert not compiled
+    assert "3 features" in refusal["error"]
+    for rows, answer in zip(requests, answers, strict=True):
+        assert answer["predictions"] == light_classifier.predict(rows, 0).tolist()
