@@ -91,7 +91,7 @@ def _listeners() -> dict[int, list[float]]:
 @contextlib.contextmanager
 def float64(enabled: bool = True) -> Iterator[None]:
     """`jax.enable_x64`, which the oldest supported JAX lacks."""
-    before = jax.config.jax_enable_x64
+    before = jax.config.values["jax_enable_x64"]
     jax.config.update("jax_enable_x64", enabled)
     try:
         yield

@@ -122,7 +122,7 @@ class FieldModel:
 
     def base_scores(self, viewed: Leaf, evidence: Leaf | None) -> Leaf:
         """Logits [rows, views, classes], of the rows in their views or of the user's `evidence`."""
-        views = viewed.shape[1] - 1
+        views = viewed.shape[1] - 1  # the last is no view, but context: the rows less their medians
         if evidence is not None:
             floored = evidence.clip(LEAST_EVIDENCE)
             logits = self.calibration.combine([floored]) if self.calibration else floored
@@ -134,7 +134,8 @@ class FieldModel:
 
     def answer_alone(self, rows: FieldRows) -> Posterior:
         """Classifies NumPy rows that have no field, from their raw view alone."""
-        scores = self.base_scores(rows.x[:, None].repeat(2, 1), rows.evidence)[:, 0]
+        viewed = rows.x[:, None].repeat(2, 1)  # the raw view, and a context that it does not read
+        scores = self.base_scores(viewed, rows.evidence)[:, 0]
         log_p = np.maximum(special.log_softmax(scores, 1), LEAST_LOG_PROBABILITY)
         return Posterior(special.log_softmax(self.adapter.blend.single * log_p, 1))
 
@@ -200,13 +201,13 @@ def adapt(adapter: Adapter, rows: FieldRows, earlier: ClassStats | None) -> tupl
     """A stage: infers the style and the class mix under each hypothesis, and combines them."""
     moments, size = field_moments(rows, earlier)
     stats = earlier or _empty_stats(adapter)
-    field, runs = _as_field(adapter, rows, stats, moments=moments, size=size), len(adapter.runs)
+    field, count = _as_field(adapter, rows, stats, moments=moments, size=size), len(adapter.runs)
     if earlier is None:
         field = without_a_past(field)
         if adapter.shortlist and len(rows.x) <= FULL_FIELD[0] * len(adapter.mix):
-            runs = 1  # too few rows per class: skip the fixed-mix runs
+            count = 1  # too few rows per class: skip the fixed-mix runs
 
-    problems = adapter.runs.problems(field, adapter.inner_priors, count=runs)
+    problems = adapter.runs.problems(field, adapter.inner_priors, count=count)
     states = lax.map(infer, problems)
 
     posterior = combine_hypotheses(adapter, field, states, stats, moments=moments, size=size)
@@ -261,7 +262,11 @@ def combine_hypotheses(
 def apply_known_labels(
     adapter: Adapter, rows: FieldRows, earlier: ClassStats | None, *, log_p: Array
 ) -> tuple[Array, None]:
-    """A stage: corrects `log_p` near the known rows, and then smooths it by the label priors."""
+    """A stage: corrects `log_p` near any known rows, and then smooths it by any time order.
+
+    The order comes last, so that it carries known labels to their neighbours. So does a label prior
+    of the user's own.
+    """
     z, stats = adapter.style_prior.embed(rows.x), earlier or _empty_stats(adapter)
     if rows.known is not None:
         correct = functools.partial(

@@ -20,6 +20,7 @@ from fieldjax.tables._strays import counters
 from fieldjax.tables._table import NO_FIELD, NO_LABEL, Table
 from fieldjax.tables._text import as_text, listed
 
+_NAMING_COLUMNS = "label", "target", "field", "time", "ignore", "categorical", "evidence"
 _FOR_THE_DEFAULT_MODEL = "target class_mix categorical time ordered evidence bounds"
 
 
@@ -47,8 +48,7 @@ def read_training(path: str) -> Training:
         refuse_flags("class_mix", "applies to classes, and --target is a number")
     else:
         refuse_flags("bounds", "applies to a number, which --target names")
-    flags = FLAGS.label, FLAGS.target, FLAGS.field, FLAGS.time, FLAGS.ignore, FLAGS.categorical
-    flags += (FLAGS.evidence,)
+    flags = [FLAGS[name].value for name in _NAMING_COLUMNS]
     expected = [name for flag in flags if flag for name in (flag, *split(flag))]
     return _from_table(_inputs.read(path, expected, _inputs.gap_marks()), raw=name == "field")
 

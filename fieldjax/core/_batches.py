@@ -87,7 +87,7 @@ def batch_shapes(
     A field is padded to `least` rows unless so many share a smaller size that its program pays.
     """
     octaves = 2 ** np.ceil(np.log2(np.maximum(sizes, 8))).astype(int)
-    for size in 2 ** np.arange(3, int(np.log2(least))):
+    for size in (2**k for k in range(3, int(np.log2(least)))):
         count = np.count_nonzero(octaves == size)
         is_crowded = count * size > _LONG_JOB or (
             size in SMALL_SIZES and count >= crowd(size, least)

@@ -21,7 +21,7 @@ class QuickJit(Generic[T]):
     def __init__(self, function: Callable[..., T], **settings: Any) -> None:
         functools.update_wrapper(self, function)
         self._jit = functools.partial(jax.jit, function, **settings)
-        self._plain = self._jit()
+        self._plain: Any = self._jit()
         self._quick: Any = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> T:

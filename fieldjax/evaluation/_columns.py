@@ -17,11 +17,11 @@ _RELIED_ON = 0.02  # of the error
 
 def column_figures(study: Study) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The figures of the whole table, and those of each field."""
-    figures, by_field = {}, [{} for _ in study.ids]
+    figures: dict[str, Any] = {}
     if study.importance is not None:
         figures["column_importance"] = study.importance.to_dict()
     if len(study.ids) < 2:
-        return figures, by_field
+        return figures, [{} for _ in study.ids]
 
     x, names = _as_numbers(study.x)
     y = study.y if study.ranges is None else study.ranges

@@ -41,7 +41,7 @@ def auc(p: np.ndarray, y: np.ndarray, positive: int) -> np.ndarray:
     if len(present := np.unique(y)) < 2:
         return np.full(len(y), np.nan)
     scored = [positive] if p.shape[1] == 2 else present
-    return sum(_auc_of_one(p[:, k], y == k) for k in scored) / len(scored)
+    return np.mean([_auc_of_one(p[:, k], y == k) for k in scored], 0)
 
 
 def _auc_of_one(scores: np.ndarray, true: np.ndarray) -> np.ndarray:

@@ -88,7 +88,7 @@ def _parts(rows: Rows, test: np.ndarray, size: int, count: int) -> list[np.ndarr
     )
     groups = pd.Series(order).groupby(rows.fields.of_row[order]).indices.values()
     parts = [order[own[k : k + size]] for own in groups for k in range(0, len(own), size)]
-    turns = np.lexsort([random.random(len(parts)), [-len(part) for part in parts]])
+    turns = np.argsort([random.random() - len(part) for part in parts])  # the longest first
     return [parts[k] for k in turns[:count]]
 
 

@@ -47,8 +47,8 @@ class Section(NamedTuple):
 
 def page(study: Study, figures: Figures, name: str, *, is_whole: bool = True) -> str:
     """The HTML for a study and its `figures`: a document, or a part of one for a notebook."""
-    parts = _methods, _probabilities, _groups, _columns, _collecting, _timelines, _rows
-    parts += _predicted_against_true, _classes, _kernels
+    parts = [_methods, _probabilities, _groups, _columns, _collecting, _timelines, _rows]
+    parts += [_predicted_against_true, _classes, _kernels]
     verb = "classify" if study.classes else "predict"
     question = "Does adapting help" if study.compares else f"How well does it {verb}"
     source = resources.files(__package__).joinpath("report.html").read_text("utf-8")

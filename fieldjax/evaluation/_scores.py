@@ -87,7 +87,8 @@ def _gains(wrong: pd.DataFrame, units: np.ndarray) -> dict[str, Figures]:
 
 def _of_classes(study: Study, common: Figures) -> tuple[Figures, dict[str, pd.DataFrame]]:
     """The figures of a classifier, and tables [fields, methods] of more."""
-    figures, right = {}, 1 - study.wrong
+    figures: Figures = {}
+    right = 1 - study.wrong
     for name, values in _class_metrics(study).items():
         figures |= _with_intervals(name, pd.DataFrame(values), study.units.of_row[study.counted])
     recall = right.iloc[study.counted].groupby(study.y[study.counted]).mean()
@@ -116,7 +117,8 @@ def _of_classes(study: Study, common: Figures) -> tuple[Figures, dict[str, pd.Da
 
 def _class_metrics(study: Study) -> dict[str, dict[str, np.ndarray]]:
     """By figure and method, a value for each row that counts."""
-    y, positive, metrics = study.y[study.counted], study.positive, collections.defaultdict(dict)
+    metrics: dict[str, dict[str, np.ndarray]] = collections.defaultdict(dict)
+    y, positive = study.y[study.counted], study.positive
     for method, every in study.predictions.items():
         labels = every[study.counted]
         found = {"balanced_accuracy": _metrics.balanced_accuracy(labels, y)}

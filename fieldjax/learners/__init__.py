@@ -7,4 +7,5 @@ _kernel_machine.py    a support vector machine
 _trees.py             extra trees and boosted trees, which run as the arrays of _forest.py
 _gaussian_process.py  kernel and linear regression
 _quadratic.py         MQDF, for many classes
+_local.py             a learner of one field's known rows, which can overrule the model
 """

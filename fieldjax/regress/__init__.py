@@ -6,6 +6,7 @@ In prediction:
     _target.py      the scale on which they work
     _adaptation.py  what a field's unlabelled rows reveal
     _effects.py     what only known targets reveal, and the variance
+    _known.py       the local learner, for a field on which all that is plainly wrong
     _stats.py       what is kept of a source's earlier rows
     _outputs.py     what is read off the answer
     _functional.py  `regress_field`

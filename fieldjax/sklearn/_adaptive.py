@@ -162,7 +162,8 @@ class AdaptiveEstimator(FieldEstimator):
 
     @property
     def _takes_evidence(self) -> bool:
-        return not self.model_.evidence and self._fitted_base is None
+        has_own_learners = bool(self.model_.evidence)
+        return not has_own_learners and self._fitted_base is None
 
     def _with_evidence(self, rows: Inputs, X: TableLike, evidence: TableLike | None) -> Inputs:
         if evidence is None and self._takes_evidence:
@@ -235,7 +236,10 @@ class AdaptiveEstimator(FieldEstimator):
         *,
         describes: str = "",
     ) -> tuple[Inputs, NewTable]:
-        """Checks the arguments of a method that answers. One that `describes` fields needs some."""
+        """The arguments of a method that answers, checked. One that `describes` fields needs some.
+
+        Nested fields get their siblings' statistics too, which takes a first pass of inference.
+        """
         refuses = describes != "diagnose"
         rows = self._read_new(X, groups, known, refuses=refuses)
         if rows.fields:

@@ -524,7 +524,8 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
         if novelty and not adapted:
             found = found._replace(novelty=self._novelty(quantiles, table))
         return found._replace(
-            probabilities=hold_known_probabilities(found.probabilities, rows.known)
+            probabilities=hold_known_probabilities(found.probabilities, rows.known),
+            sets=hold_known_probabilities(found.sets, rows.known),
         )
 
     def _quantiles(self, method: str) -> Quantiles:

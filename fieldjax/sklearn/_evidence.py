@@ -51,9 +51,8 @@ def as_log_probabilities(
     places = _match_columns(names, classes) if names else np.arange(values.shape[1])
 
     are_logs = not _are_probabilities(values, were_logs)
-    _check_cells(
-        (values > -np.inf if are_logs else values > 0).any(1, keepdims=True), values, evidence
-    )
+    is_possible = values > (-np.inf if are_logs else 0)
+    _check_cells(is_possible.max(1, keepdims=True), values, evidence)
     logs = values if are_logs else np.log(values + 1e-30)
     is_whole = not are_logs or np.allclose(special.logsumexp(logs, 1), 0, atol=0.02)
     if len(places) != len(classes) and not (names and is_whole):  # else its model lacks a class

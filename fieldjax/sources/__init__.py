@@ -8,6 +8,7 @@ In prediction:
     _streams.py    a field whose rows arrive over time
     _levels.py     the sizes of the styles in nested and crossed groups
     _order.py      which rows follow each other in time
+    _warm_up.py    made-up tables in every padded shape, for a service
 
 In training:
 

@@ -228,3 +228,10 @@ def test_the_sizes_of_one_bucket_share_a_compilation(model, vowel):
             model.predict(x[:size], 0)
     # FieldClassifier has a program for each stage, and only three buckets up to a thousand rows.
     assert 1 <= first == len(events) <= (4 if isinstance(model, FieldClassifier) else 1)
+
+
+def test_a_known_rows_set_is_its_label_even_without_groups(light_classifier, vowel):
+    wrong = (vowel.test.y[:20] + 5) % 11
+    with pytest.warns(UserWarning, match="no groups"):
+        sets = light_classifier.predict_set(vowel.test.x[:20], known=wrong)
+    np.testing.assert_array_equal(sets, np.eye(11, dtype=bool)[wrong])
