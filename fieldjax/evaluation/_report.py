@@ -29,12 +29,11 @@ from fieldjax.evaluation._study import (
     Z_SCORED,
     Study,
 )
-from fieldjax.evaluation._verdict import SHARE, error_form, units, verdict
+from fieldjax.evaluation._verdict import FEW_UNITS, SHARE, error_form, units, verdict
 
 _MOST_POINTS = 2000
 _MOST_AXES, _SHRINKAGE = 50, 0.05  # or FDA would separate even noise, on so few rows
 _TIMELINES, _LONGEST_TIMELINE = 4, 600  # fields, and rows: a row is a pixel wide at least
-_FEW_UNITS = 8
 _OPEN_LINES, _MOST_LINES = 25, 1000  # of a table that starts unfolded, and of any
 
 
@@ -89,7 +88,7 @@ def _introduction(study: Study, figures: Figures) -> str:
 def _methods(study: Study, figures: Figures) -> Section:
     error, form = figures["error"], error_form(figures)
     notes = [f"The 95% intervals come from resampling {units(figures)}."]
-    if (count := study.units.of_row.max() + 1) < _FEW_UNITS:
+    if (count := study.units.of_row.max() + 1) < FEW_UNITS:
         notes.append(f"With only {count} of those, they are rough.")
     if Z_SCORED in error:
         notes.append(

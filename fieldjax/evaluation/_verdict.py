@@ -17,6 +17,7 @@ from fieldjax.evaluation._study import (
 )
 
 SHARE = ".1%"  # the form of a classifier's errors
+FEW_UNITS = 8  # from which resampling them gives a fair interval
 _MOST_NAMED = 3  # of the classes, groups or columns in a sentence
 _RIVALS = {
     COMMONEST: "Always answering the commonest class gives {error}, which is {rank} adapting.",
@@ -75,7 +76,10 @@ def answer(figures: Figures) -> str:
         if rival in gains
     ]
     first = f"Adapting {effect}: the {name} goes {_change(error, form)}, a gain of {gain}."
-    return " ".join([first, *rivals])
+    groups = len(figures["fields"])
+    is_rough = figures["resampled"] == "fields" and groups < FEW_UNITS
+    caveat = [f"With only {groups} groups, even a large difference can be unclear."] * is_rough
+    return " ".join([first, *caveat, *rivals])
 
 
 def _judged(gain: Figures, ahead: str, behind: str, unclear: str) -> str:
@@ -93,8 +97,9 @@ def _listed(texts: Iterable[str]) -> str:
 
 
 def _named(names: Sequence[str]) -> str:
-    more = [f"{len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
-    return _listed([*map(repr, names[:_MOST_NAMED]), *more])
+    shown = names if len(names) <= 2 * _MOST_NAMED else names[:_MOST_NAMED]
+    more = [f"{len(names) - len(shown):,} more"] * (len(names) > len(shown))
+    return _listed([*map(repr, shown), *more])
 
 
 def _class_mix(figures: Figures) -> str:
@@ -161,7 +166,9 @@ def _losses(figures: Figures) -> str:
         sentences.append(f"Within a group, it goes {_change(within)} on average.")
     if harmed and balanced:
         recalls = {line["class"]: line["recall"] for line in figures["classes"]}
-        sentences.append(_worse("recall falls", "classes", harmed["classes"], recalls, SHARE))
+        sentences.append(
+            _worse("recall over all groups falls", "classes", harmed["classes"], recalls, SHARE)
+        )
     if harmed:
         errors = {line["field"]: line["error"] for line in figures["fields"]}
         sentences.append(
@@ -190,7 +197,7 @@ def _recall_in_groups(falls: list[Figures]) -> str:
         for fall in falls[:_MOST_NAMED]
     ]
     others = list(dict.fromkeys(fall["field"] for fall in falls[_MOST_NAMED:]))
-    return f"Recall falls beyond chance for {_listed(worst)}." + (
+    return f"Within a group, recall falls beyond chance for {_listed(worst)}." + (
         f" It also does for a class in {_listed(map(repr, others))}." if others else ""
     )
 

@@ -45,6 +45,7 @@ from fieldjax.sklearn._labels import (
     encode_known,
     hold_known_labels,
     hold_known_probabilities,
+    hold_known_sets,
 )
 from fieldjax.sklearn._streams import FieldStream
 from fieldjax.sklearn._user_base import refuse_leaked_evidence
@@ -525,7 +526,7 @@ class FieldClassifier(ClassifierMixin, AdaptiveEstimator):
             found = found._replace(novelty=self._novelty(quantiles, table))
         return found._replace(
             probabilities=hold_known_probabilities(found.probabilities, rows.known),
-            sets=hold_known_probabilities(found.sets, rows.known),
+            sets=hold_known_sets(found.sets, rows.known),
         )
 
     def _quantiles(self, method: str) -> Quantiles:

@@ -136,3 +136,7 @@ def hold_known_probabilities(p: np.ndarray, known: np.ndarray) -> np.ndarray:
     p[held] = known[held, None] == np.arange(p.shape[1])
     p /= p.sum(1, keepdims=True)
     return p
+
+
+def hold_known_sets(sets: np.ndarray, known: np.ndarray) -> np.ndarray:
+    return np.where(known[:, None] >= 0, known[:, None] == np.arange(sets.shape[1]), sets)
