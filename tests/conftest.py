@@ -33,6 +33,15 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def optimised_descents():
+    """These two have one shape for all tables and run in every fit, so optimising them pays."""
+    from fieldjax.classify import _blend_fit, _pool_fit  # after the flags above
+
+    for program in _blend_fit.fit_blend, _pool_fit._fit_log_weights:
+        program._quick = program._jit(compiler_options={"xla_backend_optimization_level": 1})
+
+
 @pytest.fixture(scope="module", autouse=True)
 def room_to_compile():
     """Each compiled program holds memory maps, and Linux lets a process have 65,530."""

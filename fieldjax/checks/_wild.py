@@ -8,6 +8,7 @@ _GAP = 10  # how many times further out than all sound cells a wild one lies
 _NORMAL_REACH = 4  # the standard deviations that a column without heavy tails extends over
 _LEAST_CELLS = 15  # off a column's median, to show how far its values go
 _ENOUGH_CELLS = 500  # to show a heavy tail, and so fewer need a wider gap
+_ROUNDING = 0.01  # of a peak's height: how far the totals of histograms may differ
 _NORMAL_MEDIAN = 0.67  # of the distances from a normal column's centre, in standard deviations
 
 # What programs write for "not measured". A positive 99 is too often an age or a percentage.
@@ -47,7 +48,19 @@ def wild_training_cells(x: np.ndarray) -> np.ndarray:
     for at in suspects[(low < high)[suspects]]:
         column, span = x[:, at].astype(float), high[at] - low[at]
         wild[:, at] |= are_codes(column) & ((column < low[at] - span) | (column > high[at] + span))
+    if wild.any():
+        wild[wild] = ~_are_peaks(x, *np.nonzero(wild))
     return wild
+
+
+def _are_peaks(x: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Which of these cells are sharp bins of a histogram. A glitch would change its row's total."""
+    totals = np.nansum(x, 1, float)
+    excess = np.abs(totals - np.median(totals))
+    some, place = np.unique(columns, return_inverse=True)
+    height = x[rows, columns] - np.nanmedian(x[:, some], 0)[place]
+    adds_up = np.maximum(excess[rows], np.median(excess)) < _ROUNDING * height
+    return adds_up & (x[rows] >= 0).all(1)
 
 
 def _are_glitches(values: np.ndarray, few: int) -> np.ndarray:

@@ -4,6 +4,16 @@ import pytest
 from fieldjax.checks._wild import wild_training_cells
 
 
+def test_a_sharp_bin_of_a_histogram_is_no_glitch():
+    x = np.random.default_rng(0).uniform(1, 2, (600, 200))
+    x[3, 7] = x[5, 9] = 100
+    histograms = x / x.sum(1, keepdims=True)
+    assert np.argwhere(wild_training_cells(x)).tolist() == [[3, 7], [5, 9]]
+    assert not wild_training_cells(histograms).any()
+    histograms[8, 2] = 0.3
+    assert np.argwhere(wild_training_cells(histograms)).tolist() == [[8, 2]]
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     "values",
