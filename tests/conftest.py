@@ -13,8 +13,9 @@ import pytest
 # The tests' arrays are small, so nearly all their time is compilation. These flags cut it sixfold.
 # test_optimised.py runs without them.
 _FLAGS = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
+_OLD_EMITTERS = "--xla_cpu_use_fusion_emitters=false"
 if metadata.version("jaxlib").startswith("0.10."):
-    _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+    _FLAGS.append(_OLD_EMITTERS)
 os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
 for _name in "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT":
     os.environ.setdefault(_name, "1")  # their idle threads would slow other workers
@@ -34,12 +35,17 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def optimised_descents():
-    """These two have one shape for all tables and run in every fit, so optimising them pays."""
+def costs_without_the_optimiser():
+    """Running is dearer than for users, and compiling cheaper. None of this changes an answer."""
     from fieldjax.classify import _blend_fit, _pool_fit  # after the flags above
+    from fieldjax.core import _batches, _process
 
+    # These two have one shape for all tables and run in every fit, so optimising them pays.
     for program in _blend_fit.fit_blend, _pool_fit._fit_log_weights:
         program._quick = program._jit(compiler_options={"xla_backend_optimization_level": 1})
+    _batches._WORTH_A_PROGRAM = 2**11  # a dozen small fields get a shape of their own
+    if _OLD_EMITTERS in os.environ["XLA_FLAGS"]:  # whose programs hold few memory maps
+        _process._MOST_PROGRAMS = 2000
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -24,6 +24,8 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run ${{ matrix.option }}
+        env:
+          PYTEST_ADDOPTS: ${{ matrix.option == '' && '--cov' || '' }}
       - if: matrix.option == ''
         run: .venv/bin/coverage html --directory=build/coverage
       - if: matrix.option == ''

@@ -68,6 +68,7 @@ def on_two_hosts(folder, job):
     return run_together(folder, *([job, host, port] for host in (0, 1)))
 
 
+@pytest.mark.slow
 def test_two_hosts_that_hold_different_fields_and_classes(alone, tmp_path):
     hosts = on_two_hosts(tmp_path, "one_of_two_hosts")
     rows, expected = jobs.from_sums(*jobs.table())

@@ -11,7 +11,6 @@ import pytest
 from sklearn.ensemble import ExtraTreesRegressor
 
 from experiments.benchmarks._timing import compilations
-from fieldjax.core import _batches
 from fieldjax.sklearn import FieldClassifier, FieldRegressor
 
 MODELS = {
@@ -19,12 +18,6 @@ MODELS = {
     "regressor": FieldRegressor(on_unfamiliar="predict"),
     "base": FieldRegressor(base=ExtraTreesRegressor(4), ordered=True, on_unfamiliar="predict"),
 }
-
-
-@pytest.fixture(autouse=True)
-def small_crowds(monkeypatch):
-    """A dozen small fields then get a shape of their own, which more of the requests reach."""
-    monkeypatch.setattr(_batches, "_WORTH_A_PROGRAM", 2**11)
 
 
 @pytest.mark.usefixtures("light_fit")
