@@ -82,10 +82,12 @@ class StylePrior:
     concentration: Leaf
     least_classes: int | None = static(default=None)
 
+    @full_precision
     def embed(self, x: Array) -> Array:
         """Maps rows [rows, features] into the basis."""
         return x @ self.basis
 
+    @full_precision
     def given(self, counts: Array, sums: Array, seen: int | None = None) -> tuple[Array, Array]:
         """Computes the posterior of δ.
 
@@ -100,6 +102,7 @@ class StylePrior:
         residuals = sums - counts[:, None] * self.means
         return offset_posterior(self.factors, self.spread, counts, residuals, seen)
 
+    @full_precision
     def offsets(self, field: Field, labels: Array) -> tuple[Array, Array, Array]:
         """Returns `given` for a field with soft `labels`, and the class counts that it used."""
         counts = field.among.counts(field.votes, labels) + field.earlier_counts
@@ -110,6 +113,7 @@ class StylePrior:
         offsets, variances = self.given(kept * counts, kept[:, None] * sums, seen)
         return offsets, variances, kept * counts
 
+    @full_precision
     def fit(self, field: Field, labels: Array) -> StyleFit:
         """Scores each row in each class, under the style that the other rows show."""
         z, (offsets, variances, counts) = field.z, self.offsets(field, labels)
@@ -142,6 +146,7 @@ class StylePrior:
         squares, log_det = _left_out(field.z, centre, variance, share)
         return _student(squares, log_det, field.z.shape[1])
 
+    @full_precision
     def marginal(self, z: Array) -> Array:
         """Returns the log likelihoods [rows, classes] of embedded rows, with δ integrated out."""
         return class_log_likelihood(

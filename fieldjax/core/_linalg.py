@@ -63,3 +63,12 @@ def _inverse_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Ar
     root = inverse_root(*primals)
     change = root.T @ tangents[0] @ root
     return root, -root @ (jnp.triu(change, 1) + jnp.diag(jnp.diagonal(change) / 2))
+
+
+def _qr(matrix: Array) -> tuple[Array, ...]:
+    return tuple(jnp.linalg.qr(matrix))
+
+
+# JAX's own rule, with its products pinned.
+qr = jax.custom_jvp(_qr)
+qr.defjvp(full_precision(functools.partial(jax.jvp, _qr)))

@@ -11,7 +11,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from fieldjax.core._linalg import inverse_root
+from fieldjax.core._linalg import inverse_root, qr
 from fieldjax.core._numerics import as_float, full_precision, row_weights
 from fieldjax.core._pytree import pytree
 from fieldjax.core._status import Status
@@ -123,7 +123,7 @@ def _whiten(a: Array, ridge: Array, by_qr: bool) -> tuple[Array, Array, Array]:
         t, regular = _root(a.T @ a, ridge)
         return a @ t, t, regular
     identity, rounding = jnp.eye(a.shape[1], dtype=a.dtype), (100 * jnp.finfo(a.dtype).eps) ** 2
-    q, root = jnp.linalg.qr(jnp.concatenate([a, jnp.sqrt(ridge) * identity]))
+    q, root = qr(jnp.concatenate([a, jnp.sqrt(ridge) * identity]))
     t = solve_triangular(root, identity)
     return q[: len(a)], t, (rounding * (root**2).sum(0) * jnp.diagonal(t) ** 2 < 1).all()
 

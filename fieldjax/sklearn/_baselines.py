@@ -61,6 +61,10 @@ class StyleMixture(PaperClassifier):
     def _uses_fields(self, training: bool) -> bool:
         return training or self.rule == "field"
 
+    def _numbers_to_adapt(self, rows: int, features: int) -> int:
+        """Rows are scored in chunks, so only their scores for each style are kept."""
+        return rows * (features + 8 * len(self.model_.means))
+
     def _fit(self, rows: Inputs, y: np.ndarray) -> None:
         x, fields = rows.x, rows.training_fields
         _check_positive("n_styles", self.n_styles)

@@ -164,4 +164,4 @@ def test_evaluate_hints_at_order_once_and_then_scores_it(fitted):
     assert error["with_adaptation"] < error["boosted_trees"]
     page = BeautifulSoup((fitted[0] / "page.html").read_bytes(), "html.parser").text
     assert "Along time" in page
-    assert "Prediction sets for 90% coverage" in page
+    assert "Those for 90% coverage hold the true class" in page

@@ -71,7 +71,9 @@ def test_the_programs_of_fit_and_predict_lower_cleanly(monkeypatch):
         "fit_blend": _training,
     }
     for name, module in programs.items():
-        monkeypatch.setattr(module, name, mock.Mock(wraps=getattr(module, name)))
+        spy = mock.Mock(wraps=getattr(module, name))
+        spy.for_rows = lambda _, spy=spy: spy
+        monkeypatch.setattr(module, name, spy)
     x, groups = DATA.rows[0], np.asarray(DATA.groups)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         model = fitted.__wrapped__(FITTED["classify_field"])
@@ -85,7 +87,7 @@ def test_the_programs_of_fit_and_predict_lower_cleanly(monkeypatch):
         assert not faults(_fields._run_on_batch._mock_wraps, *call.args, static_argnums=0), stage
     for name, module in list(programs.items())[1:]:
         spy = getattr(module, name)
-        call = functools.partial(spy._mock_wraps, **spy.call_args.kwargs)
+        call = functools.partial(spy._mock_wraps.plain, **spy.call_args.kwargs)
         assert not faults(call, *spy.call_args.args), name
 
 

@@ -33,7 +33,7 @@ def launch(name, folder, *flags):
 def test_quick_speed(tmp_path):
     results = launch("speed", tmp_path, "--only=growth,shapes,memory", "--estimators=StyleMixture")
     growth, extremes, sizes, memory = results["tables"].values()
-    assert [row["Estimate, MB"] for row in memory] == pytest.approx([256, 384], 0.01)
+    assert [row["Estimate, MB"] for row in memory] == pytest.approx([256, 141], 0.01)
     assert [row["Job"] for row in growth] == ["StyleMixture.fit", "StyleMixture.predict"]
     assert [row["Fields × rows"] for row in extremes] == ["1 × 1,000", "100 × 10"]
     assert sizes[0]["Compilations"] == 2  # it has two programs
