@@ -55,7 +55,7 @@ def test_every_figure_is_scikit_learns(classes, positive):
             outcome, stated, said = y == positive, p[positive], labels == positive
             expected["auc"] = metrics.roc_auc_score(outcome, stated)
             precision, recall, *_ = metrics.precision_recall_fscore_support(
-                outcome, said, zero_division=np.nan
+                outcome, said, zero_division=np.nan, average=None
             )
             expected |= dict(zip(["specificity", "sensitivity"], recall, strict=True))
             expected |= dict(
@@ -71,7 +71,7 @@ def test_every_figure_is_scikit_learns(classes, positive):
             outcome, stated = y == p.idxmax(axis=1), p.max(axis=1)
             expected["auc"] = metrics.roc_auc_score(y, p, multi_class="ovr")
         sizes = np.histogram(stated, np.linspace(0, 1, 11))[0]
-        gaps = np.subtract(*calibration_curve(outcome, stated, n_bins=10))
+        gaps = np.subtract(*calibration_curve(outcome, stated, n_bins=10, strategy="uniform"))
         expected["calibration_error"] = np.average(abs(gaps), weights=sizes[sizes > 0])
         for name, value in expected.items():
             low, high = figures[f"{name}_interval"][method]
