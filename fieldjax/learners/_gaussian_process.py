@@ -101,14 +101,14 @@ def _sorted_by_field(sample: Sample) -> tuple[_Batch, np.float32]:
     return rows, unit
 
 
-def _precision_root(params: _Params, rows: _Batch, signal: Array | float) -> Array:
-    """Of the rows' covariance: the `signal`, what each field adds, and the noise."""
+def _covariance(params: _Params, rows: _Batch, signal: Array | float) -> Array:
+    """Of the weighted rows: the `signal`, what each field adds, and the noise."""
     x, field, weights = rows["x"], rows["field"], rows["weights"]
     own = jnp.exp(params["offset"]) + jnp.exp(params["local"]) * matern(x, x)
     shared = signal + (field[:, None] == field) * own
     noise = jnp.exp(params["noise"]) + _LEAST_NOISE * (1 + jnp.diagonal(shared))
     scale = jnp.sqrt(weights)
-    return inverse_root(scale[:, None] * shared * scale + jnp.diag(jnp.where(weights, noise, 1)))
+    return scale[:, None] * shared * scale + jnp.diag(jnp.where(weights, noise, 1))
 
 
 @functools.partial(jax.jit, static_argnames="kernel")
@@ -132,11 +132,14 @@ def _fit_hyperparameters(
     }
 
     def loss(params: _Params, batch: _Batch) -> Array:
+        """Its gradient is the negative log posterior's, by d(-log p) = tr((C⁻¹ - ααᵀ) dC) / 2."""
         z = batch["x"] * _metric(params)
-        root = _precision_root(params, batch, 1 + jnp.exp(params["signal"]) * kernel(z, z))
-        misfit = ((jnp.sqrt(batch["weights"]) * batch["target"] @ root) ** 2).sum() / 2
+        covariance = _covariance(params, batch, 1 + jnp.exp(params["signal"]) * kernel(z, z))
+        root = inverse_root(lax.stop_gradient(covariance))
+        precision = root @ root.T
+        alpha = precision @ (jnp.sqrt(batch["weights"]) * batch["target"])
         moves = sum(((params[name] - start[name]) ** 2).sum() for name in start)
-        return misfit - jnp.log(jnp.diagonal(root)).sum() + _L2_PENALTY * moves / 2
+        return (jnp.vdot(precision - jnp.outer(alpha, alpha), covariance) + _L2_PENALTY * moves) / 2
 
     def step(carry: tuple[_Params, optax.OptState], draws: Array) -> tuple[tuple, None]:
         params, state = carry
@@ -158,7 +161,7 @@ def _least_squares(basis: Callable[[Array], Array], params: _Params, rows: _Batc
     def products(x: Array, target: Array, field: Array, weights: Array) -> Array:
         columns = jnp.c_[basis(x), jnp.ones_like(weights), target] * jnp.sqrt(weights)[:, None]
         block = {"x": x, "field": field, "weights": weights}
-        columns = _precision_root(params, block, signal=0.0).T @ columns
+        columns = inverse_root(_covariance(params, block, signal=0.0)).T @ columns
         return columns[:, :-1].T @ columns
 
     sums = sum_chunks(products, (rows["x"], rows["target"], rows["field"]), rows["weights"], _BLOCK)

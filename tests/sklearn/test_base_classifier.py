@@ -203,9 +203,7 @@ def test_a_frozen_model_that_has_seen_some_of_the_fields_is_refused():
     "place", [lambda search: search, lambda s: make_pipeline(StandardScaler(), s)]
 )
 def test_a_search_that_splits_by_groups_gets_them(place):
-    search = GridSearchCV(
-        LogisticRegression(), {"tol": [1e3, 1e-4]}, cv=GroupKFold(6)
-    )
+    search = GridSearchCV(LogisticRegression(), {"tol": [1e3, 1e-4]}, cv=GroupKFold(6))
     expected = place(clone(search).set_params(cv=list(GroupKFold(6).split(Y, Y, GROUPS))))
     found = fitted(place(search))[2](NUMBERS)
     np.testing.assert_allclose(found, expected.fit(NUMBERS, Y).predict_proba(NUMBERS), atol=1e-5)
