@@ -42,6 +42,7 @@ def test_importing_traces_nothing_again_and_a_forked_child_is_refused():
     assert '"spawn"' in result.stdout
 
 
+@pytest.mark.slow  # the later tests would compile their programs again
 def test_programs_level_off_and_the_users_own_stay(monkeypatch):
     monkeypatch.setattr(_process, "_MOST_PROGRAMS", 12)
     monkeypatch.setattr(_process, "_PROCESS", _process._Process())
