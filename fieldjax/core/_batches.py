@@ -183,7 +183,7 @@ def map_rows(
     return whole
 
 
-def take(tree: T, index: int | np.ndarray | slice | jax.Array) -> T:
+def take(tree: T, index: np.ndarray | slice | jax.Array) -> T:
     """Those rows of each array in a pytree."""
 
     def rows(a: Any) -> Any:  # NumPy's `take` is the faster, but copies all of a strided array

@@ -21,26 +21,22 @@ class QuickJit(Generic[T]):
     def __init__(self, function: Callable[..., T], **settings: Any) -> None:
         functools.update_wrapper(self, function)
         self._jit = functools.partial(jax.jit, function, **settings)
-        self.plain: Any = self._jit()
+        self._plain: Any = self._jit()
         self._quick: Any = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> T:
-        return self.quick((args, kwargs))(*args, **kwargs)
-
-    def quick(self, arguments: Any) -> Callable[..., T]:
-        """The jitted function, with the options unless some of these `arguments` are traced."""
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
-            return self.plain
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((args, kwargs))):
+            return self._plain(*args, **kwargs)
         if self._quick is None:  # not before, as asking for the backend starts it
             self._quick = self._jit(compiler_options=_quick_options())
-        return self._quick
+        return self._quick(*args, **kwargs)
 
     def for_rows(self, rows: int) -> Callable[..., T]:
         """For a program with such loops, which is compiled in full unless its rows are few."""
-        return self if rows <= FEW_ROWS else self.plain
+        return self if rows <= FEW_ROWS else self._plain
 
     def clear_cache(self) -> None:
-        for jitted in filter(None, [self.plain, self._quick]):
+        for jitted in filter(None, [self._plain, self._quick]):
             jitted.clear_cache()
 
 

@@ -21,9 +21,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from fieldjax.core._batches import Fields, map_fields, take
+from fieldjax.core._batches import Fields, map_fields
 from fieldjax.core._compiler import FEW_ROWS, QuickJit
-from fieldjax.core._numerics import as_float, row_weights
+from fieldjax.core._numerics import as_float, full_precision, row_weights
 from fieldjax.core._pytree import Leaf
 from fieldjax.learners._embedding import Embedding
 from fieldjax.learners._learner import Pool
@@ -203,12 +203,12 @@ def _run_on_batch(
     stage: Stage, extras: tuple[str, ...], parameters: Any, arrays: Any, real: Array, earlier: Any
 ) -> tuple[Any, Any]:
     """Small batches share one program for all `extras`. Large ones compute only their own."""
-    if real.size > FEW_ROWS:
-        return _map_stage.plain(stage, extras, parameters, arrays, real, earlier)
-    return _map_stage.quick(real)(stage, None, parameters, arrays, real, earlier)
+    traced = extras if real.size > FEW_ROWS else None
+    return _map_stage.for_rows(real.size)(stage, traced, parameters, arrays, real, earlier)
 
 
 @functools.partial(QuickJit, static_argnums=(0, 1))
+@full_precision
 def _map_stage(
     stage: Stage,
     extras: tuple[str, ...] | None,
@@ -218,19 +218,18 @@ def _map_stage(
     earlier: SufficientStats | None,
 ) -> tuple[Any, Any]:
     """Every array but the `parameters` has a first axis of fields."""
-    of_field, (rows, by_row) = functools.partial(stage, parameters), arrays
-    fields = rows.masked(real), earlier
-    with jax.default_matmul_precision("highest"):
-        if len(real) == 1:
-            fields, by_row = take((fields, by_row), 0)
-            results = jax.tree.map(lambda a: a[None], of_field(*fields, **by_row))
-        elif real.shape[1] > BATCH_ROWS // 2 and jax.default_backend() == "cpu":
-            # Under `vmap`, both branches of a condition run. One long field keeps a CPU busy.
-            results = lax.map(lambda one: of_field(*one[0], **one[1]), (fields, by_row))
-        else:
-            results = jax.vmap(of_field)(*fields, **by_row)
-    of_rows, whole = results
-    return of_rows if extras is None else with_only(extras, of_rows), whole
+
+    def of_field(field: tuple[FieldRows, dict[str, Array], Array, Any]) -> tuple[Any, Any]:
+        rows, by_row, real, earlier = field
+        of_rows, whole = stage(parameters, rows.masked(real), earlier, **by_row)
+        return of_rows if extras is None else with_only(extras, of_rows), whole
+
+    fields = *arrays, real, earlier
+    if len(real) == 1:
+        return jax.tree.map(lambda a: a[None], of_field(jax.tree.map(lambda a: a[0], fields)))
+    # Under `vmap`, both branches of a condition run. A long field keeps a CPU busy by itself.
+    in_turn = real.shape[1] > BATCH_ROWS // 2 and jax.default_backend() == "cpu"
+    return lax.map(of_field, fields) if in_turn else jax.vmap(of_field)(fields)
 
 
 def field_moments(rows: FieldRows, earlier: SufficientStats | None) -> tuple[Moments, Array]:

@@ -87,7 +87,7 @@ def test_the_programs_of_fit_and_predict_lower_cleanly(monkeypatch):
         assert not faults(_fields._run_on_batch._mock_wraps, *call.args, static_argnums=0), stage
     for name, module in list(programs.items())[1:]:
         spy = getattr(module, name)
-        call = functools.partial(spy._mock_wraps.plain, **spy.call_args.kwargs)
+        call = functools.partial(spy._mock_wraps._plain, **spy.call_args.kwargs)
         assert not faults(call, *spy.call_args.args), name
 
 
